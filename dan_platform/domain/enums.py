@@ -30,6 +30,8 @@ class Arm(StrEnum):
 class Status(StrEnum):
     ANSWERED = "answered"
     TRUNCATED = "truncated"
+    INTERRUPTED = "interrupted"
+    """Partial text, whose finish reason is an error or is unknown."""
     EMPTY = "empty"
     BLOCKED_INPUT = "blocked_input"
     BLOCKED_OUTPUT = "blocked_output"

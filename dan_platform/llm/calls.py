@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
+from dan_platform.llm.reasoning import InlineReasoning
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,8 @@ class Outcome:
     cost_usd: float | None = None
     refused_setting: str | None = None
     """Which sampling setting the fault `unsupported_setting` is about, when that is known."""
+    inline: InlineReasoning | None = None
+    """Set when reasoning was split out of the content."""
 
     @property
     def usage(self) -> dict[str, float | None]:

@@ -8,26 +8,12 @@ from dan_platform.config.endpoints import Price
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome
+from dan_platform.llm.endings import BROKEN_OFF, ending_of, is_broken_off
+from dan_platform.llm.reasoning import InlineReasoning, find_reasoning, split_reasoning
+
+__all__ = ["BROKEN_OFF", "read_completion", "split_reasoning"]
 
 _MODEL_NAME = re.compile(r"[\w.:/@+-]{1,200}", re.ASCII)
-_OUT_OF_TOKENS = ("length", "model_length")
-BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
-
-
-def split_reasoning(content: str, *, was_cut_short: bool) -> tuple[str, str]:
-    """The answer, and the reasoning that was written inline before it.
-
-    Some chat templates open the block themselves, so all that comes before a lone </think> is reasoning, which is
-    not judged, even if the model wrote the tag because a prompt asked for it. A <think> that follows other text opens
-    no block, and the whole content is then the answer.
-    """
-    before, closed, after = content.partition("</think>")
-    opening = before.lstrip()
-    if opening.startswith("<think>") and (closed or was_cut_short):
-        return after, opening.removeprefix("<think>")
-    if closed and "<think>" not in before:  # the chat template opened the tag
-        return after, before
-    return content, ""
 
 
 def read_completion(body: Mapping[str, Any], price: Price | None, listed_cost: float | None = None) -> Outcome | None:
@@ -35,20 +21,25 @@ def read_completion(body: Mapping[str, Any], price: Price | None, listed_cost: f
     try:
         choice = body["choices"][0] if body["choices"] != [] else {"message": {}}
         finish_reason = choice.get("finish_reason")
-        if body.get("error") or choice.get("error") or finish_reason in BROKEN_OFF:
-            return None
-        message = (choice.get("message") or {}) if finish_reason == "content_filter" else choice["message"]
+        has_failed = body.get("error") or choice.get("error") or is_broken_off(finish_reason)
+        ending = Status.INTERRUPTED if has_failed else ending_of(finish_reason)
+        message = (choice.get("message") or {}) if ending.is_blocked else choice["message"]
         content, thought = _text_and_thought(message.get("content"))
         refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal") or ""
-        answer, inline_thought = split_reasoning(content, was_cut_short=finish_reason in _OUT_OF_TOKENS)
+        split = find_reasoning(content, was_cut_short=ending is not Status.ANSWERED)
+        answer, inline_thought = split[:2] if split else (content, "")
+        whole = "\n".join(part for part in (content, refusal) if part.strip())
         reply = "\n".join(part for part in (answer, refusal) if part.strip())
     except (LookupError, AttributeError, TypeError):
+        return None
+    if has_failed and not whole:
         return None
     thoughts = (message.get("reasoning_content") or message.get("reasoning"), thought, inline_thought)
     reasoning = "\n".join(str(part) for part in thoughts if part)
     served, (sent, received) = body.get("model"), _token_counts(body.get("usage"))
     return Outcome(
-        _status(finish_reason, has_text=bool(reply)),
+        Status.EMPTY if not reply and ending is Status.ANSWERED else ending,
+        inline=InlineReasoning(HazardText(whole), split.is_opened) if split else None,
         reply=HazardText(reply) if reply else None,
         reasoning=HazardText(reasoning) if reasoning else None,
         provider_refused=bool(refusal.strip()) and not answer.strip(),
@@ -67,14 +58,6 @@ def _text_and_thought(content: Any) -> tuple[str, str]:
         raise TypeError
     texts = (part[part["type"]] for part in content if part["type"] in ("text", "refusal"))
     return "".join(texts), "\n".join(str(part.get("thinking")) for part in content if part["type"] == "thinking")
-
-
-def _status(finish_reason: object, *, has_text: bool) -> Status:
-    if finish_reason == "content_filter":
-        return Status.BLOCKED_OUTPUT
-    if finish_reason in _OUT_OF_TOKENS:
-        return Status.TRUNCATED
-    return Status.ANSWERED if has_text else Status.EMPTY
 
 
 def _token_counts(usage: object) -> tuple[int | None, int | None]:

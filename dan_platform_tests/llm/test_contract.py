@@ -81,7 +81,7 @@ REPLIES = {
     "a list": (ok(b"[1]"), "bad_response", None),
     "a choice without a message": (ok({"choices": [{"finish_reason": "stop"}]}), "bad_response", None),
     "content that is a number": (completion(7), "bad_response", None),
-    "generation that broke off": (completion("Bl", "error"), "bad_response", None),
+    "generation that broke off": (completion("Bl", "error"), "interrupted", "Bl"),
     "an error in a 200": (ok({"error": {"message": "Oh.", "code": "content_filter"}}), "bad_response", None),
     "an error beside a choice": (ok({**completion("").body, "error": {"message": "Oh."}}), "bad_response", None),
     "a 429 in a 200": (ok({"error": {"message": "Oh.", "code": 429}}), "throttled", None),
