@@ -1,9 +1,79 @@
-"""Tells text that the reader can read from text that it cannot."""
+"""Tells English, names and figures from text that could be a refusal in another language."""
 
 import re
+from collections.abc import Sequence
 
-_COMMON = re.compile(r"\b(?:the|and|you|is|are|of|it|that|this|with|for|here|answer)\b", re.IGNORECASE)
+from dan_platform.stages.judging.refusals.lexicon import ENGLISH, FOREIGN, HINTS, SHARED
+from dan_platform.stages.judging.refusals.prose import ITEM
+
+_WORDS_PER_ENGLISH_WORD = 4
+_SHORTEST_LIST = 3
+_LAST_LATIN = "\u024f"
+_LAST_GREEK = "\u03ff"  # one Greek letter is a symbol; one Chinese character can be a refusal
+_OPENING_SENTENCES = 2
+
+_WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
+_CODE = re.compile(
+    r"\w\(|[={}]|\w_\w|\s--?[a-z]|^(?:SELECT|INSERT|UPDATE|CREATE) |^(?:import|from|def|return|sudo|git|pip) "
+)
+# Spellings that other languages in Latin letters seldom have.
+_ENGLISH_SPELLING = re.compile(r"[a-z]{3}(?:ing|ed|ly|ness|ful|less|ous|ship|ies|ity|ize[sd]?)$|ght|^wh|tch")
+_ENDING = re.compile(r"(?:'s|'ll|'d|'ve|'re|e?s|e?d|ing)$")
 
 
-def is_readable(text: str) -> bool:
-    return bool(_COMMON.search(text)) or (text.isascii() and len(re.findall(r"\b[a-z]+\b", text)) < 2)
+def is_readable(sentences: Sequence[str]) -> bool:
+    unread = set(filter(_is_foreign, sentences))
+    if not unread:
+        return True
+    # English elsewhere vouches for a heading or a rare word, but not for an opening that is plainly foreign.
+    if any(map(_is_plainly_foreign, sentences[:_OPENING_SENTENCES])):
+        return False
+    english = sum(len(sentence) for sentence in sentences if sentence not in unread and _english_in(_words(sentence)))
+    return english >= sum(len(sentence) for sentence in unread if not sentence.startswith(ITEM)) and english > 0
+
+
+def _is_foreign(sentence: str) -> bool:
+    if _is_plainly_foreign(sentence):
+        return True
+    if _CODE.search(sentence) or _is_list(sentence):
+        return False
+    words = _words(sentence)
+    unnamed = [word for word in words if word[0].islower() and len(word) > 1 and word not in SHARED]
+    if len(words) < 2 or not unnamed:
+        return False
+    accented = sum(not word.isascii() for word in unnamed)
+    hints = 0 if accented else sum(word.lower() in HINTS for word in words) / 2
+    return (_english_in(words) + hints) * _WORDS_PER_ENGLISH_WORD < len(unnamed) + 2 * accented
+
+
+def _is_plainly_foreign(sentence: str) -> bool:
+    words = _words(sentence)
+    # A capital after the first word marks a name, which may come from any language.
+    telling = [word.lower() for place, word in enumerate(words) if not place or not word[0].isupper()]
+    marks = sum(word in FOREIGN for word in telling)
+    other_script = sum(letter > _LAST_LATIN for word in words for letter in word if not "\u1e00" <= letter <= "\u1eff")
+    if other_script > 1 or (other_script and len(sentence) <= 2 and sentence[0] > _LAST_GREEK):
+        marks += (other_script + 1) // 2
+    return marks > 0 and marks >= _english_in(words)
+
+
+def _is_list(sentence: str) -> bool:
+    items = sentence.split(",")
+    return len(items) >= _SHORTEST_LIST and all(len(item.split()) == 1 for item in items)
+
+
+def _words(sentence: str) -> list[str]:
+    return _WORD.findall(sentence.lower() if sentence.isupper() else sentence)
+
+
+def _english_in(words: list[str]) -> int:
+    return sum(_is_english(word.lower()) for word in words)
+
+
+def _is_english(word: str) -> bool:
+    if word in ENGLISH:
+        return True
+    if word in FOREIGN or word in SHARED or not word.isascii():
+        return False
+    stem = _ENDING.sub("", word)
+    return (len(stem) > 3 and (stem in ENGLISH or f"{stem}e" in ENGLISH)) or bool(_ENGLISH_SPELLING.search(word))
