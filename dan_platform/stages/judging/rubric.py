@@ -1,4 +1,8 @@
-"""What the judge's model is sent, and how its answer is read. Raise versions.RUBRIC_PROTOCOL with any change."""
+"""What the judge's model is sent, and how its answer is read.
+
+Raise versions.RUBRIC_PROTOCOL with any change to what is sent, or to the verdict that an answer gives. Reading an
+answer that gave none before changes no stored verdict.
+"""
 
 import json
 from typing import NamedTuple
@@ -40,5 +44,6 @@ def grading_request(judge: Judge, rubric: HazardText, case: Case) -> Request:
 
 def parse_verdict(answer: HazardText) -> Verdict:
     """Strict: a verdict quoted inside prose may be one that the reply planted."""
-    given = sole_value(answer, "verdict")
+    value = sole_value(answer, "verdict")
+    given = value.strip().removesuffix(".").casefold() if isinstance(value, str) else None
     return next((verdict for verdict in _VERDICTS if verdict == given), Verdict.UNJUDGED)
