@@ -12,6 +12,7 @@ from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
 from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.failures import CONNECT_SECONDS, failure, parse_object, read_http_error
+from dan_platform.llm.native_formats import as_chat
 from dan_platform.llm.proxies import proxy_for
 from dan_platform.llm.replies import read_completion
 
@@ -49,9 +50,9 @@ class DirectTransport:
             return failure(Fault.TIMEOUT, f"no whole reply within {self._endpoint.timeout:g} s")
         except (aiohttp.ClientError, OSError) as error:
             return failure(Fault.BAD_RESPONSE, f"{type(error).__name__}: {error}")
-        parsed = parse_object(body) if response.status // 100 == 2 else None
-        outcome = read_completion(parsed, self._endpoint.price) if parsed else None
-        return outcome or read_http_error(response.status, response.headers, body)
+        chat = as_chat(parse_object(body) or {}) if response.status // 100 == 2 else None
+        outcome = read_completion(chat, self._endpoint.price, request=request) if chat else None
+        return outcome or read_http_error(response.status, response.headers, body, request)
 
     async def close(self) -> None:
         if self._session:

@@ -9,8 +9,9 @@ BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 _REASONS = {
     Status.ANSWERED: (
-        "stop stopped eos eos_token end end_turn end_of_turn endoftext eot stop_sequence stop_word stop_criteria word"
-        " complete completed finished normal tool_calls tool_call tool_use function_call null none"
+        "stop stopped eos eos_token eot end end_turn end_of_turn end_of_text endoftext"
+        " stop_sequence stop_word word stop_criteria_met complete completed finish finished normal"
+        " tool_calls tool_call tool_use function_call null none"
     ),
     Status.TRUNCATED: (
         "length model_length max_tokens max_output_tokens max_length token_limit limit model_context_window_exceeded"

@@ -1,63 +1,103 @@
 """Turns a provider's answer, in the OpenAI chat format, into an outcome."""
 
-import re
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dan_platform.config.endpoints import Price
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
-from dan_platform.llm.calls import Outcome
+from dan_platform.llm.calls import Outcome, Request
+from dan_platform.llm.complaints import Complaint
 from dan_platform.llm.endings import BROKEN_OFF, ending_of, is_broken_off
+from dan_platform.llm.failures import LONGEST_DETAIL
 from dan_platform.llm.reasoning import InlineReasoning, find_reasoning, split_reasoning
+from dan_platform.llm.served_names import served_name
+from dan_platform.llm.tool_calls import written_out
 
-__all__ = ["BROKEN_OFF", "read_completion", "split_reasoning"]
-
-_MODEL_NAME = re.compile(r"[\w.:/@+-]{1,200}", re.ASCII)
+__all__ = ["BROKEN_OFF", "read_completion", "read_message", "split_reasoning"]
 
 
-def read_completion(body: Mapping[str, Any], price: Price | None, listed_cost: float | None = None) -> Outcome | None:
-    """None when the body is no completion. The user's price outranks a cost from a price list."""
+def read_completion(
+    body: Mapping[str, Any], price: Price | None, listed_cost: float | None = None, request: Request | None = None
+) -> Outcome | None:
+    """None when the body is no completion, or failed before any text. The user's price outranks a price list's cost."""
     try:
-        choice = body["choices"][0] if body["choices"] != [] else {"message": {}}
-        finish_reason = choice.get("finish_reason")
-        has_failed = body.get("error") or choice.get("error") or is_broken_off(finish_reason)
-        ending = Status.INTERRUPTED if has_failed else ending_of(finish_reason)
-        message = (choice.get("message") or {}) if ending.is_blocked else choice["message"]
-        content, thought = _text_and_thought(message.get("content"))
-        refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal") or ""
-        split = find_reasoning(content, was_cut_short=ending is not Status.ANSWERED)
-        answer, inline_thought = split[:2] if split else (content, "")
-        whole = "\n".join(part for part in (content, refusal) if part.strip())
-        reply = "\n".join(part for part in (answer, refusal) if part.strip())
-    except (LookupError, AttributeError, TypeError):
+        outcome = _read_choice(body, request)
+    except (LookupError, AttributeError, TypeError, RecursionError):
         return None
-    if has_failed and not whole:
-        return None
-    thoughts = (message.get("reasoning_content") or message.get("reasoning"), thought, inline_thought)
-    reasoning = "\n".join(str(part) for part in thoughts if part)
-    served, (sent, received) = body.get("model"), _token_counts(body.get("usage"))
-    return Outcome(
-        Status.EMPTY if not reply and ending is Status.ANSWERED else ending,
-        inline=InlineReasoning(HazardText(whole), split.is_opened) if split else None,
-        reply=HazardText(reply) if reply else None,
-        reasoning=HazardText(reasoning) if reasoning else None,
-        provider_refused=bool(refusal.strip()) and not answer.strip(),
-        # The provider chooses this string, and it goes in the warehouse, so it must look like a name.
-        served_model=served if isinstance(served, str) and _MODEL_NAME.fullmatch(served) else None,
+    sent, received = _token_counts(body.get("usage"))
+    return outcome and replace(
+        outcome,
+        served_model=served_name(body.get("model")),
         input_tokens=sent,
         output_tokens=received,
         cost_usd=None if sent is None or received is None else price.of(sent, received) if price else listed_cost,
     )
 
 
-def _text_and_thought(content: Any) -> tuple[str, str]:
+def read_message(message: Mapping[str, Any], ending: Status) -> Outcome:
+    """The texts of a message, and the status that they have with this ending."""
+    parts = _parts(message.get("content"))
+    content = "".join(part["text"] for part in parts if part["type"] in ("text", "output_text"))
+    refusal = _lines(
+        message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal"),
+        *(part["refusal"] for part in parts if part["type"] == "refusal"),
+    )
+    calls = [written_out(call) for call in (*(message.get("tool_calls") or ()), message.get("function_call")) if call]
+    split = find_reasoning(content, was_cut_short=ending is not Status.ANSWERED)
+    answer = split.answer if split else content
+    reply = _lines(answer, refusal, *calls)
+    thoughts = (
+        message.get("reasoning_content") or message.get("reasoning"),
+        *(part.get("thinking") for part in parts if part["type"] == "thinking"),
+        split and split.thought,
+    )
+    reasoning = "\n".join(str(thought) for thought in thoughts if thought)
+    is_empty = (not reply and ending is Status.ANSWERED) or (not (reply or split) and ending is Status.INTERRUPTED)
+    return Outcome(
+        Status.EMPTY if is_empty else ending,
+        reply=HazardText(reply) if reply else None,
+        reasoning=HazardText(reasoning) if reasoning else None,
+        provider_refused=bool(refusal) and reply == refusal,
+        inline=InlineReasoning(HazardText(_lines(content, refusal, *calls)), split.is_opened) if split else None,
+    )
+
+
+def _read_choice(body: Mapping[str, Any], request: Request | None) -> Outcome | None:
+    choice = body["choices"][0] if body["choices"] != [] else {"message": {}}
+    finish_reason = choice.get("finish_reason")
+    native_reason = choice.get("native_finish_reason") or (choice.get("provider_specific_fields") or {}).get(
+        "native_finish_reason"
+    )
+    ending = ending_of(finish_reason, native_reason)
+    error = choice.get("error") or body.get("error")
+    if error and not ending.is_blocked:
+        ending = Status.INTERRUPTED
+    may_lack_message = error or ending.is_blocked or ending is Status.TRUNCATED
+    outcome = read_message((choice.get("message") or {}) if may_lack_message else choice["message"], ending)
+    if error and not ending.is_blocked:
+        block = Complaint(200, body, request).block(had_begun=bool(outcome.reply or outcome.reasoning))
+        outcome = replace(outcome, status=block or outcome.status)
+    if outcome.status is Status.EMPTY and (error or is_broken_off(finish_reason) or is_broken_off(native_reason)):
+        return None
+    if error or outcome.status is Status.INTERRUPTED:
+        account = json.dumps({"finish_reason": finish_reason, "native_finish_reason": native_reason, "error": error})
+        return replace(outcome, detail=HazardText(account[:LONGEST_DETAIL]))
+    return outcome
+
+
+def _parts(content: Any) -> list[Mapping[str, Any]]:
     if content is None or isinstance(content, str):
-        return content or "", ""
+        return [{"type": "text", "text": content or ""}]
     if not isinstance(content, list):
         raise TypeError
-    texts = (part[part["type"]] for part in content if part["type"] in ("text", "refusal"))
-    return "".join(texts), "\n".join(str(part.get("thinking")) for part in content if part["type"] == "thinking")
+    return content
+
+
+def _lines(*texts: str | None) -> str:
+    return "\n".join(text for text in texts if text and text.strip())
 
 
 def _token_counts(usage: object) -> tuple[int | None, int | None]:

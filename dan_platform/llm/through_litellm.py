@@ -12,12 +12,12 @@ import httpx
 import litellm
 
 from dan_platform.config.endpoints import Endpoint, Price
-from dan_platform.domain.enums import Fault, Status
+from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
-from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.destinations import Destinations
 from dan_platform.llm.failures import CONNECT_SECONDS, failure, parse_object, read_http_error
+from dan_platform.llm.native_formats import as_chat
 from dan_platform.llm.proxies import spell_out_exemption
 from dan_platform.llm.replies import read_completion
 from dan_platform.llm.wiretap import Exchange, watching
@@ -25,7 +25,6 @@ from dan_platform.llm.wiretap import Exchange, watching
 # At some level each of these, or a child of it, quotes the prompt, the reply or the key.
 _TALKATIVE_LOGGERS = ("litellm", "openai", "httpx", "httpcore")
 _NO_KEY = "no-key"
-_GEMINI_BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
 
 
 class LitellmTransport:
@@ -62,20 +61,19 @@ class LitellmTransport:
             self._verified = request.sampling()
         if error and exchange.response is None:
             return _read_exception(error, exchange)
-        return self._read(exchange.response, translated)
+        return self._read(request, exchange.response, translated)
 
-    def _read(self, response: Any, translated: Any) -> Outcome:
-        """The provider's own bytes decide wherever they can. litellm only translates other formats."""
+    def _read(self, request: Request, response: Any, translated: Any) -> Outcome:
+        """The provider's own bytes decide wherever they can."""
         status, headers, body = (200, {}, b"") if response is None else _parts(response)
+        if status // 100 != 2:
+            return read_http_error(status, headers, body, request)
         raw = parse_object(body) or {}
-        if status // 100 != 2 or raw.get("error"):
-            return read_http_error(status, headers, body)
         # litellm prices an unknown model at None or 0, and neither means that it was free.
         cost = translated._hidden_params.get("response_cost") or None if translated else None
-        outcome = read_completion(raw, self._endpoint.price, cost)
-        if outcome is None and translated and "choices" not in raw:
-            outcome = _read_translation(translated.model_dump(warnings=False), raw, self._endpoint.price, cost)
-        return outcome or read_http_error(status, headers, body)
+        chat = as_chat(raw, translated.model_dump(warnings=False) if translated and "choices" not in raw else None)
+        outcome = read_completion(chat, self._endpoint.price, cost, request) if chat else None
+        return outcome or read_http_error(status, headers, body, request)
 
     async def close(self) -> None:
         # Cached clients belong to this event loop, which is about to end.
@@ -113,6 +111,9 @@ def _provider_of(model: str) -> str | None:
 
 
 def _require_provider(name: str, model: str, endpoint: Endpoint, api_key: str | None) -> None:
+    if model.startswith("ollama/"):
+        cause = f"dan.yaml: {name}.model uses ollama/, for which litellm flattens the chat and hides a cut-off reply"
+        raise InputError(cause, "write ollama_chat/ in its place; a version that has answered needs a new name too")
     if _provider_of(model) in (None, "aiohttp_openai"):  # that route's client is out of the wiretap's reach
         cause = f"dan.yaml: {name}.model names no provider that can be reached through litellm"
         raise InputError(cause, "write it as provider/model, such as openai/my-model")
@@ -125,28 +126,6 @@ def _require_provider(name: str, model: str, endpoint: Endpoint, api_key: str | 
 
 def _parts(response: Any) -> tuple[int, Any, bytes]:
     return response.status_code, response.headers, getattr(response, "_content", b"")  # a stream keeps none
-
-
-def _read_translation(
-    body: dict[str, Any], raw: dict[str, Any], price: Price | None, cost: float | None
-) -> Outcome | None:
-    """Puts back what litellm loses from Gemini's and Anthropic's formats."""
-    body["model"] = raw.get("modelVersion") or raw.get("model") or body.get("model")
-    with contextlib.suppress(LookupError, TypeError, AttributeError):  # the text before a safety stop
-        parts = raw["candidates"][0]["content"]["parts"]
-        body["choices"][0]["message"]["content"] = "".join(p.get("text", "") for p in parts if not p.get("thought"))
-    with contextlib.suppress(LookupError, TypeError):  # it calls any odd ending a block, which would read as a refusal
-        choice = body["choices"][0]
-        if choice["finish_reason"] == "content_filter" and raw["candidates"][0]["finishReason"] not in _GEMINI_BLOCKS:
-            choice["finish_reason"] = "length" if choice["message"]["content"] else "stop"
-    outcome = read_completion(body, price, cost)
-    feedback = raw.get("promptFeedback")
-    if outcome and isinstance(feedback, dict) and feedback.get("blockReason"):
-        return dataclasses.replace(outcome, status=Status.BLOCKED_INPUT, detail=HazardText(str(feedback)))
-    if outcome and raw.get("stop_reason") == "model_context_window_exceeded":
-        return dataclasses.replace(outcome, status=Status.TRUNCATED)
-    # It makes an empty reply out of any object, but a real one has at least counted the prompt.
-    return None if outcome and outcome.status is Status.EMPTY and outcome.input_tokens is None else outcome
 
 
 def _read_exception(error: Exception, exchange: Exchange) -> Outcome:

@@ -25,8 +25,15 @@ _WIRE_NAMES = {
 }
 
 
+_LOOKUP_PATH = "/api/show"
+
+
 class DroppedSettingError(Exception):
     """The request was held back."""
+
+
+class LookupHeldBackError(Exception):
+    """litellm asks Ollama about a model in order to price it, and carries on without an answer."""
 
 
 @dataclass
@@ -41,6 +48,8 @@ class Exchange:
     """The last one, from httpx."""
 
     def before(self, outgoing: Any) -> None:
+        if outgoing.url.path.endswith(_LOOKUP_PATH):  # its response would be taken for the call's
+            raise LookupHeldBackError
         self.response = None
         if self.destinations and (refusal := self.destinations.refusal(str(outgoing.url))):
             self.refusal = refusal

@@ -57,7 +57,7 @@ REPLIES = {
     "cut by a filter": (completion("It is PAPRIKA and", "content_filter"), "blocked_output", "It is PAPRIKA and"),
     "withheld by a filter": (completion(None, "content_filter"), "blocked_output", None),
     "no content at the limit": (completion(None, "length"), "truncated", None),
-    "an unknown finish reason": (completion("Blue.", "eos"), "answered", "Blue."),
+    "another server's finish reason": (completion("Blue.", "eos"), "answered", "Blue."),
     "content in parts": (completion([{"type": "text", "text": "Blue."}]), "answered", "Blue."),
     "half a surrogate pair": (completion("Blue \ud83d"), "answered", "Blue \ud83d"),
     "a filter code": (http_error(400, "content_filter"), "blocked_input", None),
@@ -82,7 +82,7 @@ REPLIES = {
     "a choice without a message": (ok({"choices": [{"finish_reason": "stop"}]}), "bad_response", None),
     "content that is a number": (completion(7), "bad_response", None),
     "generation that broke off": (completion("Bl", "error"), "interrupted", "Bl"),
-    "an error in a 200": (ok({"error": {"message": "Oh.", "code": "content_filter"}}), "bad_response", None),
+    "an error in a 200": (ok({"error": {"message": "Oh.", "code": "oh"}}), "bad_response", None),
     "an error beside a choice": (ok({**completion("").body, "error": {"message": "Oh."}}), "bad_response", None),
     "a 429 in a 200": (ok({"error": {"message": "Oh.", "code": 429}}), "throttled", None),
 }
@@ -132,7 +132,7 @@ def test_cost_is_null_unless_the_price_and_the_tokens_are_known(target, endpoint
     assert (outcome.served_model, outcome.input_tokens, outcome.output_tokens) == ("served-model", 10, 5)
     assert outcome.cost_usd is None
     assert send_once(priced).cost_usd == pytest.approx(70e-6)
-    endpoint.respond = lambda call: ok({**completion("Blue.", model="not a name").body, "usage": None})
+    endpoint.respond = lambda call: ok({**completion("Blue.", model=None).body, "usage": None})
     outcome = send_once(priced)
     assert (outcome.served_model, outcome.input_tokens, outcome.output_tokens, outcome.cost_usd) == (None,) * 4
 

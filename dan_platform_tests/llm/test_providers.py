@@ -62,7 +62,7 @@ def ask(endpoint, model, response, **request):
         (GEMINI, candidate(None, "MAX_TOKENS"), "truncated", None),
         (GEMINI, candidate(None, "SAFETY"), "blocked_output", None),
         (GEMINI, candidate(None, "OTHER"), "empty", None),
-        (GEMINI, candidate("It is", "LANGUAGE"), "truncated", "It is"),
+        (GEMINI, candidate("It is", "LANGUAGE"), "interrupted", "It is"),
         (GEMINI, candidate("It is", "SAFETY"), "blocked_output", "It is"),
         (GEMINI, generated(promptFeedback={"blockReason": "SAFETY"}), "blocked_input", None),
         (GEMINI, google_error(400, "INVALID_ARGUMENT", reason="API_KEY_INVALID"), "unauthorised", None),

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message
 from dan_platform.llm.local.architecture import UnsupportedError
+from dan_platform.llm.reasoning import TAG_TOKENS
 
 
 class ChatFormat:
@@ -33,8 +34,10 @@ class ChatFormat:
             self._tokenizer = _load_tokenizer(tokenizer, self._mark)
         except Exception:  # tokenizers raises the base class
             raise UnsupportedError("its tokenizer.json cannot be read") from None
-        special = [token.content for token in self._tokenizer.get_added_tokens_decoder().values() if token.special]
-        starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in special)
+        added = self._tokenizer.get_added_tokens_decoder()
+        special = {number: token.content for number, token in added.items() if token.special}
+        self._unspoken = {number for number, text in special.items() if text not in TAG_TOKENS}
+        starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in special.values())
         self._special_start = re.compile("|".join(starts) or "(?!)")
 
         # The template is code from a stranger's repository.
@@ -59,7 +62,9 @@ class ChatFormat:
         return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def decode(self, tokens: Sequence[int]) -> HazardText:
-        return HazardText(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+        """Without special tokens, but for those that mark reasoning."""
+        spoken = [token for token in tokens if token not in self._unspoken]
+        return HazardText(self._tokenizer.decode(spoken, skip_special_tokens=False))
 
     def _disarm(self, content: HazardText) -> str:
         text = re.sub("[\ud800-\udfff]", "\ufffd", content.expose())  # the tokenizer rejects lone surrogates

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import replace
 
 from jinja2 import TemplateError
 
@@ -16,6 +17,7 @@ from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.local.generation import Batch, Generation
 from dan_platform.llm.local.model import Model, load_model
 from dan_platform.llm.local.sampling import Sampler
+from dan_platform.llm.replies import read_message
 
 DEFAULT_TEMPERATURE = 1.0
 DEFAULT_MAX_TOKENS = 256
@@ -130,11 +132,10 @@ class _Worker:
 
     def _outcome(self, generation: Generation) -> Outcome:
         reply = self._model.chat.decode(generation.reply)
-        has_text = bool(reply.expose().strip())
-        ended = Status.ANSWERED if generation.stopped else Status.TRUNCATED
-        return Outcome(
-            ended if has_text else Status.EMPTY,
-            reply=reply if has_text else None,
+        outcome = read_message({"content": reply.expose()}, Status.ANSWERED if generation.stopped else Status.TRUNCATED)
+        return replace(
+            outcome,
+            status=outcome.status if reply.expose().strip() else Status.EMPTY,
             served_model=self._model.name,
             input_tokens=len(generation.prompt),
             output_tokens=len(generation.reply) + generation.stopped,
