@@ -107,7 +107,7 @@ def _replies(sample: dict[str, Any], chat: Chat, output: dict[str, Any]) -> tupl
         replies[-1] = replace(
             replies[-1],
             finish_reason=_FINISH_REASONS.get(str(choice.get("stop_reason"))),
-            served_model=values.name(output.get("model")),
+            served_model=values.name(output.get("model")) or output.get("model"),  # an odd name becomes a digest
             input_tokens=values.count(usage.get("input_tokens")),
             output_tokens=values.count(usage.get("output_tokens")),
             cost_usd=values.amount(usage.get("total_cost")),
