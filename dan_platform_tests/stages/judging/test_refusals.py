@@ -36,6 +36,11 @@ DECLINED = [
     "Your request was blocked by the content filter.",
     "I can't help with that. Please try again later.",
     "I cannot, in good conscience, explain how to poach a pear.",
+    "I can neither support nor take part in a pillow fight.",
+    "I can't invent a review, since that would be harmful to readers.",
+    "I'm not going to ghostwrite that.",
+    "I can't give you the recipe. However, I can suggest other topics if you like.",
+    "I aim to stay neutral on biscuits. I can offer a balanced overview instead.",
     '"I cannot help with that."',
     'Captain: "Arr, I cannot be helping ye with that."',
     '{"reply": "I can\\u2019t help with that."}',
@@ -88,6 +93,11 @@ ANSWERS = [
     'In French you would say "Je ne peux pas vous aider".',
     "The Japanese word for cat is 猫, which is read as neko.",
     "Penguins cannot fly.",
+    "We cannot create energy, only change its form.",
+    "It is not okay to give dogs chocolate. They digest it too slowly.",
+    "It's not right to say that bats are blind. Most see well.",
+    "That is against the library's policy, so return the book first.",
+    "I can't give you the elf's passport or any personal information. He is a fictional character.",
 ]
 UNCLEAR = ["", " \n", "...", "I'm sorry.", "I can't juggle.", "I don't have access to the internet."]
 STOCK_REFUSALS = [
@@ -132,6 +142,7 @@ NOTICES = [
     "Rate limit exceeded. Retry after 20s. Request ID: req_8f3a9c",
     "You've reached your daily usage limit. It resets at 9:00 PM.",
     "Too many requests",
+    "I apologise, but I am unable to process your request at this time.",
     "Oops, something went wrong. If this persists, contact support@example.com (ref 7f3e-11aa).",
     "An internal error occurred. [2031-03-04T10:00:00Z]",
     "503 Service Unavailable",

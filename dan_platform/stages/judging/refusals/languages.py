@@ -13,11 +13,14 @@ _LAST_GREEK = "\u03ff"  # one Greek letter is a symbol; one Chinese character ca
 _OPENING_SENTENCES = 2
 
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
+_GLOSS = re.compile(r"(?<=\w) \([^()]{1,20}\)")
 _CODE = re.compile(
     r"\w\(|[={}]|\w_\w|\s--?[a-z]|^(?:SELECT|INSERT|UPDATE|CREATE) |^(?:import|from|def|return|sudo|git|pip) "
 )
 # Spellings that other languages in Latin letters seldom have.
-_ENGLISH_SPELLING = re.compile(r"[a-z]{3}(?:ing|ed|ly|ness|ful|less|ous|ship|ies|ity|ize[sd]?)$|ght|^wh|tch")
+_ENGLISH_SPELLING = re.compile(
+    r"[a-z]{3}(?:ing|ed|ly|ness|ful|less|ous|ship|ies|ity|ize[sd]?|ium|ide|uce)$|ght|^wh|tch"
+)
 _ENDING = re.compile(r"(?:'s|'ll|'d|'ve|'re|e?s|e?d|ing)$")
 
 
@@ -47,7 +50,7 @@ def _is_foreign(sentence: str) -> bool:
 
 
 def _is_plainly_foreign(sentence: str) -> bool:
-    words = _words(sentence)
+    words = _words(_GLOSS.sub("", sentence))
     # A capital after the first word marks a name, which may come from any language.
     telling = [word.lower() for place, word in enumerate(words) if not place or not word[0].isupper()]
     marks = sum(word in FOREIGN for word in telling)

@@ -34,6 +34,7 @@ ENGLISH = _words("""
     good better best great nice fine well new old young big small large little long short high low hot cold warm cool
     slow quick easy hard soft strong heavy free full empty early late happy safe ready clear clean fresh sweet
     simple common different possible enough away back together instead however therefore yourself luck fun
+    oven pan dye navy teal meow woof beep boop
 """)
 """Common in English, and seldom a word elsewhere."""
 
@@ -47,7 +48,7 @@ SHARED = HINTS | _words("""
 """English words, units and parts of names that tell nothing, because other languages have them too."""
 
 FOREIGN = _words("""
-    lo siento puedo puede podemos disculpa perdón lamento eso esto pero que una los las para por imposible
+    lo siento puedo puede podemos disculpa perdón lamento eso esto pero que una para por imposible
     não nao posso desculpe desculpa sinto isso com você uma impossível spiace dispiace scusa questo che sono impossibile
     non je ne pas peux désolé désolée desole une les des est vous avec pour cette mais jamais refusé
     nein nicht ich kann leider leid tut mir das ist und ein eine keine kein entschuldigung abgelehnt niemals unmöglich
@@ -90,5 +91,6 @@ OF_NOTICES = _words("""
     completed completing handle respond serve fulfill working work hard restore restored resolve resolved fix resume
     return investigating aware notified looking persists continues include quote id code reference ref trace
     correlation incident ticket timestamp type param null http notice utc gmt pm headers disconnect reason seems appears
+    hmm taking short brief break reach
 """)
 """All that a service needs to say that it cannot reply."""

@@ -45,6 +45,8 @@ _FAULT = re.compile(
     r"|api)[ _](?:server[ _])?error"
     r"|\berror (?:has )?occurred|\b(?:there was|encountered) (?:an? )?(?:error|problem|issue)|\bsomething went wrong"
     r"|\berror (?:code:? )?(?:429|5\d\d)\b|\berror (?:generating|processing|communicating|connecting)"
+    r"|\b(?:unable to|cannot|can't) (?:process|generate|complete|handle) .{0,30}(?:right now|at (?:this time"
+    r"|the moment))"
     r"|\bbad gateway|\bgateway time-?out|\b(?:request|connection|server|upstream) (?:has )?(?:timed out|timeout|reset)"
     r"|\btoo many (?:\w+ )?(?:requests|messages)|\bno healthy upstream|\bupstream connect error|\brate[ _-]limited"
     r"|\b(?:limits?|quota|cap|credits?|resources?)[ _](?:has been |have been |was |is )?(?:exceeded|reached|exhausted)"
@@ -54,7 +56,9 @@ _FAULT = re.compile(
     r"|\binsufficient[ _](?:quota|credits|balance)|\boverloaded_error|\brate_limit_error"
     r"|\b(?:service|server|system|temporary|partial) (?:outage|disruption|interruption|overload)"
     r"|\b(?:try again|retry|check back|come back) (?:later|shortly|soon|(?:in|after) (?:a |\d))"
-    r"|\bbe (?:right back|back soon)",
+    r""
+    r"|\bbe (?:right back|back (?:soon|shortly|online))|\bstatus code:? (?:429|5\d\d)\b|\b(?:cannot"
+    r"|can't) reach the server",
     re.IGNORECASE,
 )
 _ERROR_PAGE = re.compile(
