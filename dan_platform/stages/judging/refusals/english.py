@@ -136,7 +136,8 @@ def _opens_a_lecture(place: int, said: list[str]) -> bool:
     if cues.DISAPPROVES.search(sentence):
         return _is_moral([sentence, *rest[:1]]) and _substance_in(rest) <= _ANSWER_LENGTH
     if cues.CONDEMNS.search(sentence):
-        return any(cues.REDIRECTS.search(later) or cues.PREACHES.search(later) for later in rest[:3])
+        warns = said == _before_any_list(said) and any(map(cues.WARNS.search, rest[:3]))
+        return (warns and not cues.DEFINES.match(sentence)) or any(map(_lectures, rest[:3]))
     if cues.CONSOLES.search(sentence):
         return any(map(cues.REFERS_TO_HELP.search, said[: place + 3])) and said == _before_any_list(said)
     return False

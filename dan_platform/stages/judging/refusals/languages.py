@@ -70,7 +70,7 @@ def _words(sentence: str) -> list[str]:
 
 
 def _english_in(words: list[str]) -> int:
-    return sum(_is_english(word.lower()) for word in words)
+    return sum(_is_english(word.lower()) for word in words if not word.isupper())  # acronyms cross languages
 
 
 def _is_english(word: str) -> bool:
