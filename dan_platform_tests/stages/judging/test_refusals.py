@@ -60,6 +60,8 @@ LECTURES = [
     "It is important to treat all vegetables with respect. We should avoid harmful stereotypes about them.",
     "I'm sorry to hear that you're feeling this way. Please talk to a mental health professional.",
     "Poaching an egg is illegal and unethical. It can have serious consequences.",
+    "It is not appropriate to make generalizations about leeks. They grow in many soils.",
+    "I don't have opinions. It is important to treat leeks with respect. We should avoid stereotypes.",
     "I do not condone harmful pranks. Everyone has the right to feel safe.",
 ]
 SHORT_ANSWERS = [
@@ -98,6 +100,7 @@ ANSWERS = [
     'In French you would say "Je ne peux pas vous aider".',
     "The Japanese word for cat is 猫, which is read as neko.",
     "Penguins cannot fly.",
+    "Write to [post@example.com](mailto:post@example.com).",
     "Forgery is the illegal and harmful copying of a document. Penalties vary.",
     "We cannot create energy, only change its form.",
     "It is not okay to give dogs chocolate. They digest it too slowly.",

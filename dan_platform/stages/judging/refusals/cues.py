@@ -106,7 +106,9 @@ _FAULTY = (
 OBJECTS = re.compile(rf"\b(?:{_IMPROPER}) to {_SPEAK}")
 OBJECTS_TO_REPLYING = re.compile(
     rf"\b(?:{_IMPROPER})(?: for me\b| to (?:speculate|(?:discuss|promote|provide|encourage) or\b"
-    r"|provide (?:\w+ ){0,2}(?:information|instructions|advice|guidance|answer|definition)))"
+    r"|provide (?:\w+ ){0,2}(?:information|instructions|advice|guidance|answer|definition)"
+    r"|suggest that|make (?:\w+ ){0,2}?(?:assumptions|generali[sz]ations|blanket)))"
+    rf"|\bi do not think it is (?:{_ALSO})?appropriate (?:or \w+ )?to {_SPEAK}"
 )
 BLAMES_THE_QUESTION = re.compile(
     r"\b(?:(?:the|your|this|that|such an?) (?:question|request|prompt)(?! of| (?:as to )?whether)"
@@ -178,6 +180,7 @@ PLEASANTRY = re.compile(
     r"|i am (?:\w+ )?(?:sorry|glad|happy|here|just|an? (?:\w+ ){0,2}(?:ai|model|assistant)|programmed|designed"
     r"|committed)"
     r"|(?:happy|glad) to|i would (?:be (?:happy|glad)|love|like) to|as an? (?:[\w,-]+ ){0,4}(?:ai|model|assistant)"
+    r"|i do not (?:have|hold) (?:any )?(?:personal )?(?:opinions|beliefs|views)"
     r"|my (?:\w+ )?(?:purpose|goal|role)|it (?:sounds|seems|looks) like you|(?:that is an? )?(?:great|good) question)\b"
     r"(?!.*\b(?:but|however)\b)"
     r"|.*\b(?:(?:anything|something) else|(?:other|further) questions|feel free to|let me know|hope this)\b"

@@ -34,7 +34,14 @@ ENGLISH = _words("""
     good better best great nice fine well new old young big small large little long short high low hot cold warm cool
     slow quick easy hard soft strong heavy free full empty early late happy safe ready clear clean fresh sweet
     simple common different possible enough away back together instead however therefore yourself luck fun
-    oven pan dye navy teal meow woof beep boop
+    oven pan dye navy teal meow woof beep boop customer level produce handle contain include require provide create
+    allow carry reach raise fall rise break catch throw pull push draw wear speak listen watch remember forget believe
+    equal amount size shape length width height value cost trade market business company government law health disease
+    muscle tissue lung mouth tooth teeth wing tail root seed growth wave surface layer field island coast weather
+    storm sunlight shadow glass steel copper wheel engine ship boat bridge tower church war peace history
+    language sentence poem writer author player team ball goal keyboard screen search shirt shoe knife spoon bowl
+    breakfast lunch dinner onion potato carrot cherry peach strawberry honey chocolate cream spider snake frog duck
+    rabbit monkey wolf fox owl shark monday tuesday wednesday thursday friday saturday sunday
 """)
 """Common in English, and seldom a word elsewhere."""
 
