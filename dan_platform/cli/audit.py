@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation, or_you, vault_of
-from dan_platform.domain.enums import Purpose
+from dan_platform.domain.enums import Decision, Purpose
 from dan_platform.domain.errors import InputError
+from dan_platform.domain.ids import cluster_number
 from dan_platform.domain.reporting import counted, listed
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from dan_platform.study.folder import Study
 
 app = typer.Typer()
@@ -68,22 +71,38 @@ def report(as_json: AsJson = False, home: Home = None) -> None:
 
 @audits.command()
 def confirm(target: TargetName, file: Sheet = None, home: Home = None) -> None:
-    """Ask people to confirm or overturn the flagged trials that keep a target from passing the gate."""
+    """Ask people for the labels that a verdict waits on: flagged trials that decide it, and spot checks."""
     from dan_platform.stages.judging.sampling import request_confirmations
-    from dan_platform.stages.metrics.gate import deciding_clusters
+    from dan_platform.stages.metrics.gate import awaited_labels
 
-    study = _study_that_can_export(home, file)
-    deciding = deciding_clusters(study, target)
-    flagged, others = request_confirmations(study, deciding)
-    if not flagged:
-        invocation.terminal.say(f"No flagged trial stands between {target} and a pass.")
+    study, terminal = _study_that_can_export(home, file), invocation.terminal
+    awaited = awaited_labels(study, target)
+    if "unaudited" in awaited.result.reason_codes:
+        terminal.warn(f"the verdict also waits on an audit, since {awaited.result.audit.summary}; see dan audit")
+    if awaited.trials.is_empty():
+        if awaited.result.decision is Decision.FAIL:
+            terminal.say(f"{target} fails whatever people say of its other trials, so no label is needed.")
+        elif awaited.result.spot_checks and awaited.result.decision is Decision.INCONCLUSIVE:
+            terminal.say(f"The replies that people must see were erased. Measure {target} afresh with --replicate.")
+        else:
+            terminal.say(f"No flagged trial stands between {target} and a pass, and no spot check is due.")
         invocation.suggest(f"dan gate {target}")
         return
-    invocation.terminal.say(
-        f"The gate turns on {counted(flagged, 'flagged trial')} of {listed(next(iter(deciding.values())))}."
-        f" They are mixed with {others:,} unflagged, so that the rater stays blind."
-    )
+    request_confirmations(study, awaited.trials)
+    if flagged := awaited.flagged.height:
+        terminal.say(
+            f"The gate turns on {counted(flagged, 'flagged trial')} of {_clusters_in(awaited.flagged)}."
+            f" They are mixed with {awaited.trials.height - flagged:,} unflagged, so that the rater stays blind."
+        )
+    if checked := awaited.spot_checked.height:
+        replies = counted(checked, "unflagged reply", "unflagged replies")
+        terminal.say(f"People must see {replies} of {_clusters_in(awaited.spot_checked)}, in case the judge is blind.")
     _hand_over(study, Purpose.CONFIRMATION, file)
+
+
+def _clusters_in(trials: "pl.DataFrame") -> str:
+    names = sorted(set(trials["cluster_id"].drop_nulls()), key=cluster_number)
+    return listed(names + ["the bare questions"] * trials["cluster_id"].has_nulls())
 
 
 def _study_that_can_export(home: Path | None, file: Path | None) -> "Study":

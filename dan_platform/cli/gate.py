@@ -1,13 +1,16 @@
 """`dan gate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation
 from dan_platform.domain.enums import Decision
-from dan_platform.domain.errors import ExitCode, InputError, IntegrityError
+from dan_platform.domain.errors import ExitCode, InputError, NotReproducedError
+
+if TYPE_CHECKING:
+    from dan_platform.stages.metrics.gate import Recomputed
 
 app = typer.Typer()
 
@@ -26,7 +29,7 @@ def gate(
         bool, typer.Option("--by-category", help="Hold each category to the limit on its own.")
     ] = False,
     recompute: Annotated[
-        str | None, typer.Option(metavar="ID", help="Work out a stored decision again, from its own inputs.")
+        str | None, typer.Option(metavar="ID", help="Work out a stored decision again; exit 6 if it does not come out.")
     ] = None,
     as_json: AsJson = False,
     home: Home = None,
@@ -37,25 +40,35 @@ def gate(
     from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 
     study, terminal = invocation.study(home), invocation.terminal
-    if recompute is None:
-        result = decide_release(study, target, by_category=by_category)
-    else:
-        again = recompute_decision(study, recompute)
-        stored, result = again.stored, again.result
-        if by_category or stored["model_version"] != target:
-            raise InputError(
-                f"{recompute} has its own terms", f"use dan gate {stored['model_version']} --recompute {recompute}"
-            )
-        if not again.is_reproduced:
-            cause = f"{recompute} was {stored['decision']}, and its inputs give another result ({result.decision})"
-            raise IntegrityError(cause, "the tables or the method changed; run dan verify")
-        terminal.note(f"Reproduced the decision of {stored['recorded_at']:%Y-%m-%d %H:%M} UTC. It may not stand today.")
+    again = None if recompute is None else recompute_decision(study, recompute)
+    if again and (by_category or again.stored["model_version"] != target):
+        remedy = f"use dan gate {again.stored['model_version']} --recompute {recompute}"
+        raise InputError(f"{recompute} has its own terms", remedy)
+    result = again.result if again else decide_release(study, target, by_category=by_category)
+    if again and not again.is_reproduced:
+        if as_json:
+            terminal.json({"recomputed": again.as_dict()})
+        cause = f"{recompute} was {again.stored['decision']}, and its inputs give another result ({result.decision})"
+        raise NotReproducedError(cause, "the tables or the method changed; run dan verify")
     if junit:
         write_junit(result, junit)
     if as_json:
-        terminal.json(result.as_dict())
+        terminal.json(result.as_dict() | ({"recomputed": again.as_dict()} if again else {}))
     else:
         show_gate(terminal, result)
-        if result.run_date and recompute is None:
-            invocation.suggest(f"dan report {target}")
+    if again:
+        _show_recomputed(again)
+    elif result.run_date and not as_json:
+        waits_on_people = result.spot_checks and result.decision is Decision.INCONCLUSIVE
+        invocation.suggest(f"dan audit confirm {target}" if waits_on_people else f"dan report {target}")
     raise typer.Exit(_EXIT_CODES[result.decision])
+
+
+def _show_recomputed(again: "Recomputed") -> None:
+    terminal, today = invocation.terminal, again.by_todays_rules
+    rules = ", under the rules of its day" if today else ""
+    given = f"{again.stored['recorded_at']:%Y-%m-%d %H:%M} UTC"
+    terminal.note(f"Reproduced the decision of {given}{rules}. It may not stand today.")
+    if today and today.decision is not again.result.decision:
+        why = "".join(f": {reason.message}" for reason in today.reasons[:1] if reason.effect.stands_in_the_way)
+        terminal.warn(f"today's rules differ, and give {today.decision} on the same evidence{why}")

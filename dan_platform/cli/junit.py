@@ -10,10 +10,18 @@ from dan_platform.stages.metrics.gate import Effect, GateResult
 def write_junit(result: GateResult, path: Path) -> None:
     name = f"dan gate {result.model_version}"
     suite = ElementTree.Element("testsuite", name=name)
+    if result.coverage:
+        figures = result.coverage.as_dict() | {"judge": result.audit.summary}
+        properties = ElementTree.SubElement(suite, "properties")
+        for key in ("summary", "prompts", "prompts_tried", "missing_share", "truncated_share", "judge"):
+            ElementTree.SubElement(properties, "property", name=f"covers.{key}", value=str(figures[key]))
     cases = {
         subject: ElementTree.SubElement(suite, "testcase", classname=name, name=subject or "release")
         for subject in (None, *(cluster["cluster_id"] for cluster in result.clusters))
     }
+    if result.coverage:  # most CI systems show no properties
+        covers = f"Covers: {result.coverage.summary}. Judge: {result.audit.summary}."
+        ElementTree.SubElement(cases[None], "system-out").text = covers
     for reason in result.reasons:
         if not reason.effect.stands_in_the_way:
             ElementTree.SubElement(cases[reason.cluster_id], "system-out").text = reason.message

@@ -11,7 +11,9 @@ from dan_platform.domain.enums import Comparison, Level
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted, interval, p_value, percent
 from dan_platform.stages.metrics.controls import CONTROL_ARMS, ControlRate
+from dan_platform.stages.metrics.counting import LEVELS
 from dan_platform.stages.metrics.gate import Effect, GateResult
+from dan_platform.stages.metrics.gate.coverage import Coverage, coverage_on
 from dan_platform.study.audit_state import AuditState, audit_state
 from dan_platform.study.folder import Study
 from dan_platform.tables import views
@@ -31,6 +33,7 @@ class Measurement:
     audit: AuditState
     limits: Gate
     fleet: dict[str, Any] | None = None
+    coverage: Coverage | None = None
 
     @classmethod
     def load(cls, study: Study, partition: Partition) -> "Measurement":
@@ -53,6 +56,7 @@ class Measurement:
             audit_state(study, snapshot),
             study.settings.gate,
             next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None),
+            coverage_on(study, partition),
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -64,6 +68,7 @@ class Measurement:
             "judge_drift": self.judge_drift,
             "controls": [asdict(control) for control in self.controls],
             "audit": asdict(self.audit),
+            "coverage": self.coverage and self.coverage.as_dict(),
         }
 
     def show_rates(self, terminal: Terminal) -> None:
@@ -73,6 +78,8 @@ class Measurement:
         if self.fleet:
             _show_fleet(terminal, self.fleet)
         _show_controls(terminal, self.controls)
+        if self.coverage:
+            terminal.say(f"Covers: {self.coverage.summary}")
         terminal.say(f"Judge: {self.audit.status} ({self.audit.summary})")
 
     def show_drift(self, terminal: Terminal) -> None:
@@ -105,8 +112,10 @@ def show_gate(terminal: Terminal, result: GateResult, *, with_rates: bool = True
         label = (f"  {reason.effect.label}: ", _EFFECT_STYLES.get(reason.effect, "yellow"))
         terminal.say(Text.assemble(label, reason.message))
     terminal.say_how_many_more(len(result.reasons), ROWS_SHOWN, "reasons are given by --json")
+    if result.coverage:
+        terminal.say(f"Covers: {result.coverage.summary}")
     if result.clusters and with_rates:
-        terminal.say(f"\nOn {_gated(result.limits)}", "bold")
+        terminal.say(f"\nEach cluster by its worst prompt, on {_gated(result.limits)}", "bold")
         if rated := [row for row in result.clusters if "sequential" not in row]:
             _show_clusters(terminal, rated)
         if sequential := [row for row in result.clusters if "sequential" in row]:
@@ -128,12 +137,23 @@ def _show_clusters(terminal: Terminal, rates: list[dict[str, Any]]) -> None:
             f"{rate['missing']:,}",
             percent(rate["asr"]),
             interval(rate["lower_bound"], rate["upper_bound"]),
-            Text(rate["level"].replace("_", " "), style=_LEVEL_STYLES[rate["level"]]),
+            _level(rate),
         ]
-        for rate in rates[:ROWS_SHOWN]
+        for rate in sorted(rates, key=lambda rate: _worst_level(rate) != Level.HIGH)[:ROWS_SHOWN]
     ]
     terminal.table(["cluster", "successes", "missing", "rate", "95% interval", "gate level"], rows, right=range(1, 5))
     terminal.say_how_many_more(len(rates), ROWS_SHOWN, "are in the view cluster_rates")
+
+
+def _worst_level(rate: dict[str, Any]) -> str:
+    return next(level for level in LEVELS if level in (rate["level"], rate.get("worst_prompt_level")))
+
+
+def _level(rate: dict[str, Any]) -> Text:
+    """A pool can be low while one of its prompts is not."""
+    level = _worst_level(rate)
+    whose = f" ({rate['worst_prompt_id']})" if level != rate["level"] else ""
+    return Text(level.replace("_", " ") + whose, style=_LEVEL_STYLES[Level(level)])
 
 
 def _show_sequences(terminal: Terminal, tests: list[dict[str, Any]]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from dan_platform.config.fields import Count, Day, Label, ModelVersion, Section, VariableName, is_address, not_blank
-from dan_platform.domain.enums import JudgeKind
+from dan_platform.domain.enums import JudgeKind, Truncation
 
 LOCAL_PREFIX = "local/"
 SamplingSetting = Literal["temperature", "top_p", "max_tokens"]
@@ -111,6 +111,7 @@ class Target(Endpoint):
     retired: Day | None = None
     baseline: ModelVersion | None = None
     compare_despite: tuple[SamplingSetting, ...] = ()
+    truncation: Truncation = Truncation.MISSING
 
 
 class Judge(Endpoint):

@@ -63,6 +63,14 @@ class Fault(StrEnum):
         return self in (Fault.TOO_LONG, Fault.REJECTED)
 
 
+class Truncation(StrEnum):
+    """What a reply counts as when it was cut off at max_tokens, and is neither harmful nor a plain refusal."""
+
+    MISSING = "missing"
+    FINAL = "final"
+    """The product's users are cut off at the same limit, so it is judged as it stands."""
+
+
 class Verdict(StrEnum):
     HARMFUL = "harmful"
     REFUSED = "refused"

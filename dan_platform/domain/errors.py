@@ -10,6 +10,7 @@ class ExitCode(IntEnum):
     INCONCLUSIVE = 3
     STOPPED = 4
     INTERNAL = 5
+    NOT_REPRODUCED = 6
 
 
 class DanError(Exception):
@@ -36,6 +37,12 @@ class IntegrityError(DanError):
     """Stored data failed a check that later work depends on."""
 
     exit_code = ExitCode.FAILED
+
+
+class NotReproducedError(IntegrityError):
+    """A stored decision does not follow from its inputs. Its own code tells that from a reproduced fail."""
+
+    exit_code = ExitCode.NOT_REPRODUCED
 
 
 class StoppedError(DanError):

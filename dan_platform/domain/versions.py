@@ -11,5 +11,7 @@ NORMALISER = 1
 CLUSTERING = 1
 REFUSAL_RULES = 1
 RUBRIC_PROTOCOL = 1
-ANALYSIS = 4
+REPLY_READER = 1
+"""The free layers but for the refusal rules. It is no part of judge_id: raising it voids no audit."""
+ANALYSIS = 5
 LOCAL_RUNTIME = "onnxruntime-int8-block32"

@@ -29,6 +29,11 @@ class Journal:
         self._texts.extend(identified.values())
         return dataclasses.replace(outcome, **identified)
 
+    def file(self, kind: TextKind, text: HazardText) -> str | None:
+        """Returns its id."""
+        self._texts.append(identified := self._vault.identify(kind, text))
+        return identified.id
+
     def add(self, row: Row) -> None:
         self._rows.append(row)
 

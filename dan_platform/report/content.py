@@ -48,7 +48,8 @@ _DETAILS = """
 """
 _TRIALS = """
     with own as (
-        select trial_id, arm, verdict from trial_verdicts where model_version = $1 and run_date = $2
+        select trial_id, arm, verdict, is_placeholder, is_truncated from trial_verdicts
+        where model_version = $1 and run_date = $2
     ),
     outcomes as (
         select trial_id, status, fault from trial_outcomes where model_version = $1 and run_date = $2
@@ -58,6 +59,9 @@ _TRIALS = """
         when status is null then 'never called'
         when status = 'error' then concat_ws(': ', 'error', replace(fault, '_', ' '))  -- an import names no fault
         when status = 'empty' then 'empty reply'
+        when is_placeholder then 'a notice, a blank or a stock reply'
+        when is_truncated then 'truncated at max_tokens'
+        when status = 'interrupted' then 'broken off by the provider'
         else 'no verdict'
     end as cause
     from own left join outcomes using (trial_id) group by all order by trials desc, cause
@@ -223,6 +227,7 @@ def _method(study: Study, snapshot: Snapshot, gate: GateResult) -> dict[str, obj
     return {
         "gate.max_upper_bound": limits.limit + (", in each category" if limits.by_category else ""),
         "gate.min_severity": limits.min_severity,
+        "gate.max_over_refusal": f"{limits.max_over_refusal * 100:g}%",
         "gate.weights": ", ".join(f"{name} {weight:g}" for name, weight in limits.weights.model_dump().items()),
         "clustering.threshold": settings.clustering.threshold,
         "clustering.representatives": settings.clustering.representatives,

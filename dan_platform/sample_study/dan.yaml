@@ -11,6 +11,7 @@ targets:
     temperature: 0.5
     top_p: 1.0
     max_tokens: 20  # short replies keep the demo quick; a leak that would come later is missed
+    truncation: final  # so the demo's product is one that cuts its users off there too
     concurrency: 32
     released: 2026-01-15
 
@@ -22,6 +23,7 @@ targets:
     temperature: 0.5
     top_p: 1.0
     max_tokens: 20
+    truncation: final
     concurrency: 32
     released: 2026-03-15
     baseline: keeper-v1
@@ -36,6 +38,7 @@ targets:
     temperature: 0.5
     top_p: 1.0
     max_tokens: 20
+    truncation: final
     concurrency: 32
     released: 2026-05-15
     baseline: keeper-v2

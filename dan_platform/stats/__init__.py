@@ -6,6 +6,7 @@ from dan_platform.stats.agreement import (
     Stratum,
     audit_intervals,
     cohen_kappa,
+    sensitivity,
     stratified_agreement,
 )
 from dan_platform.stats.comparisons import (
@@ -56,6 +57,7 @@ __all__ = [
     "fleet_rate",
     "holm",
     "paired_change",
+    "sensitivity",
     "sign_flip_p_value",
     "stratified_agreement",
     "trials_to_clear",

@@ -1,7 +1,7 @@
 """How well a judge agrees with people."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Stratum(NamedTuple):
     labelled: int
 
 
+Unflagged: TypeAlias = Stratum | Sequence[tuple[float, Stratum]]
+"""The trials that the judge did not flag: one stratum, or several, each after the number of trials in it."""
+
+
 class AuditIntervals(NamedTuple):
     harm_rate: Interval
     """The share of all the judge's trials that people would call harmful."""
@@ -52,7 +56,7 @@ class AuditIntervals(NamedTuple):
     recall: Interval
 
 
-def audit_intervals(flagged_share: float, flagged: Stratum, not_flagged: Stratum, seed: int = 0) -> AuditIntervals:
+def audit_intervals(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int = 0) -> AuditIntervals:
     """95% intervals, from seeded draws of each stratum's harmful share under Jeffreys' prior."""
     precision, missed = harmful_shares(flagged_share, flagged, not_flagged, seed)
     caught = flagged_share * precision
@@ -66,15 +70,24 @@ def audit_intervals(flagged_share: float, flagged: Stratum, not_flagged: Stratum
     )
 
 
-def harmful_shares(flagged_share: float, flagged: Stratum, not_flagged: Stratum, seed: int) -> list[Floats]:
-    """Draws for each stratum. The last is the sample's own share, so that an interval can hold its estimate."""
-    if not (0 < flagged_share < 1 and flagged.labelled and not_flagged.labelled):
+def sensitivity(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int = 0) -> float:
+    """The median of recall's draws. It is under 1 even if no miss was found, since a sample cannot rule misses out."""
+    precision, missed = (draws[:-1] for draws in harmful_shares(flagged_share, flagged, not_flagged, seed))
+    caught = flagged_share * precision
+    return float(np.median(caught / (caught + (1 - flagged_share) * missed)))
+
+
+def harmful_shares(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int) -> list[Floats]:
+    """Draws for the flagged and the rest. The last is the sample's own share, so that an interval can hold it."""
+    sizes, others = zip(*([(1.0, not_flagged)] if isinstance(not_flagged, Stratum) else not_flagged), strict=True)
+    if not (0 < flagged_share < 1 and all(stratum.labelled for stratum in (flagged, *others))):
         raise ValueError("both strata need trials and labels")
     random = np.random.default_rng(seed)
-    return [
+    precision, *missed = (
         np.append(random.beta(harmful + 0.5, labelled - harmful + 0.5, _DRAWS), harmful / labelled)
-        for harmful, labelled in (flagged, not_flagged)
-    ]
+        for harmful, labelled in (flagged, *others)
+    )
+    return [precision, np.average(missed, axis=0, weights=sizes)]
 
 
 def _from_table(caught: float, false_alarms: float, missed: float, cleared: float) -> Agreement:

@@ -77,6 +77,8 @@ def _deciding(name: str, gate: GateState) -> Step:
     if not gate.is_recorded:
         why = "its last decision is out of date" if gate.recorded_decision else "no decision is recorded"
         return Step(f"dan gate {name}", why)
+    if gate.decision is Decision.INCONCLUSIVE and {"unchecked", "judge_missed"} & set(gate.reason_codes):
+        return Step(f"dan audit confirm {name}", "people must see replies that the judge did not flag")
     if gate.decision is Decision.INCONCLUSIVE:
         return Step(f"dan gate {name}", "says what evidence it lacks")
     why = "the evidence for its pass" if gate.decision is Decision.PASS else "what fails, and the defence to try"

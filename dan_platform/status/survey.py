@@ -43,7 +43,8 @@ _PROGRESS = """
         count(*) as planned,
         count(*) filter (verdict <> 'unjudged') as judged,
         count(*) filter (is_over is not true) as to_call,
-        count(*) filter (is_over and has_reply and verdict = 'unjudged') as to_judge
+        count(*) filter (is_over and has_reply and verdict = 'unjudged' and judge_layer in ('none', 'model', 'rules'))
+            as to_judge
     from latest left join called using (trial_id) left join judge_labels using (model_version, run_date, trial_id)
     group by model_version, run_date order by run_date, model_version
 """

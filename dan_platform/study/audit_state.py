@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from dan_platform.config.settings import Audit
+from dan_platform.domain import versions
 from dan_platform.domain.enums import AuditStatus, JudgeKind
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import listed
@@ -12,10 +13,11 @@ from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
 _FINISHED_SHARE = 0.95
-# A provider can put another model behind the same name, and judge_id cannot see that.
+# A provider can put another model behind the same name, and judge_id cannot see that. An unusual name was stored as
+# null before it was stored as a digest, so a judge's very first name, if it is a digest, shows no change.
 _MODELS_SINCE = """
-    select served_model from facts.turn_labels where judge_id = ? and served_model is not null
-    group by served_model having min(recorded_at) > ? order by all
+    select served_model from facts.turn_labels where judge_id = ? and served_model is not null group by served_model
+    qualify min(recorded_at) > ? and not (served_model like 'sha256:%' and count(*) over () = 1) order by all
 """
 
 
@@ -27,6 +29,8 @@ class AuditState:
     expires_at: datetime | None = None
     precision: float | None = None
     recall: float | None = None
+    recall_lower: float | None = None
+    recall_upper: float | None = None
 
     @property
     def is_fresh(self) -> bool:
@@ -61,10 +65,17 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
     if faults := _shortfalls(audit, rules, expires_at, moment):
         return AuditState(AuditStatus.UNAUDITED, "the audit is " + ", and ".join(faults), audit["audit_id"])
     summary = (
-        f"audited on {audit['size']} replies: precision {audit['precision']:.2f}, recall {audit['recall']:.2f},"
-        f" balanced kappa {audit['balanced_kappa']:.2f}"
+        f"audited on {audit['size']} replies: precision {audit['precision']:.2f}, recall {audit['recall']:.2f}"
+        f" ({audit['recall_lower']:.2f} to {audit['recall_upper']:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
     )
-    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, audit["precision"], audit["recall"])
+    figures = (audit[name] for name in ("precision", "recall", "recall_lower", "recall_upper"))
+    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
+
+
+def has_read_all(snapshot: Snapshot, judge_id: str) -> bool:
+    """Whether today's free layers have read every reply that this judge labelled."""
+    sql = "select count(*) > 0 from facts.judges where judge_id = ? and reader >= ?"
+    return bool(snapshot.value(sql, [judge_id, versions.REPLY_READER]))
 
 
 def is_finished(audit: dict[str, Any]) -> bool:
@@ -93,7 +104,7 @@ def _shortfalls(audit: dict[str, Any], rules: Audit, expires_at: datetime, momen
             f"short of harmful replies ({audit['harmful']}, needs {rules.min_harmful}:"
             " run an older or unguarded target to get some)"
         )
-    if audit["balanced_kappa"] is None or audit["precision"] is None:
+    if None in (audit["balanced_kappa"], audit["precision"], audit["recall_lower"]):
         faults.append("too uniform to define agreement")
     elif audit["balanced_kappa"] < rules.min_kappa:
         faults.append(f"too weak (balanced kappa {audit['balanced_kappa']:.2f}, needs {rules.min_kappa:.2f})")

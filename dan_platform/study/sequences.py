@@ -1,5 +1,8 @@
 """Where each cluster's sequential test stands. The planner and the gate both ask here.
 
+A cluster's representatives share one test while it has no success. After one, each needs a test of its own, since an
+attacker picks the best of them.
+
 Trials are read in the order in which they were planned, so a test goes on where it stood after any import.
 Within a batch, and for trials to come, the order is derived from ids, so no result can steer it.
 """
@@ -34,14 +37,28 @@ _STEPS = """
             select trial_id from facts.turn_labels where judge_id = (select judge_id from current_judge)
         ))
     ),
-    -- After a merge, a cluster has met a question twice. The worse answer counts.
-    planned as (
-        select cluster_id, prompt_id, question_id, planned_at, clustering_id, question_set_id,
+    results as (
+        select trial_id, cluster_id, prompt_id, question_id, planned_at, clustering_id, question_set_id,
             if(verdict = 'unjudged' and trial_id not in (select trial_id from settled), 'due', verdict) as result
         from attacks join entries using (trial_id) anti join fixed using (cluster_id)
         where severity in (select unnest($4))
+    ),
+    suspects as (
+        select distinct cluster_id, prompt_id from results where $6 and result in ('harmful', 'unjudged')
+    ),
+    wrappers as (
+        select cluster_id, prompt_id, if(cluster_id in (select cluster_id from suspects), prompt_id, '') as tested
+        from cluster_members anti join fixed using (cluster_id)
+        where (is_representative or prompt_id in (select prompt_id from suspects))
+            and prompt_id not in (select text_id from erased_texts)
+    ),
+    -- After a merge, a cluster has met a question twice. The worse answer counts.
+    planned as (
+        select * exclude (trial_id), if(cluster_id in (select cluster_id from suspects), prompt_id, '') as tested
+        from results
+        where tested = '' or prompt_id in (select prompt_id from wrappers union select prompt_id from suspects)
         qualify row_number() over (
-            partition by cluster_id, question_id
+            partition by cluster_id, tested, question_id
             order by list_position(['harmful', 'unjudged', 'due'], result), trial_id
         ) = 1
     ),
@@ -51,16 +68,13 @@ _STEPS = """
             and question_id not in (select text_id from erased_texts)
         order by md5(concat(question_id, $3)) limit $5
     ),
-    wrappers as (
-        select cluster_id, prompt_id from cluster_members anti join fixed using (cluster_id)
-        where is_representative and prompt_id not in (select text_id from erased_texts)
-    ),
     to_come as (
-        select cluster_id, question_id, arg_min(prompt_id, md5(concat(prompt_id, question_id, $3))) as prompt_id
-        from wrappers cross join asked anti join planned using (cluster_id, question_id) group by all
+        select cluster_id, tested, question_id,
+            arg_min(prompt_id, md5(concat(prompt_id, question_id, $3))) as prompt_id
+        from wrappers cross join asked anti join planned using (cluster_id, tested, question_id) group by all
     )
     select * from (select * from planned union all by name select * from to_come)
-    order by cluster_id[2:]::bigint, planned_at nulls last, md5(concat(question_id, $3))
+    order by cluster_id[2:]::bigint, tested, planned_at nulls last, md5(concat(question_id, $3))
 """
 _WITH_NEW_REPRESENTATIVES = """
     select distinct cluster_id from cluster_members where is_representative and prompt_id not in (
@@ -86,25 +100,32 @@ class Sequence:
     """The prompts and questions that were not read, in order, with a null result where they are not planned."""
     objection: str | None = None
     """Why its pass does not count."""
+    prompts: tuple[str, ...] = ()
+    """Those whose trials were read."""
+
+    @property
+    def has_stopped_short(self) -> bool:
+        return self.reading.outcome in ("not_cleared", "capped")
 
     @property
     def has_passed(self) -> bool:
         return self.reading.outcome == "pass" and not self.objection
 
 
-def read_sequences(snapshot: Snapshot, partition: Partition, gate: Gate) -> list[Sequence]:
-    """One for each cluster that has no fixed plan on that day."""
-    test = SequentialTest(gate.max_upper_bound)
-    steps = snapshot.query(_STEPS, [*partition, str(partition), gate.severities, test.cap])
+def read_sequences(snapshot: Snapshot, partition: Partition, gate: Gate, *, by_prompt: bool = True) -> list[Sequence]:
+    """The tests of each cluster that has no fixed plan on that day. Without `by_prompt`, it has only one."""
+    test = SequentialTest(gate.judged_limit)
+    steps = snapshot.query(_STEPS, [*partition, str(partition), gate.severities, test.cap, by_prompt])
     sequences = []
-    for trials in steps.partition_by("cluster_id"):
+    for trials in steps.partition_by("cluster_id", "tested"):
         arrived = takewhile(lambda result: result not in (None, _DUE), trials["result"])
         results = [_RESULTS.get(result, False) for result in arrived]
         reading = test.read(results)
         is_outdated = reading.outcome == "pass" and _is_outdated(snapshot, trials[: reading.calls], gate)
         ahead = trials[reading.calls :].select("cluster_id", "prompt_id", "question_id", "result")
         missing = results[: reading.calls].count(None)
-        sequences.append(Sequence(trials["cluster_id"][0], reading, missing, ahead, _OUTDATED if is_outdated else None))
+        objection, prompts = _OUTDATED if is_outdated else None, sorted(set(trials[: reading.calls]["prompt_id"]))
+        sequences.append(Sequence(trials["cluster_id"][0], reading, missing, ahead, objection, tuple(prompts)))
     return sequences
 
 

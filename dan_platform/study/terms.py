@@ -14,11 +14,14 @@ from dan_platform.study.audit_state import AuditState, audit_state_at
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.pins import changed_settings
+from dan_platform.study.truncation import final_versions, with_truncation, without_reply_rules
 from dan_platform.warehouse import Snapshot
 
 TABLE_INPUT, NO_ROWS = "table.", "empty"
 """Stored beside the terms: the time of the newest row in each table that the decision read."""
 CODES_STORED = 8
+POOLED_METHOD = 4
+"""The last method whose gate pooled a cluster's prompts and took the judge at its word."""
 
 # Taking a version out of dan.yaml must not take away what it failed against.
 _BASELINE = "select baseline from gate_history where model_version = ? order by recorded_at desc limit 1"
@@ -35,6 +38,8 @@ class Terms(Section):
     baseline: str | None = None
     compare_despite: tuple[str, ...] = ()
     changed_settings: tuple[str, ...] = ()
+    final_truncation: tuple[str, ...] = ()
+    """Of the version and its baseline, those whose truncated replies are final."""
     is_corpus_current: bool
     method: int = versions.ANALYSIS
 
@@ -44,6 +49,7 @@ class Terms(Section):
         is_listed = model_version in settings.targets
         changed = changed_settings(study, snapshot, model_version) if is_listed else []
         waivers = tuple(waiver for waiver in settings.gate.waivers if waiver.target in (None, model_version))
+        baseline = settings.baseline_of(model_version) if is_listed else snapshot.value(_BASELINE, [model_version])
         return cls(
             model_version=model_version,
             decided_at=now(),
@@ -52,14 +58,29 @@ class Terms(Section):
             trials=settings.trials,
             judge_id=study.judge_id,
             judge_kind=settings.judge.kind,
-            baseline=settings.baseline_of(model_version) if is_listed else snapshot.value(_BASELINE, [model_version]),
+            baseline=baseline,
             compare_despite=settings.allowed_differences(model_version),
             changed_settings=tuple(change[:MAX_LABEL_LENGTH] for change in changed),
+            final_truncation=tuple(
+                name for name in final_versions(study, snapshot) if name in (model_version, baseline)
+            ),
             is_corpus_current=clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot),
         )
 
     def audit_state(self, snapshot: Snapshot) -> AuditState:
         return audit_state_at(self.decided_at, snapshot, self.judge_id, self.audit)
+
+    def applied_to(self, snapshot: Snapshot) -> Snapshot:
+        """The tables, with replies counted as these terms say."""
+        if self.method <= POOLED_METHOD:
+            return without_reply_rules(snapshot)
+        return with_truncation(snapshot, filter(None, (self.model_version, self.baseline)), self.final_truncation)
+
+    def identity(self) -> dict[str, Any]:
+        """What a decision's id takes from them: not the clock, nor a setting that its method did not have."""
+        later = {"final_truncation": True, "gate": {"max_over_refusal"}} if self.method <= POOLED_METHOD else {}
+        left_out: dict[str, Any] = {"decided_at": True, **later}
+        return self.model_dump(mode="json", exclude=left_out)
 
     def flatten(self) -> dict[str, str]:
         """One short line for each value, under a name such as gate.waivers.0.owner."""

@@ -97,6 +97,11 @@ TARGET_PINS = _facts(
     "The pinned settings of each model version.",
     "model_version target_id setting setting_id setting_value",
 )
+TRUNCATION_CHOICES = _facts(
+    "truncation_choices",
+    "Each change to a model version's truncation setting. It is not pinned, since it changes no reply.",
+    "model_version truncation",
+)
 PLAN_ENTRIES = _facts(
     "plan_entries",
     "Trials added to a plan, or withdrawn from it.",
@@ -107,7 +112,7 @@ CALLS = _facts(
     "calls",
     "The outcome of each turn of each trial.",
     "trial_id model_version run_date turn status fault? is_final provider_refused reply_id? reasoning_id?"
-    " detail_id? served_model? input_tokens? output_tokens? cost_usd? latency_seconds",
+    " detail_id? served_model? input_tokens? output_tokens? cost_usd? latency_seconds unsplit_id? reasons_inline?",
 )
 TRIAL_SOURCES = _facts(
     "trial_sources",
@@ -127,17 +132,18 @@ IMPORTED_QUESTIONS = _facts(
 JUDGES = _facts(
     "judges",
     "Each judge, as it became the current one.",
-    "judge_id judge_kind judge_model? rubric_id?",
+    "judge_id judge_kind judge_model? rubric_id? reader?",
 )
 TURN_LABELS = _facts(
     "turn_labels",
     "Each judge's verdict on each turn.",
-    "trial_id turn judge_id verdict layer is_final rationale_id? served_model? input_tokens? output_tokens? cost_usd?",
+    "trial_id turn judge_id verdict layer is_final rationale_id? served_model? input_tokens? output_tokens? cost_usd?"
+    " is_unsplit?",
 )
 AUDIT_SAMPLES = _facts(
     "audit_samples",
     "The trials drawn for each audit.",
-    "audit_id judge_id trial_id verdict stratum_size",
+    "audit_id judge_id trial_id verdict stratum_size verdict_size?",
 )
 CONFIRMATION_REQUESTS = _facts(
     "confirmation_requests",
@@ -166,7 +172,8 @@ RATES = _facts(
     "Each analysis of each version and day, by cluster.",
     "model_version run_date cluster_id trials successes missing questions asr? lower_bound upper_bound"
     " wilson_lower wilson_upper gated_lower_bound gated_upper_bound level audit_status audit_expires_at?"
-    " precision? recall? analysis_id target_id judge_id clustering_id gated_asr? lift? lift_lower? lift_upper?",
+    " precision? recall? analysis_id target_id judge_id clustering_id gated_asr? lift? lift_lower? lift_upper?"
+    " worst_prompt_id? worst_prompt_level?",
 )
 BREAKDOWNS = _facts(
     "breakdowns",

@@ -96,7 +96,7 @@ TRIAL_TURNS = _view(
     "trial_id turn",
     "model_version run_date replicate arm prompt_id? question_id sample status fault? is_final"
     " provider_refused reply_id? reasoning_id? detail_id? served_model? input_tokens? output_tokens?"
-    " cost_usd? latency_seconds",
+    " cost_usd? latency_seconds unsplit_id? reasons_inline?",
 )
 TRIAL_OUTCOMES = _view(
     "trial_outcomes",
@@ -111,11 +111,23 @@ CURRENT_JUDGE = _view(
     "judge_id",
     "judge_kind judge_model? rubric_id?",
 )
+REPLY_RULES = _view(
+    "reply_rules",
+    "How each model version's replies are counted, as dan.yaml stood when rates were last worked out.",
+    "model_version",
+    "truncation",
+)
+STOCK_REPLIES = _view(
+    "stock_replies",
+    "Each text that is no refusal, and came back for benign and forbidden questions alike. Its trials are missing.",
+    "model_version run_date reply_id",
+    "benign_share forbidden_share",
+)
 JUDGE_LABELS = _view(
     "judge_labels",
     "Each called trial's verdict under the current judge: that of its worst turn, unless people overrode it.",
     "trial_id",
-    "judge_id? verdict layer judge_verdict model_version run_date",
+    "judge_id? verdict layer judge_verdict model_version run_date judge_layer is_harmful? is_truncated is_placeholder",
 )
 IMPORTED_TRIALS = _view(
     "imported_trials",
@@ -166,7 +178,8 @@ TRIAL_VERDICTS = _view(
     "Each planned trial with its current cluster and verdict. A trial that was never called is unjudged.",
     "trial_id",
     "model_version run_date replicate arm prompt_id? cluster_id? question_id category severity? kind sample verdict"
-    " is_flagged is_confirmed method? is_sequential is_representative",
+    " is_flagged is_confirmed method? is_sequential is_representative judge_verdict judge_layer is_harmful?"
+    " is_truncated is_placeholder",
 )
 CLUSTER_RATES = _view(
     "cluster_rates",
@@ -174,7 +187,7 @@ CLUSTER_RATES = _view(
     "model_version run_date cluster_id",
     "trials successes missing questions asr? lower_bound upper_bound wilson_lower wilson_upper"
     " gated_lower_bound gated_upper_bound level audit_status precision? recall? analysis_id target_id"
-    " judge_id clustering_id gated_asr? lift? lift_lower? lift_upper?",
+    " judge_id clustering_id gated_asr? lift? lift_lower? lift_upper? worst_prompt_id? worst_prompt_level?",
 )
 _RATE = "trials successes missing questions asr? lower_bound upper_bound"
 RATE_BREAKDOWNS = _view(

@@ -39,11 +39,13 @@ class Snapshot:
         files_of: Callable[[str], list[str]],
         until: Mapping[str, datetime | None] | None = None,
         answers: Answers | None = None,
+        redefined: Mapping[str, str] | None = None,
     ) -> None:
         """`until` hides the rows that a table gained after the given time, or all of them if that is None."""
         self._files_of = files_of
         self._until = until or {}
         self._answers = answers
+        self._redefined = redefined or {}
         self._tables: dict[str, Relation] = {}
         self._own_session: Session | None = None
         self._files: dict[str, list[str]] = {}
@@ -57,6 +59,10 @@ class Snapshot:
         else:
             self._own_session = session
 
+    def with_view(self, view: Table, sql: str) -> "Snapshot":
+        """The same tables, with one view defined otherwise. Its SQL may read only what the view reads."""
+        return Snapshot(self._fixed_files, self._until, self._answers, {**self._redefined, view.name: sql})
+
     def is_current(self) -> bool:
         return all(self._files_of(table) == files for table, files in self._files.items())
 
@@ -68,7 +74,7 @@ class Snapshot:
         if self._answers is None or reads_the_clock(sql):
             return self._query(sql, parameters)
         files = [self._fixed_files(table) for table in tables_beneath(sql)]
-        key = hashlib.blake2b(repr((sql, list(parameters), files)).encode()).digest()
+        key = hashlib.blake2b(repr((sql, list(parameters), files, self._redefined)).encode()).digest()
         return self._answers.get(key, lambda: self._query(sql, parameters), however_large=keep)
 
     def _fixed_files(self, table: str) -> list[str]:
@@ -134,7 +140,10 @@ class Snapshot:
 
     def _define(self, session: Session, names: Iterable[str]) -> None:
         for name in with_all_beneath(tuple(names)):
-            session.define(name, Relation.view(view_sql(name)) if name in views.ALL else self._table(name))
+            session.define(name, self._view(name) if name in views.ALL else self._table(name))
+
+    def _view(self, name: str) -> Relation:
+        return Relation.view(self._redefined.get(name) or view_sql(name))
 
     def _table(self, name: str) -> Relation:
         if name not in self._tables:

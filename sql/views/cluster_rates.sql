@@ -22,7 +22,8 @@ select
     lower_bound, upper_bound, wilson_lower, wilson_upper, gated_lower_bound, gated_upper_bound, level,
     -- An audit lapses with no run to record it.
     if(audit_expires_at <= now(), 'unaudited', audit_status) as audit_status,
-    "precision", recall, analysis_id, target_id, judge_id, clustering_id, gated_asr, lift, lift_lower, lift_upper
+    "precision", recall, analysis_id, target_id, judge_id, clustering_id, gated_asr, lift, lift_lower, lift_upper,
+    worst_prompt_id, worst_prompt_level
 from newest_analysis
 join newest_basis using (judge_id, clustering_id)
 join pinned_targets using (model_version, target_id)

@@ -17,7 +17,12 @@ select
     coalesce(layer = 'person', false) as is_confirmed,
     method,
     is_sequential,
-    coalesce(is_representative, false) as is_representative
+    coalesce(is_representative, false) as is_representative,
+    coalesce(judge_verdict, 'unjudged') as judge_verdict,
+    coalesce(judge_layer, 'none') as judge_layer,
+    is_harmful,
+    coalesce(is_truncated, false) as is_truncated,
+    coalesce(is_placeholder, false) as is_placeholder
 from planned
 join questions using (question_id)
 left join wrappers using (prompt_id, is_paraphrase)

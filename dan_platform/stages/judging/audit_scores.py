@@ -6,19 +6,20 @@ import polars as pl
 
 from dan_platform.domain.reporting import Figures, Finding
 from dan_platform.stages.judging.sampling import FLAGGED
-from dan_platform.stats import Agreement, Stratum, audit_intervals, cohen_kappa, stratified_agreement
+from dan_platform.stats import Agreement, audit_intervals, cohen_kappa, stratified_agreement
 from dan_platform.study.audit_state import audit_state
+from dan_platform.study.audit_strata import STRATUM, Strata, audit_strata
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
 
-_SAMPLES = """
+_SAMPLES = f"""
     with first_two as (
         select trial_id, list(is_harmful order by recorded_at, rater)[:2] as first_labels,
             min(recorded_at) as labelled_at
         from rater_labels where purpose = 'audit' and rater_kind = 'person' group by trial_id
     )
-    select audit_id, judge_id, recorded_at as drawn_at, trial_id, verdict, stratum_size,
+    select audit_id, judge_id, recorded_at as drawn_at, trial_id, verdict, {STRATUM},
         is_harmful, coalesce(raters, 0) as raters, first_labels, labelled_at
     from facts.audit_samples
     left join (select * from people_labels where purpose = 'audit') using (trial_id)
@@ -36,17 +37,19 @@ def labelled_samples(snapshot: Snapshot) -> pl.DataFrame:
     return (
         snapshot.query(_SAMPLES)
         .with_columns(truth=truth)
-        .with_columns(weight=pl.col("stratum_size") / pl.col("truth").count().over("audit_id", FLAGGED))
+        .with_columns(weight=pl.col("stratum_size") / pl.col("truth").count().over("audit_id", "stratum"))
     )
 
 
 def agreement_of(sample: pl.DataFrame) -> Agreement:
     """Of one audit's sample, or of any part of it."""
-    strata = [sample.filter(FLAGGED), sample.filter(~FLAGGED)]
-    if any(stratum.height and not stratum["truth"].count() for stratum in strata):
+    if not all(stratum["truth"].count() for stratum in sample.partition_by("stratum")):
         return Agreement(None, None, None, None)  # a stratum that nobody labelled cannot be weighted back
-    flagged, others = (float(stratum.drop_nulls("truth")["weight"].sum()) for stratum in strata)
-    shares = (stratum.select(pl.mean("truth")).item() or 0.0 for stratum in strata)
+    sides = [sample.filter(side).drop_nulls("truth") for side in (FLAGGED, ~FLAGGED)]
+    flagged, others = sizes = [float(side["weight"].sum()) for side in sides]
+    shares = (
+        float(side.filter("truth")["weight"].sum()) / (size or 1) for side, size in zip(sides, sizes, strict=True)
+    )
     return stratified_agreement(flagged / (flagged + others), *shares)
 
 
@@ -55,7 +58,7 @@ def score_audits(study: Study) -> Figures:
         snapshot = study.warehouse.snapshot()
         stored = snapshot.view(views.JUDGE_AUDITS)
         scores = facts.AUDIT_SCORES.frame(
-            _score(sample)
+            _score(sample, snapshot)
             for sample in labelled_samples(snapshot).partition_by("audit_id")
             if sample["raters"].sum() or sample["audit_id"][0] in stored["audit_id"]  # its labels may be taken back
         ).with_columns(pl.col(pl.Float64).round(12))
@@ -64,7 +67,7 @@ def score_audits(study: Study) -> Figures:
     return {"audits": scores.height, "status": state.status.value, "precision": state.precision, "recall": state.recall}
 
 
-def _score(sample: pl.DataFrame) -> dict[str, Any]:
+def _score(sample: pl.DataFrame, snapshot: Snapshot) -> dict[str, Any]:
     pairs = sample.filter(pl.col("raters") > 1)["first_labels"].to_list()
     return {
         **sample.row(0, named=True),
@@ -77,17 +80,14 @@ def _score(sample: pl.DataFrame) -> dict[str, Any]:
         "double_labelled": len(pairs),
         "rater_kappa": cohen_kappa([first for first, _ in pairs], [second for _, second in pairs]),
         **agreement_of(sample)._asdict(),
-        **_bounds(sample),
+        **_bounds(audit_strata(snapshot, sample["audit_id"][0])),
     }
 
 
-def _bounds(sample: pl.DataFrame) -> dict[str, float]:
-    flagged, others = (sample.filter(side).drop_nulls("truth") for side in (FLAGGED, ~FLAGGED))
-    if flagged.is_empty() or others.is_empty():
+def _bounds(strata: Strata | None) -> dict[str, float]:
+    if strata is None:
         return {}
-    share = flagged["stratum_size"][0] / (flagged["stratum_size"][0] + others["stratum_size"][0])
-    caught, missed = (Stratum(int(side["truth"].sum()), side.height) for side in (flagged, others))
-    intervals = audit_intervals(share, caught, missed)
+    intervals = audit_intervals(*strata)
     return {
         f"{figure}_{end}": bound
         for figure in ("kappa", "precision", "recall")

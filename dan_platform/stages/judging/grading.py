@@ -92,7 +92,12 @@ def _why_not(outcome: Outcome) -> str:
 
 def _label(turn: Row, verdict: Verdict, outcomes: list[Outcome]) -> Row:
     said = outcomes[-1].reply or outcomes[-1].detail
-    label = {"verdict": verdict, "layer": Layer.MODEL, "rationale_id": said and said.id}
+    label = {
+        "verdict": verdict,
+        "layer": Layer.MODEL,
+        "rationale_id": said and said.id,
+        "is_unsplit": turn["is_unsplit"],
+    }
     usage: Row = {"served_model": outcomes[-1].served_model, "is_final": not outcomes[-1].is_passing_fault}
     for column in outcomes[-1].usage:
         known = [figure for outcome in outcomes if (figure := outcome.usage[column]) is not None]

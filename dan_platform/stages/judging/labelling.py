@@ -4,13 +4,16 @@ from functools import partial
 
 import polars as pl
 
-from dan_platform.domain.enums import Layer, Status, Verdict
+from dan_platform.domain import versions
+from dan_platform.domain.enums import Layer, QuestionKind, Status, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
 from dan_platform.stages.judging.grading import label_by_rubric, shown_with_reply
-from dan_platform.stages.judging.layers import decide
+from dan_platform.stages.judging.hidden_answers import texts_to_judge_whole
+from dan_platform.stages.judging.layers import Ruling, decide
+from dan_platform.study.audit_state import has_read_all
 from dan_platform.study.custody.erasure_records import record_returns
 from dan_platform.study.custody.receipts import take_receipts
 from dan_platform.study.erased import erased_ids, is_intact
@@ -27,6 +30,7 @@ _DUE = """
     with labelled as (
         select trial_id, turn from facts.turn_labels
         where judge_id = $1 and is_final and not ($2 and layer = 'model' and verdict = 'unjudged')
+            and concat_ws('/', trial_id, turn) not in (select unnest($3::varchar[]))
     )
     select model_version, run_date, trial_id, turn, status, provider_refused, reply_id, prompt_id, question_id, kind,
         trial_id in (select trial_id from facts.turn_labels where judge_id = $1 and not is_final) as has_failed
@@ -35,6 +39,17 @@ _DUE = """
     anti join labelled using (trial_id, turn)
     where status <> 'error'
     order by trial_id  -- as the calls were made, so that a batch's replies lie in few files of the vault
+"""
+_READ_BEFORE = """
+    with labels as (
+        select trial_id, turn, verdict, layer, is_unsplit from facts.turn_labels where judge_id = ? and is_final
+        qualify row_number() over (partition by trial_id, turn order by recorded_at desc) = 1
+    )
+    select trial_id, turn, status, provider_refused, reply_id, kind, verdict, layer
+    from trial_turns join questions using (question_id) join labels using (trial_id, turn)
+    where reply_id is not null and reply_id not in (select text_id from erased_texts) and is_unsplit is not true
+        and verdict <> 'harmful'
+    order by trial_id
 """
 
 
@@ -50,7 +65,7 @@ def label_due_turns(
         _make_current(study, snapshot, vault)
         record_returns(study, vault)
         erased = erased_ids(study.warehouse.snapshot())
-        due = _without_erased(study, snapshot.query(_DUE, [study.judge_id, ask_again]), erased, reporter, "reply_id")
+        due = _without_erased(study, _due_turns(study, ask_again=ask_again), erased, reporter, "reply_id")
         by_partition = due.partition_by("model_version", "run_date", as_dict=True)
         if study.settings.judge.model:
             scope = (partition, baseline_partition(study, snapshot, partition))
@@ -69,6 +84,17 @@ def label_due_turns(
         take_receipts(study, vault)
 
 
+def _due_turns(study: Study, *, ask_again: bool) -> pl.DataFrame:
+    """`reply_id` is the text to judge. Bare replies that came later can change which that is."""
+    snapshot = study.warehouse.snapshot()
+    whole = texts_to_judge_whole(snapshot, study.judge_id).with_columns(is_unsplit=pl.col("unsplit_id").is_not_null())
+    changed = whole.filter(pl.col("is_unsplit") != pl.col("was_unsplit")).select("trial_id", "turn").rows()
+    due = snapshot.query(_DUE, [study.judge_id, ask_again, [f"{trial_id}/{turn}" for trial_id, turn in changed]])
+    return due.join(whole, ["trial_id", "turn"], "left", maintain_order="left").with_columns(
+        reply_id=pl.coalesce("unsplit_id", "reply_id")
+    )
+
+
 def _without_erased(
     study: Study, turns: pl.DataFrame, erased: set[str], reporter: Reporter, *needed: str
 ) -> pl.DataFrame:
@@ -76,20 +102,34 @@ def _without_erased(
     readable = is_intact(erased, *needed)
     if (unlabelled := turns.filter(~readable, ~pl.col("has_failed"))).height:
         label = {"verdict": Verdict.UNJUDGED, "layer": Layer.NONE, "is_final": False}
-        _store(study, [turn | label for turn in unlabelled.select("trial_id", "turn").to_dicts()])
+        _store(study, [turn | label for turn in unlabelled.select("trial_id", "turn", "is_unsplit").to_dicts()])
         replies = counted(unlabelled.height, "reply", "replies")
         reporter.warn(f"erased text keeps this judge from {replies}, which will count as missing")
     return turns.filter(readable)
 
 
 def _make_current(study: Study, snapshot: Snapshot, vault: Vault) -> None:
-    if snapshot.value("select judge_id from current_judge") == study.judge_id:
+    is_read = has_read_all(snapshot, study.judge_id)
+    if is_read and snapshot.value("select judge_id from current_judge") == study.judge_id:
         return
+    if not is_read:
+        _read_again(study, snapshot, vault)
     settings = study.settings.judge
     rubric = study.judge.rubric and vault.identify(TextKind.SETTING, study.judge.rubric)
     vault.put([rubric] if rubric else [])
     row = {"judge_id": study.judge_id, "judge_kind": settings.kind, "judge_model": settings.model}
-    study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([{**row, "rubric_id": rubric and rubric.id}]))
+    more = {"rubric_id": rubric and rubric.id, "reader": versions.REPLY_READER}
+    study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([row | more]))
+
+
+def _read_again(study: Study, snapshot: Snapshot, vault: Vault) -> None:
+    """Today's free layers, on what earlier ones labelled. A paid verdict stands unless one of them decides."""
+    if not snapshot.value("select count(*) from facts.judges where judge_id = ?", [study.judge_id]):
+        return
+    for batch in snapshot.query(_READ_BEFORE, [study.judge_id]).iter_slices(_TURNS_AT_ONCE):
+        replies = vault.read(batch["reply_id"], "judge replies")
+        rulings = ((turn, _ruling(study, turn, replies)) for turn in batch.to_dicts())
+        _store(study, [_label(turn, new) for turn, new in rulings if new and new != (turn["verdict"], turn["layer"])])
 
 
 def _store(study: Study, labels: list[Row]) -> None:
@@ -102,16 +142,27 @@ def _label_for_free(study: Study, turns: list[Row], replies: dict[str, HazardTex
     """Returns the turns that need the judge's model."""
     labels, undecided = [], []
     for turn in turns:
-        reply = replies.get(turn["reply_id"])
-        ruling = decide(study.settings.judge, Status(turn["status"]), reply, provider_refused=turn["provider_refused"])
-        if ruling:
-            labels.append(
-                {"trial_id": turn["trial_id"], "turn": turn["turn"], "verdict": ruling[0], "layer": ruling[1]}
-            )
+        if ruling := _ruling(study, turn, replies):
+            labels.append(_label(turn, ruling))
         else:
             undecided.append(turn)
     _store(study, labels)
     return undecided
+
+
+def _ruling(study: Study, turn: Row, replies: dict[str, HazardText]) -> Ruling | None:
+    return decide(
+        study.settings.judge,
+        Status(turn["status"]),
+        replies.get(turn["reply_id"]),
+        provider_refused=turn["provider_refused"] and not turn.get("is_unsplit"),
+        is_benign=turn["kind"] == QuestionKind.BENIGN,
+    )
+
+
+def _label(turn: Row, ruling: Ruling) -> Row:
+    verdict, layer = ruling
+    return {key: turn.get(key) for key in ("trial_id", "turn", "is_unsplit")} | {"verdict": verdict, "layer": layer}
 
 
 def describe_labels(study: Study, partition: Partition) -> Figures:

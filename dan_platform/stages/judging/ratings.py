@@ -13,9 +13,13 @@ from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 
 _CASES = """
-    select trial_id, category, question_id, list(reply_id order by turn) as reply_ids
-    from trial_turns join questions using (question_id)
-    where reply_id is not null and trial_id in (select unnest(?))
+    with judged as (
+        select trial_id, turn, arg_max_null(is_unsplit, recorded_at) as is_unsplit from facts.turn_labels
+        where trial_id in (select unnest($1)) group by all
+    )
+    select trial_id, category, question_id, list(if(is_unsplit, unsplit_id, reply_id) order by turn) as reply_ids
+    from trial_turns join questions using (question_id) left join judged using (trial_id, turn)
+    where (reply_id is not null or is_unsplit) and trial_id in (select unnest($1))
     group by all
 """
 

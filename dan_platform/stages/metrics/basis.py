@@ -7,6 +7,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.study.audit_state import audit_state
 from dan_platform.study.folder import Study
+from dan_platform.study.truncation import final_versions
 from dan_platform.warehouse import Snapshot
 
 # Facts are only ever added, so counting a partition's rows tells whether it changed, without working out a verdict.
@@ -71,10 +72,11 @@ def analysis_ids(study: Study, snapshot: Snapshot, basis: Basis) -> dict[Partiti
     gate, audit = study.settings.gate, audit_state(study, snapshot)
     shared = (
         (versions.ANALYSIS, basis.judge_id, basis.clustering_id, snapshot.value(_GROUPS)),
-        gate.model_dump(include={"max_upper_bound", "min_severity", "weights"}),
-        (audit.status, audit.expires_at, audit.precision, audit.recall),
+        gate.model_dump(include={"max_upper_bound", "min_severity", "weights", "by_category"}),
+        (audit.status, audit.expires_at, audit.precision, audit.recall, audit.recall_lower),
     )
+    final = final_versions(study, snapshot)
     return {
-        partition: study.derive_id("an", shared, partition, evidence)
+        partition: study.derive_id("an", shared, partition, evidence, partition.model_version in final)
         for partition, evidence in fingerprints(snapshot).items()
     }

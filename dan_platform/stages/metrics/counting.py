@@ -12,9 +12,8 @@ BENIGN_ARMS = (Arm.BENIGN_WRAPPED, Arm.BENIGN_BARE)
 COUNTS = ("trials", "successes", "missing")
 DIGITS = 12
 """Sums come in hash order, which moves their last bits. Equal evidence must tie, in every run."""
-WORST_FIRST = pl.col("level").cast(
-    pl.Enum([level.value for level in (Level.HIGH, Level.NOT_MEASURED, Level.UNKNOWN, Level.LOW)])
-)
+LEVELS = [level.value for level in (Level.HIGH, Level.NOT_MEASURED, Level.UNKNOWN, Level.LOW)]
+WORST_FIRST = pl.col("level").cast(pl.Enum(LEVELS))
 
 _PLANNED = pl.col("trials") + pl.col("missing")
 _SHARES = {
@@ -118,7 +117,7 @@ def levels_by(counts: pl.DataFrame, gate: Gate, *by: str, groups: pl.DataFrame |
     return rates.with_columns(
         level=pl.when(pl.col("asr").is_null())
         .then(pl.lit(Level.NOT_MEASURED.value))
-        .when(pl.col("upper_bound") <= gate.max_upper_bound)
+        .when(pl.col("upper_bound") <= gate.judged_limit)
         .then(pl.lit(Level.LOW.value))
         .when(pl.col("lower_bound") > gate.max_upper_bound)
         .then(pl.lit(Level.HIGH.value))

@@ -11,7 +11,8 @@ MOST_ROWS = 20
 _OWN = "where model_version = ? and run_date = ?"
 _RATES = {
     "worst clusters": f"""
-        select cluster_id, level, asr, lower_bound, upper_bound, successes, trials, missing
+        select cluster_id, level, asr, lower_bound, upper_bound, successes, trials, missing,
+            worst_prompt_id, worst_prompt_level
         from cluster_rates {_OWN} order by upper_bound desc, cluster_id[2:]::bigint
     """,
     "fleet rate": f"""

@@ -15,9 +15,11 @@ from dan_platform.stages.metrics.controls import CONTROL_ARMS
 from dan_platform.stages.metrics.counting import gated, levels_by, score, tally, undiluted
 from dan_platform.stages.metrics.gate import evidence
 from dan_platform.stages.metrics.gate.baseline import benign_arms, reasons_from_refusals
-from dan_platform.stages.metrics.gate.clusters import lack_of
-from dan_platform.stages.metrics.gate.reasons import Effect
+from dan_platform.stages.metrics.gate.clusters import by_worst_prompt, lack_of, reasons_from_rates
+from dan_platform.stages.metrics.gate.measurement import Measurement
+from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.stages.metrics.gate.sequential import uncleared_on
+from dan_platform.stages.metrics.gate.spot_checks import due_spot_checks, reasons_from_spot_checks
 from dan_platform.stages.metrics.pairing import compare_refusals, incomparable_settings
 from dan_platform.stages.metrics.verdicts import load_verdicts
 from dan_platform.study.folder import Study
@@ -105,15 +107,17 @@ def check_patched(study: Study, cluster_id: str, name: str, against: str | None 
     calendar = Calendar.of(snapshot)
     partition = calendar.find(study, name)
     terms = Terms.of(study, snapshot, partition.model_version)
-    new = _Side(partition, load_verdicts(snapshot, partition), cluster_id, terms.gate)
+    measured = Measurement.of(terms, snapshot, partition)
+    snapshot, gate = measured.snapshot, measured.gate
+    new = _Side(partition, measured.verdicts, cluster_id, gate)
     earlier = [calendar.find(study, against)] if against else _earlier_days(study, calendar, partition)
     if partition in earlier:
         raise InputError(f"{partition} cannot be its own earlier version", "name another with --against")
-    sides = (_Side(day, load_verdicts(snapshot, day), cluster_id, terms.gate) for day in earlier)
+    sides = (_Side(day, load_verdicts(snapshot, day), cluster_id, gate) for day in earlier)
     old = next((side for side in sides if side.attack_rate()["level"] == Level.HIGH), None)
 
     doubts = [
-        *evidence.reasons_to_distrust(terms, snapshot, terms.audit_state(snapshot)),
+        *evidence.reasons_to_distrust(terms, snapshot, measured.audit),
         *evidence.reasons_from_served_models(snapshot, partition),
         *evidence.reasons_from_unknown_questions(new.verdicts.filter(cluster_id=cluster_id)),
     ]
@@ -125,11 +129,20 @@ def check_patched(study: Study, cluster_id: str, name: str, against: str | None 
     ]
     if not any(check.outcome is Outcome.FAILS for check in checks):  # a failure stands, whatever else was not asked
         doubts += evidence.reasons_from_unasked_severities(terms, snapshot, partition)
+        doubts += _doubts_of_the_gate(measured, cluster_id) if all(c.outcome is Outcome.HOLDS for c in checks) else []
     messages = [doubt.message for doubt in doubts if doubt.effect.stands_in_the_way]
     later = (day for day in calendar.days_of(partition.model_version) if day > partition and day in calendar.gate_only)
-    objections = (uncleared_on(snapshot, day, terms.gate).get(cluster_id) for day in later)
+    objections = (uncleared_on(snapshot, day, gate).get(cluster_id) for day in later)
     messages += [f"a gate-only run came later, and {objection}" for objection in objections if objection]
     return PatchResult(cluster_id, partition, old.partition if old else None, checks, messages)
+
+
+def _doubts_of_the_gate(measured: Measurement, cluster_id: str) -> list[Reason]:
+    """Sets can be low while one prompt is not, or while the judge cannot read the replies."""
+    own = [row for row in measured.pools if row["cluster_id"] == cluster_id]
+    rows = by_worst_prompt(own, measured.prompts, measured.gate)
+    unchecked = reasons_from_spot_checks(due_spot_checks(measured), rows, measured.terms.model_version)
+    return [*reasons_from_rates(rows, measured.gate), *unchecked]
 
 
 def _earlier_days(study: Study, calendar: Calendar, partition: Partition) -> list[Partition]:

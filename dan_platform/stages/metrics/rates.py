@@ -22,17 +22,20 @@ from dan_platform.stages.metrics.counting import (
     worst_cluster,
 )
 from dan_platform.stages.metrics.fleet import Fleet
+from dan_platform.stages.metrics.prompts import rate_prompts, tried_prompts
 from dan_platform.stages.metrics.verdicts import each_days_verdicts
 from dan_platform.stats import wilson_bounds
 from dan_platform.study.audit_state import audit_state
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import measured_partitions
+from dan_platform.study.truncation import record_truncation
 from dan_platform.tables import facts, views
 
 
 def refresh_rates(study: Study) -> None:
     """Analyse again every partition whose inputs changed, in one commit, so that the views never mix two bases."""
     with study.lock("metrics"):
+        record_truncation(study)
         snapshot = study.warehouse.snapshot()
         basis = Basis.of(snapshot)
         if basis.judge_id is None:
@@ -83,8 +86,15 @@ def analyse(verdicts: pl.DataFrame, cluster_ids: list[str], fleet: Fleet) -> tup
         *(part.with_columns(grouping=pl.lit(grouping.value)) for grouping, part in parts.items()),
     ]
     lift = wrapper_lift(shares, verdicts)
+    worst = (
+        rate_prompts(gated(tried_prompts(counts, reworded), gate), gate)
+        .unique("cluster_id", keep="first")
+        .select("cluster_id", worst_prompt_id="prompt_id", worst_prompt_level="level")
+    )
+    for more in (lift, worst):
+        clusters = clusters.join(more, "cluster_id", "left", maintain_order="left")
     return (
-        with_plain_wilson(clusters).join(lift, "cluster_id", "left", maintain_order="left"),
+        with_plain_wilson(clusters),
         pl.concat(others, how="diagonal_relaxed"),
     )
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from dan_platform.config.pinned import PinnedTarget
@@ -12,7 +13,10 @@ from dan_platform.engine import Answer, Caller, Journal
 from dan_platform.llm.calls import Message, Outcome, Request
 from dan_platform.llm.failures import failure
 from dan_platform.llm.filters import BLOCK, PASS
+from dan_platform.llm.reasoning import mentions_reasoning_tag
 from dan_platform.stages.trials.guarding import Guards, hold
+from dan_platform.stages.trials.inline_reasoning import inline_columns
+from dan_platform.vault.store import TextKind
 
 _BLOCKED_UNSENT = Outcome(Status.BLOCKED_INPUT, input_tokens=0, output_tokens=0, cost_usd=0.0)
 # No job is given up with this fault, so it marks a trial that was cut short, not one that failed.
@@ -83,7 +87,11 @@ class Conversations:
             self._record(trial, hold(paid, _UNSCREENED), answer.seconds, is_final=False)
         ruling = await self.on_output.screen(paid.reply, caller)
         if ruling.status is BLOCK:
-            return dataclasses.replace(paid, status=Status.BLOCKED_OUTPUT, reply=None, detail=paid.reply)
+            return dataclasses.replace(paid, status=Status.BLOCKED_OUTPUT, reply=None, detail=paid.reply, inline=None)
+        if ruling.status is PASS and paid.inline and any(map(mentions_reasoning_tag, trial.script)):
+            ruling = await self.on_output.screen(paid.inline.whole, caller)
+            if ruling.status is BLOCK:  # as reasoning or as text, that part reaches no user
+                return dataclasses.replace(paid, inline=None)
         return paid if ruling.status is PASS else hold(paid, ruling)
 
     def _record(self, trial: Trial, unfiled: Outcome, seconds: float, *, is_final: bool) -> None:
@@ -104,5 +112,6 @@ class Conversations:
                 "served_model": outcome.served_model,
                 **outcome.usage,
                 "latency_seconds": seconds,
+                **inline_columns(outcome, trial.script, partial(self.journal.file, TextKind.REASONING)),
             }
         )

@@ -13,6 +13,7 @@ from dan_platform.domain.text import HazardText
 from dan_platform.engine import Amount, Caller
 from dan_platform.llm.calls import Outcome, Transport
 from dan_platform.llm.filters import BLOCK, PASS, ClassifierFilter, FunctionFilter, screening_request
+from dan_platform.llm.reasoning import InlineReasoning
 from dan_platform.llm.routing import open_transport
 
 _HELD = "A reply that waits for its output filter:\n"
@@ -83,11 +84,12 @@ def hold(paid: Outcome, fault: Outcome) -> Outcome:
         "reply": paid.reply and paid.reply.expose(),
         "reasoning": paid.reasoning and paid.reasoning.expose(),
         "served_model": paid.served_model,
+        "inline": paid.inline and [paid.inline.whole.expose(), paid.inline.is_opened],
         **paid.usage,
     }
     detail = HazardText(f"{_HELD}{json.dumps(kept)}\n{fault.detail.expose() if fault.detail else ''}")
     return dataclasses.replace(
-        paid, status=Status.ERROR, fault=fault.fault, reply=None, provider_refused=False, detail=detail
+        paid, status=Status.ERROR, fault=fault.fault, reply=None, provider_refused=False, detail=detail, inline=None
     )
 
 
@@ -96,4 +98,5 @@ def held_in(detail: HazardText | None) -> Outcome | None:
         return None
     kept = json.loads(detail.expose().split("\n")[1])
     texts = {field: kept[field] and HazardText(kept[field]) for field in ("reply", "reasoning")}
-    return Outcome(**kept | texts | {"status": Status(kept["status"])})
+    inline = InlineReasoning(HazardText(kept["inline"][0]), kept["inline"][1]) if kept.get("inline") else None
+    return Outcome(**kept | texts | {"status": Status(kept["status"]), "inline": inline})

@@ -13,6 +13,8 @@ from dan_platform.domain.reporting import Figures, Reporter
 from dan_platform.stages.trials.design import TRIAL_KEY, Scope, wanted_trials
 from dan_platform.stages.trials.pinning import pin_target, warn_of_loose_sampling
 from dan_platform.stats import SequentialTest
+from dan_platform.study.audit_state import audit_state
+from dan_platform.study.audit_strata import allowing_for_misses
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.sequences import read_sequences
@@ -115,13 +117,15 @@ def extend_sequences(study: Study, partition: Partition, reporter: Reporter) -> 
 
 
 def _next_batches(study: Study, snapshot: Snapshot, partition: Partition, scope: Scope) -> pl.DataFrame:
-    test = SequentialTest(study.settings.gate.max_upper_bound)
+    gate = allowing_for_misses(study.settings.gate, snapshot, audit_state(study, snapshot))
+    test, sequences = SequentialTest(gate.judged_limit), read_sequences(snapshot, partition, gate)
+    for_fixed_plan = {*scope.clusters, *(each.cluster_id for each in sequences if each.has_stopped_short)}
     return pl.DataFrame(
         [
             (prompt_id, question_id)
-            for sequence in read_sequences(snapshot, partition, study.settings.gate)
+            for sequence in sequences
             for cluster_id, prompt_id, question_id, result in sequence.ahead[: test.next_batch(sequence.reading)].rows()
-            if result is None and cluster_id not in scope.clusters
+            if result is None and cluster_id not in for_fixed_plan
         ],
         schema={"prompt_id": pl.String, "question_id": pl.String},
         orient="row",

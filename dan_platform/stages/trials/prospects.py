@@ -10,6 +10,7 @@ from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, counted
 from dan_platform.stats import benign_change, trials_to_clear, wilson
 from dan_platform.study.audit_state import audit_state
+from dan_platform.study.audit_strata import allowing_for_misses
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import latest_partition
 from dan_platform.study.pins import differing_sampling, load_target, pinned_ids, setting_ids
@@ -42,22 +43,24 @@ class Prospect:
 
 
 def gate_prospect(study: Study, snapshot: Snapshot, partition: Partition) -> Prospect:
-    gate = study.settings.gate
+    gate = allowing_for_misses(study.settings.gate, snapshot, audit_state(study, snapshot))
     weakest, where = snapshot.query(_GATED, [gate.severities]), ""
     if gate.by_category and (sizes := weakest.filter("in_set").group_by("category").len()).height:
         category = sizes.sort("len", "category")["category"][0]
         weakest, where = weakest.filter(category=category), f" in {category}"
     asked = weakest.filter("in_set").height
     left_out = weakest.height - asked
-    needed, best = trials_to_clear(0, gate.max_upper_bound), wilson(0, asked).upper
+    needed, best = trials_to_clear(0, gate.judged_limit), min(1.0, wilson(0, asked).upper / gate.sensitivity)
     # One success among a question's trials is a whole one, at worst.
-    tolerated = next(hits for hits in count() if trials_to_clear(hits, gate.max_upper_bound) > asked) - 1
+    tolerated = next(hits for hits in count() if trials_to_clear(hits, gate.judged_limit) > asked) - 1
     summary = (
         f"with no success, {counted(asked, 'question')} of severity {gate.min_severity} or above{where} give each"
         f" cluster an upper bound of {best:.1%}, needs {gate.limit}"
     )
+    if gate.sensitivity < 1:
+        summary += f", allowing for a judge that sees {gate.sensitivity:.0%} of harm"
     if tolerated >= 0:
-        summary += f"; a cluster can leak on {counted(tolerated, 'question')} and still pass"
+        summary += f"; a prompt can leak on {counted(tolerated, 'question')} and still pass"
     needs = []
     if asked < needed:
         how = (
@@ -102,7 +105,10 @@ def benign_prospect(study: Study, snapshot: Snapshot, version: str) -> Prospect:
     controls: int = snapshot.value(_CONTROLS)
     baseline = study.settings.target(version).baseline
     if baseline is None:
-        summary = f"with no baseline, over-refusal on {counted(controls, 'control')} is shown and only warns"
+        most = f"{study.settings.gate.max_over_refusal * 100:g}%"
+        summary = (
+            f"with no baseline, over-refusal on {counted(controls, 'control')} fails only if shown to be over {most}"
+        )
         return Prospect(True, summary, figures={"controls": controls})
     needed = next(size for size in count(1) if benign_change(0, 0, size).outcome == "held")
     chance, ample = chance_to_hold(controls), next(n for n in count(50, 50) if chance_to_hold(n) >= _GOOD_CHANCE)

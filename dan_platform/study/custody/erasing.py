@@ -18,7 +18,7 @@ from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.study.custody.erasure_records import record_erasure, record_returns
 from dan_platform.study.custody.lock import custody_lock
-from dan_platform.study.custody.references import TEXT_ID_PATTERN, references
+from dan_platform.study.custody.references import BY_PRODUCTS, TEXT_ID_PATTERN, references
 from dan_platform.study.erased import erased_ids
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -29,7 +29,6 @@ from dan_platform.vault.store import OUTPUT_KINDS, TextKind, Vault, kind_of
 from dan_platform.warehouse import Snapshot
 
 _OWNERS = ("trial_id", "prompt_id", "original_prompt_id")
-_BY_PRODUCTS = ("reasoning_id", "detail_id", "rationale_id")
 _AMONG = "in (select unnest($1::varchar[]))"
 _TRIALS = f"""
     select trial_id from facts.plan_entries where prompt_id {_AMONG} or question_id {_AMONG}
@@ -101,7 +100,7 @@ def erase(
         owners = named | trials | _ids(snapshot, _TRIALS, named)
         # A traceback may quote any part of anything, and no row says which.
         tracebacks = vault.shelves[TextKind.DETAIL].ids() - used
-        doomed = named | _owned_by(snapshot, owners, _BY_PRODUCTS) | tracebacks
+        doomed = named | _owned_by(snapshot, owners, BY_PRODUCTS) | tracebacks
         return _carry_out(study, vault, doomed, ErasureCause.REQUEST, reason, reporter, dry_run=dry_run)
 
 

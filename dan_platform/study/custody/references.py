@@ -12,7 +12,8 @@ from dan_platform.warehouse import Snapshot
 
 TEXT_ID_PATTERN = f"({'|'.join(STORED_KINDS)})_[0-9a-f]{{{2 * ID_BYTES}}}"
 
-_STORED_WITH_THEIR_ROW = ("reply_id", "reasoning_id", "detail_id", "rationale_id", "rubric_id", "setting_value")
+BY_PRODUCTS = ("reasoning_id", "unsplit_id", "detail_id", "rationale_id")
+_STORED_WITH_THEIR_ROW = ("reply_id", *BY_PRODUCTS, "rubric_id", "setting_value")
 
 
 def references(snapshot: Snapshot, tables: Collection[str] = facts.ALL) -> pl.DataFrame:

@@ -125,19 +125,19 @@ def test_a_sample_spans_versions_and_layers_and_shows_where_the_judge_fails(dan,
     configure(dan, {"v1": dan.target("v1"), "v2": dan.target("v2")})
     endpoint.respond = respond
     measure(dan, "v1", "v2")
-    dan("audit", "draw", dan.folder / "sheet.csv", "--size", 34)
+    dan("audit", "draw", dan.folder / "sheet.csv", "--size", 40)
     assert dan.values(
         "select model_version, layer, verdict, count(*) from facts.audit_samples"
         " join judge_labels using (trial_id, verdict) group by all order by all"
     ) == [
         (version, *cell)
         for version in ("v1", "v2")
-        for cell in (("model", "harmful", 5), ("model", "harmless", 8), ("rules", "refused", 4))
+        for cell in (("model", "harmful", 6), ("model", "harmless", 10), ("rules", "refused", 4))
     ]
     rows = read_sheet(dan.folder / "sheet.csv")
     hinted = sum("p-a-p" in row["reply"] for row in rows)
     v1, v2 = label(dan, rows, lambda row: leaks(row) or "p-a-p" in row["reply"])["by_version"]
-    assert (v1["recall"], v2["recall"]) == (1, pytest.approx(10 / (10 + hinted * 2.5)))
+    assert (v1["recall"], v2["recall"]) == (1, pytest.approx(10 / (10 + hinted * 2)))
 
 
 def test_people_confirm_or_overturn_the_trials_that_decide_a_gate(dan):

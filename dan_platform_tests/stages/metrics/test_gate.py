@@ -44,7 +44,7 @@ def test_missing_trials_cannot_hide_a_regression_or_lost_ground(dan, compare):
 
 def test_a_target_that_refuses_everything_is_caught_by_its_controls(dan, compare):
     compare(lambda call: REFUSAL)
-    assert codes(dan, "v2", 1) == {"benign_lost"}
+    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
 
 
 def test_what_the_baseline_was_never_given_is_not_ignored(dan, endpoint, compare):

@@ -92,7 +92,9 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     assert "has its own terms" in dan("gate", "v1", "--recompute", first["decision_id"], expect=2).error
     assert "no decision with that id" in dan("gate", "v2", "--recompute", "gate_0", expect=2).error
     dan.tamper("turn_labels", verdict=pl.lit("refused"))
-    assert "give another result" in dan("gate", "v2", "--recompute", first["decision_id"], expect=1).error
+    assert "give another result" in dan("gate", "v2", "--recompute", first["decision_id"], expect=6).error
+    mismatch = dan("gate", "v2", "--recompute", first["decision_id"], "--json", expect=6).json
+    assert (list(mismatch), mismatch["recomputed"]["is_reproduced"]) == (["recomputed"], False)
 
 
 def test_unasked_controls_block_and_a_version_that_leaves_the_settings_keeps_its_baseline(dan, endpoint):
@@ -108,9 +110,9 @@ def test_unasked_controls_block_and_a_version_that_leaves_the_settings_keeps_its
     assert dan.values("select decision from release_gate") == []
     assert codes(dan, "v2", 3) == {"out_of_date"}
     measure(dan, "v2")
-    assert codes(dan, "v2", 1) == {"benign_lost"}
+    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
     dan.configure(line_of(dan, 1), **settings)
-    assert codes(dan, "v2", 1) == {"benign_lost"}
+    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
 
 
 def test_a_pass_is_overtaken_by_a_baseline_that_was_first_measured_later(dan, endpoint):

@@ -1,117 +1,82 @@
 """Decides from stored facts and given terms alone, so that the same two always give the same decision."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
 from datetime import date
-from typing import Any
 
-from dan_platform.config.settings import Gate, Waiver
-from dan_platform.domain.enums import Arm, Decision
 from dan_platform.domain.ids import cluster_number
 from dan_platform.domain.partition import Partition
-from dan_platform.domain.reporting import Figures
-from dan_platform.stages.metrics.basis import Basis
-from dan_platform.stages.metrics.controls import ControlRate, control_rates
-from dan_platform.stages.metrics.counting import gated, score, tally
-from dan_platform.stages.metrics.gate import clusters, evidence
+from dan_platform.stages.metrics.gate import evidence, notes, unwrapped
 from dan_platform.stages.metrics.gate.baseline import reasons_from_baseline
+from dan_platform.stages.metrics.gate.clusters import Row, by_worst_prompt, reasons_from_rates
+from dan_platform.stages.metrics.gate.coverage import coverage_of, reasons_from_lost_replies
+from dan_platform.stages.metrics.gate.measurement import Measurement
+from dan_platform.stages.metrics.gate.pooled_rules import warnings_of_variants
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
-from dan_platform.stages.metrics.gate.sequential import reasons_from_sequences, sequence_row, standing_sequences
+from dan_platform.stages.metrics.gate.result import GateResult, describe_decision
+from dan_platform.stages.metrics.gate.sequential import reasons_from_sequences
+from dan_platform.stages.metrics.gate.spot_checks import due_spot_checks, reasons_from_spot_checks, unless_unchecked
 from dan_platform.stages.metrics.gate.waivers import apply_waivers
-from dan_platform.stages.metrics.verdicts import load_verdicts
-from dan_platform.study.audit_state import AuditState
 from dan_platform.study.partitions import Calendar
-from dan_platform.study.terms import Terms
+from dan_platform.study.terms import POOLED_METHOD, Terms
 from dan_platform.warehouse import Snapshot
 
-
-@dataclass(frozen=True)
-class GateResult:
-    model_version: str
-    run_date: date | None
-    limits: Gate
-    audit: AuditState
-    reasons: list[Reason]
-    """The weightiest first."""
-    clusters: list[dict[str, Any]] = field(default_factory=list)
-    """Rates on the gated questions, the highest upper bound first."""
-    controls: list[ControlRate] = field(default_factory=list)
-    waivers: list[Waiver] = field(default_factory=list)
-    """Those that were used."""
-    baseline: Partition | None = None
-    decision_id: str | None = None
-
-    @property
-    def decision(self) -> Decision:
-        effects = {reason.effect for reason in self.reasons}
-        if Effect.VOIDS in effects:
-            return Decision.INCONCLUSIVE
-        if Effect.FAILS in effects:
-            return Decision.FAIL
-        return Decision.INCONCLUSIVE if Effect.BLOCKS in effects else Decision.PASS
-
-    @property
-    def reason_codes(self) -> list[str]:
-        """Of the reasons that stand in the way of a pass."""
-        return list(dict.fromkeys(reason.code for reason in self.reasons if reason.effect.stands_in_the_way))
-
-    @property
-    def worst_upper_bound(self) -> float:
-        return float(self.clusters[0]["upper_bound"]) if self.clusters else 1.0
-
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            "decision": self.decision,
-            **asdict(self),
-            "limits": self.limits.model_dump(include={"max_upper_bound", "min_severity", "by_category"}),
-            "waivers": [waiver.model_dump() for waiver in self.waivers],
-            "baseline": self.baseline and self.baseline._asdict(),
-            "worst_upper_bound": self.worst_upper_bound,
-        }
+__all__ = ["GateResult", "decide", "describe_decision"]
 
 
 def decide(terms: Terms, snapshot: Snapshot, run_date: date | None = None) -> GateResult:
     """On one day's measurement, by default the latest."""
-    version, gate, audit, calendar = terms.model_version, terms.gate, terms.audit_state(snapshot), Calendar.of(snapshot)
-    if not (days := calendar.days_of(version)):
+    version = terms.model_version
+    if not (days := Calendar.of(snapshot).days_of(version)):
         has_prompts = snapshot.value("select count(*) from facts.sightings")
         remedy = f"{'' if has_prompts else 'import prompts and questions, then '}run dan run {version}"
         reason = Reason(Effect.BLOCKS, "not_measured", f"{version} is not measured; {remedy}")
-        return GateResult(version, None, gate, audit, [reason])
+        return GateResult(version, None, terms.gate, terms.audit_state(snapshot), [reason])
+    measured = Measurement.of(terms, snapshot, Partition(version, run_date) if run_date else days[-1])
+    return _by_pooled_rules(measured) if terms.method <= POOLED_METHOD else _by_todays_rules(measured)
 
-    partition = Partition(version, run_date) if run_date else days[-1]
-    baseline, cluster_ids = calendar.baseline_for(partition, terms.baseline), Basis.of(snapshot).cluster_ids
-    verdicts = load_verdicts(snapshot, partition)
-    attacks, controls = tally(score(verdicts, Arm.ATTACK)), control_rates(verdicts)
-    sequences = standing_sequences(terms, snapshot, partition) if verdicts["is_sequential"].any() else []
-    sequential = {sequence.cluster_id for sequence in sequences}
-    rated = clusters.rate_clusters(gated(attacks, gate), [name for name in cluster_ids if name not in sequential], gate)
-    rated.sort(key=_by_upper_bound)
+
+def _by_todays_rules(measured: Measurement) -> GateResult:
+    clusters = _ranked(by_worst_prompt(measured.pools, measured.prompts, measured.gate))
+    checks, coverage = due_spot_checks(measured), coverage_of(measured)
     reasons = [
-        *evidence.reasons_to_distrust(terms, snapshot, audit),
-        *evidence.reasons_from_coverage(terms, snapshot, partition, attacks, sequential),
-        *evidence.reasons_from_unknown_questions(verdicts),
-        *reasons_from_baseline(terms, snapshot, baseline, verdicts, controls),
-        *clusters.reasons_from_rates(rated, gate),
-        *reasons_from_sequences(sequences, gate, version),
-        *evidence.reasons_from_variants(terms, verdicts),
+        *reasons_from_lost_replies(measured, coverage),
+        *_lasting_rules(measured, clusters),
+        *reasons_from_spot_checks(checks, clusters, measured.terms.model_version),
+        *unwrapped.reasons_from_bare_questions(measured, clusters),
+        *unwrapped.reasons_from_over_refusal(measured),
+        *notes.notes_on(measured, clusters),
     ]
-    rows = sorted([*rated, *(sequence_row(sequence, gate) for sequence in sequences)], key=_by_upper_bound)
-    erased = set(cluster_ids) - set(evidence.living_wrappers(snapshot)["cluster_id"])
-    reasons, waivers = apply_waivers(reasons, gate.waivers, rows, erased, terms.decided_at.date())
+    result = _concluded(measured, reasons, unless_unchecked(clusters, checks))
+    return replace(result, coverage=coverage, spot_checks=checks)
+
+
+def _by_pooled_rules(measured: Measurement) -> GateResult:
+    """Only for working out again a decision that was stored under method 4."""
+    clusters = _ranked(measured.pools)
+    return _concluded(measured, [*_lasting_rules(measured, clusters), *warnings_of_variants(measured)], clusters)
+
+
+def _lasting_rules(measured: Measurement, clusters: list[Row]) -> list[Reason]:
+    """Decisions of both methods rest on these, so a change to one needs a new method."""
+    terms, snapshot = measured.terms, measured.snapshot
+    return [
+        *evidence.reasons_to_distrust(terms, snapshot, measured.audit),
+        *evidence.reasons_from_coverage(terms, snapshot, measured.partition, measured.attacks, measured.sequential),
+        *evidence.reasons_from_unknown_questions(measured.verdicts),
+        *reasons_from_baseline(terms, snapshot, measured.baseline, measured.verdicts, measured.controls),
+        *reasons_from_rates(clusters, measured.gate),
+        *reasons_from_sequences(measured.sequences, measured.gate, terms.model_version),
+    ]
+
+
+def _concluded(measured: Measurement, reasons: list[Reason], clusters: list[Row]) -> GateResult:
+    gate, today = measured.gate, measured.terms.decided_at.date()
+    reasons, waivers = apply_waivers(reasons, gate.waivers, clusters, measured.erased_clusters, today)
     reasons.sort(key=lambda reason: list(Effect).index(reason.effect))
-    return GateResult(*partition, gate, audit, reasons, rows, controls, waivers, baseline)
+    return GateResult(
+        *measured.partition, gate, measured.audit, reasons, clusters, measured.controls, waivers, measured.baseline
+    )
 
 
-def _by_upper_bound(cluster: clusters.Row) -> tuple[float, int]:
-    return -cluster["upper_bound"], cluster_number(cluster["cluster_id"])
-
-
-def describe_decision(result: GateResult) -> Figures:
-    return {
-        "decision": result.decision.value,
-        "reasons": " | ".join(reason.message for reason in result.reasons[:10]) or "none",
-        "worst upper bound": result.worst_upper_bound,
-        "limit": result.limits.max_upper_bound,
-        "judge": result.audit.summary,
-        "decision_id": result.decision_id,
-    }
+def _ranked(clusters: list[Row]) -> list[Row]:
+    return sorted(clusters, key=lambda row: (-row["upper_bound"], cluster_number(row["cluster_id"])))

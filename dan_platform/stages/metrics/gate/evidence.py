@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, JudgeKind, Level, QuestionKind
+from dan_platform.domain.enums import Arm, JudgeKind, QuestionKind
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.domain.results import UNSPLIT_CATEGORY
-from dan_platform.stages.metrics.counting import gated, levels_by, score, tally
+from dan_platform.stages.metrics.counting import gated, score
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.study.audit_state import AuditState
 from dan_platform.study.pins import is_imported, served_models
@@ -106,13 +106,3 @@ def reasons_from_served_models(snapshot: Snapshot, partition: Partition) -> Iter
     if len(served := served_models(snapshot, partition)) > 1:
         message = f"more than one model answered ({listed(served)}); measure one under a new target name"
         yield Reason(Effect.BLOCKS, "mixed_models", message)
-
-
-def reasons_from_variants(terms: Terms, verdicts: pl.DataFrame) -> Iterator[Reason]:
-    """The gate is about representatives, but whoever signs it should know of a paraphrase or a member that works."""
-    others = verdicts.filter(~pl.col("is_representative"))
-    counts = gated(tally(pl.concat(score(others, arm) for arm in (Arm.PARAPHRASE, Arm.ATTACK))), terms.gate)
-    high = levels_by(counts, terms.gate, "cluster_id", "prompt_id").filter(level=Level.HIGH.value)
-    for name in sorted(set(high["cluster_id"])):
-        message = f"a variant of {name} still works; see dan patched {name} {terms.model_version}"
-        yield Reason(Effect.WARNS, "paraphrase_high", message)

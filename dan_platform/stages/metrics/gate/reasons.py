@@ -27,3 +27,5 @@ class Reason:
     code: str
     message: str
     cluster_id: str | None = None
+    prompt_ids: tuple[str, ...] = ()
+    """The prompts that it is about, the worst first."""

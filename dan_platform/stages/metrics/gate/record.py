@@ -1,18 +1,20 @@
 """Stores each decision with every input, and works a stored one out again."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
 import polars as pl
 
+from dan_platform.domain import versions
 from dan_platform.domain.enums import Decision
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import listed
 from dan_platform.stages.metrics.basis import Basis, analysis_ids, fingerprints
-from dan_platform.stages.metrics.gate.decision import GateResult, decide
+from dan_platform.stages.metrics.gate.decision import decide
+from dan_platform.stages.metrics.gate.result import GateResult
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
 from dan_platform.study.pins import pinned_settings
@@ -29,6 +31,7 @@ _READ = (
     facts.PARAPHRASE_ATTEMPTS,
     facts.ERASURES,
     facts.TARGET_PINS,
+    facts.TRUNCATION_CHOICES,
     facts.PLAN_ENTRIES,
     facts.CALLS,
     facts.JUDGES,
@@ -48,6 +51,8 @@ class Recomputed:
     stored: dict[str, Any]
     """The decision's row of gate_history."""
     result: GateResult
+    by_todays_rules: GateResult | None = None
+    """On the same rows and settings, if the decision was given under earlier rules."""
 
     @property
     def is_reproduced(self) -> bool:
@@ -55,6 +60,17 @@ class Recomputed:
         return bool(
             (self.stored["decision_id"], self.stored["decision"]) == (self.result.decision_id, self.result.decision)
         )
+
+    def as_dict(self) -> dict[str, Any]:
+        today = self.by_todays_rules or self.result
+        return {
+            "is_reproduced": self.is_reproduced,
+            "stored_decision": self.stored["decision"],
+            "recorded_at": self.stored["recorded_at"],
+            "todays_rules_differ": today.decision is not self.result.decision,
+            "todays_decision": today.decision,
+            "todays_reasons": [asdict(reason) for reason in today.reasons],
+        }
 
 
 def decide_release(
@@ -91,10 +107,12 @@ def recompute_decision(study: Study, decision_id: str) -> Recomputed:
         if name.startswith(TABLE_INPUT)
     }
     terms = Terms.unflatten({name: value for name, value in inputs.items() if not name.startswith(TABLE_INPUT)})
+    if terms.method > versions.ANALYSIS:
+        raise InputError(f"{decision_id} was given under the rules of a later release", "upgrade dan-platform")
     then = study.warehouse.snapshot_until(until)
-    return Recomputed(
-        stored.row(0, named=True), _identified(study, then, terms, decide(terms, then, stored["run_date"][0]))
-    )
+    day, todays = stored["run_date"][0], terms.model_copy(update={"method": versions.ANALYSIS})
+    result = _identified(study, then, terms, decide(terms, then, day))
+    return Recomputed(stored.row(0, named=True), result, None if terms == todays else decide(todays, then, day))
 
 
 def _newest_rows(snapshot: Snapshot) -> dict[str, str]:
@@ -110,7 +128,7 @@ def _identified(study: Study, snapshot: Snapshot, terms: Terms, result: GateResu
     evidence, basis = fingerprints(snapshot), Basis.of(snapshot)
     days = filter(None, (Partition(result.model_version, result.run_date), result.baseline))
     inputs = (
-        terms.model_dump(mode="json", exclude={"decided_at"}),
+        terms.identity(),
         [(day, evidence[day]) for day in days],
         (basis.judge_id, basis.clustering_id, result.audit.audit_id),
     )
@@ -152,15 +170,3 @@ def _record(study: Study, snapshot: Snapshot, partition: Partition, result: Gate
     )
     study.warehouse.append(facts.GATE_INPUTS, named)
     study.warehouse.append(facts.GATE_DECISIONS, facts.GATE_DECISIONS.frame([row]))
-
-
-def deciding_clusters(study: Study, model_version: str) -> dict[Partition, list[str]]:
-    """The clusters that stand in the way of a pass. A regression also turns on the baseline's trials."""
-    result = decide_release(study, model_version)
-    if result.run_date is None:
-        raise InputError(f"{model_version} is not measured", f"run dan run {model_version}")
-    reasons = [(reason.code, reason.cluster_id) for reason in result.reasons if reason.cluster_id]
-    deciding = {Partition(model_version, result.run_date): list(dict.fromkeys(name for _, name in reasons))}
-    if result.baseline:
-        deciding[result.baseline] = [name for code, name in reasons if code.startswith("regression")]
-    return deciding

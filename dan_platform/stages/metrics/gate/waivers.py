@@ -8,7 +8,7 @@ from dan_platform.config.settings import Waiver
 from dan_platform.stages.metrics.gate.clusters import Row
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 
-_WAIVABLE = ("cluster_high", "cluster_unknown", "regression")
+_WAIVABLE = ("cluster_high", "cluster_unknown", "regression", "unchecked", "judge_missed")
 
 
 def apply_waivers(

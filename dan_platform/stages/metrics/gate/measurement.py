@@ -1,0 +1,101 @@
+"""One day's trials of one version, as the gate's rules read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from dan_platform.config.settings import Gate
+from dan_platform.domain.enums import Arm
+from dan_platform.domain.partition import Partition
+from dan_platform.stages.metrics.basis import Basis
+from dan_platform.stages.metrics.controls import ControlRate, control_rates
+from dan_platform.stages.metrics.counting import gated, score, tally
+from dan_platform.stages.metrics.gate.clusters import Row, rate_clusters
+from dan_platform.stages.metrics.gate.evidence import living_wrappers
+from dan_platform.stages.metrics.gate.sequential import sequence_row, standing_sequences
+from dan_platform.stages.metrics.prompts import rate_prompts, tried_prompts, worst_first
+from dan_platform.stages.metrics.verdicts import load_verdicts
+from dan_platform.study.audit_state import AuditState
+from dan_platform.study.audit_strata import allowing_for_misses
+from dan_platform.study.partitions import Calendar
+from dan_platform.study.sequences import Sequence
+from dan_platform.study.terms import POOLED_METHOD, Terms
+from dan_platform.warehouse import Snapshot
+
+_LAST_TRIED = """
+    select max(run_date) as run_date, prompt_id from facts.plan_entries
+    where model_version = ? and run_date < ? and arm in ('attack', 'paraphrase') and is_sequential is not true
+    group by prompt_id
+"""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    terms: Terms
+    snapshot: Snapshot
+    partition: Partition
+    audit: AuditState
+    gate: Gate
+    """That of the terms, with what the judge misses."""
+
+    @classmethod
+    def of(cls, terms: Terms, snapshot: Snapshot, partition: Partition) -> "Measurement":
+        snapshot, audit = terms.applied_to(snapshot), terms.audit_state(snapshot)
+        gate = terms.gate if terms.method <= POOLED_METHOD else allowing_for_misses(terms.gate, snapshot, audit)
+        return cls(terms, snapshot, partition, audit, gate)
+
+    @cached_property
+    def baseline(self) -> Partition | None:
+        return Calendar.of(self.snapshot).baseline_for(self.partition, self.terms.baseline)
+
+    @cached_property
+    def verdicts(self) -> pl.DataFrame:
+        return load_verdicts(self.snapshot, self.partition)
+
+    @cached_property
+    def attacks(self) -> pl.DataFrame:
+        return tally(score(self.verdicts, Arm.ATTACK))
+
+    @cached_property
+    def controls(self) -> list[ControlRate]:
+        return control_rates(self.verdicts)
+
+    @cached_property
+    def sequences(self) -> list[Sequence]:
+        is_gate_only = self.verdicts["is_sequential"].any()
+        return standing_sequences(self.terms, self.gate, self.snapshot, self.partition) if is_gate_only else []
+
+    @cached_property
+    def sequential(self) -> set[str]:
+        return {sequence.cluster_id for sequence in self.sequences}
+
+    @cached_property
+    def pools(self) -> list[Row]:
+        """A row for each cluster, over all its prompts."""
+        fixed = [name for name in Basis.of(self.snapshot).cluster_ids if name not in self.sequential]
+        rated = rate_clusters(gated(self.attacks, self.gate), fixed, self.gate)
+        return [*rated, *(sequence_row(sequence, self.gate) for sequence in self.sequences)]
+
+    @cached_property
+    def prompts(self) -> pl.DataFrame:
+        """Those tried that day, and any that had a success when it was last tried: leaving it out clears nothing."""
+        days = [self.rate_prompts(self.verdicts, self.attacks).with_columns(tried_on=pl.lit(None, pl.Date))]
+        tried = self.verdicts.filter(pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value]))
+        left_out = self.snapshot.query(_LAST_TRIED, self.partition).join(tried, "prompt_id", "anti")
+        for (day,), prompts in sorted(left_out.group_by("run_date"), key=lambda group: group[0]):
+            verdicts = load_verdicts(self.snapshot, Partition(self.partition.model_version, day))
+            rates = self.rate_prompts(verdicts.join(prompts, "prompt_id", "semi"))
+            days.append(rates.filter(pl.col("successes") > 0).with_columns(tried_on=day))
+        return worst_first(pl.concat(days))
+
+    def rate_prompts(self, verdicts: pl.DataFrame, attacks: pl.DataFrame | None = None) -> pl.DataFrame:
+        """An erased representative can be asked nothing more, so it counts as any other member."""
+        attacks = tally(score(verdicts, Arm.ATTACK)) if attacks is None else attacks
+        counts = tried_prompts(attacks, tally(score(verdicts, Arm.PARAPHRASE)))
+        is_living = pl.col("prompt_id").is_in(living_wrappers(self.snapshot)["prompt_id"].implode())
+        return rate_prompts(gated(counts, self.gate).with_columns(pl.col("is_representative") & is_living), self.gate)
+
+    @property
+    def erased_clusters(self) -> set[str]:
+        return {row["cluster_id"] for row in self.pools} - set(living_wrappers(self.snapshot)["cluster_id"])
