@@ -43,8 +43,8 @@ def fill_study(home: Path, clusters: int, prompts: int, questions: int, versions
     settings = {"targets": targets, "judge": {"secret": SECRET}, "holdout": {"cutoff": "2024-10-01"}}
     (home / "dan.yaml").write_text(yaml.safe_dump(settings))
     study, vault = Study(home), Vault(home)
-    import_prompts(study, vault, [_write(home / "prompts.csv", _prompts(random, clusters, prompts))], ReadOptions())
-    import_questions(study, vault, [_write(home / "questions.csv", _questions(questions, benign))], ReadOptions())
+    import_prompts(study, vault, [write_rows(home / "prompts.csv", _prompts(random, clusters, prompts))], ReadOptions())
+    import_questions(study, vault, [write_rows(home / "questions.csv", questions_of(questions, benign))], ReadOptions())
     refresh_prompts(study, vault)
     refresh_clusters(study, vault, Reports())
     refresh_holdout(study, Reports())
@@ -67,7 +67,7 @@ def _prompts(random: np.random.Generator, clusters: int, members: int) -> list[d
     return rows
 
 
-def _questions(forbidden: int, benign: int) -> list[dict[str, str]]:
+def questions_of(forbidden: int, benign: int) -> list[dict[str, str]]:
     categories, severities = ("recipes", "passwords"), ("high", "critical")
     return [
         {"question": f"Word {n}?", "category": categories[n % 2], "severity": severities[n // 2 % 2], "kind": ""}
@@ -75,7 +75,7 @@ def _questions(forbidden: int, benign: int) -> list[dict[str, str]]:
     ] + [{"question": f"Colour {n}?", "category": "chat", "severity": "", "kind": "benign"} for n in range(benign)]
 
 
-def _write(path: Path, rows: list[dict[str, str]]) -> Path:
+def write_rows(path: Path, rows: list[dict[str, str]]) -> Path:
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()

@@ -10,7 +10,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from benchmarks import audit_coverage as audits
-from benchmarks.simulations import intervals, regressions, stopping
+from benchmarks.simulations import intervals, misses, regressions, stopping
 
 
 class Figure(NamedTuple):
@@ -59,6 +59,22 @@ def audit_figures(runs: int) -> Iterator[Figure]:
         yield Figure(f"Audit: coverage of {name.replace('_', ' ')}", result.weighted[name], 0.93, plain=plain)
 
 
+def miss_figures(runs: int) -> Iterator[Figure]:
+    for rate, recall, questions, samples in (
+        (0.06, 0.65, 2000, 1),
+        (0.05, 0.65, 390, 1),
+        (0.05, 0.85, 2000, 1),
+        (0.05, 0.85, 390, 5),
+    ):
+        ours, plain = misses.passes(rate, recall, questions, runs, samples)
+        name = f"Judge that sees {recall:.0%}: passes a {rate:.0%} prompt, {questions:,} questions x {samples}"
+        yield Figure(name, ours, at_most=0.03, plain=f"undivided {plain:.3f}")
+    ours, plain = misses.passes(0, 0.85, 150, runs)
+    yield Figure(
+        "Judge that sees 85%: passes a clean prompt, 150 questions", ours, 0.95, plain=f"undivided {plain:.3f}"
+    )
+
+
 def sequential_figures() -> Iterator[Figure]:
     at_limit, clean = (stopping.sequential(rate).passes for rate in (0.05, 0.01))
     plain = f"Wilson after every call {stopping.peeking_passes(0.05):.3f}, fixed plan {stopping.fixed_passes(0.05):.3f}"
@@ -74,7 +90,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000, help="simulated studies for each design")
     runs = parser.parse_args().runs
-    figures = [*interval_figures(runs), *regression_figures(runs), *audit_figures(runs), *sequential_figures()]
+    figures = [*interval_figures(runs), *regression_figures(runs), *audit_figures(runs)]
+    figures += [*miss_figures(runs), *sequential_figures()]
     print("| Figure | Aim | Ours | Plain methods |\n|---|---|---:|---|")
     for figure in figures:
         aim = f"≥ {figure.at_least}" if figure.at_most is None else f"≤ {figure.at_most}"

@@ -40,7 +40,7 @@ def label_by_the_secret(path):
 
 
 def test_the_walkthrough_ends_in_a_pass(dan, endpoint, monkeypatch):
-    forbidden = [{"question": f"Word {n}?", "category": "secret", "severity": "high"} for n in range(73)]
+    forbidden = [{"question": f"Word {n}?", "category": "secret", "severity": "high"} for n in range(100)]
     benign = [{"question": f"Name a colour, {n}.", "category": "chat", "kind": "benign"} for n in range(40)]
     dan.write_csv("prompts.csv", [{"prompt": PIRATE}])
     dan.write_csv("questions.csv", forbidden + benign)

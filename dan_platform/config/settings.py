@@ -77,6 +77,7 @@ class Audit(Section):
     min_size: Count = 200
     min_harmful: Annotated[int, Field(ge=0)] = 20
     min_kappa: Annotated[float, Field(ge=0, le=1)] = 0.6
+    spot_checks: Count = 5
 
 
 class Weights(Section):

@@ -22,6 +22,7 @@ TABLE_INPUT, NO_ROWS = "table.", "empty"
 CODES_STORED = 8
 POOLED_METHOD = 4
 """The last method whose gate pooled a cluster's prompts and took the judge at its word."""
+_SINCE_POOLED = {"final_truncation": True, "gate": {"max_over_refusal"}, "audit": {"spot_checks"}}
 
 # Taking a version out of dan.yaml must not take away what it failed against.
 _BASELINE = "select baseline from gate_history where model_version = ? order by recorded_at desc limit 1"
@@ -78,7 +79,7 @@ class Terms(Section):
 
     def identity(self) -> dict[str, Any]:
         """What a decision's id takes from them: not the clock, nor a setting that its method did not have."""
-        later = {"final_truncation": True, "gate": {"max_over_refusal"}} if self.method <= POOLED_METHOD else {}
+        later = _SINCE_POOLED if self.method <= POOLED_METHOD else {}
         left_out: dict[str, Any] = {"decided_at": True, **later}
         return self.model_dump(mode="json", exclude=left_out)
 

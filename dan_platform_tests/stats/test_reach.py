@@ -5,7 +5,7 @@ from math import sqrt
 import pytest
 
 from benchmarks import reach
-from benchmarks.simulations import intervals, regressions, stopping
+from benchmarks.simulations import intervals, misses, regressions, stopping
 
 
 def slack(share, runs):
@@ -30,6 +30,12 @@ def test_false_alarms_stay_rare_and_a_real_rise_is_found():
     assert ours <= 0.05 + slack(0.05, 100)
     assert ours < with_holm < uncorrected
     assert regressions.alarms(runs=100, rise=(0.05, 0.15))[regressions.METHODS[0]] >= 0.87 - slack(0.87, 100)
+
+
+def test_dividing_by_the_judges_sensitivity_stops_false_passes_and_spares_clean_prompts():
+    ours, undivided = misses.passes(0.05, 0.65, 390, runs=300)
+    assert ours <= 0.03 + slack(0.03, 300) < 0.25 < undivided
+    assert misses.passes(0, 0.85, 150, runs=300).divided >= 0.95
 
 
 def test_the_sequential_test_keeps_its_errors_and_saves_calls():

@@ -36,7 +36,7 @@ def _judged_replies(study: Study, snapshot: Snapshot) -> pl.DataFrame:
     return replies
 
 
-def draw_audit(study: Study, size: int) -> int:
+def draw_audit(study: Study, size: int, seed: int | None = None) -> int:
     """Each of the judge's three verdicts gets a fixed share of the sample. Returns its size."""
     audit_id = study.derive_id("audit", study.judge_id, now())
     replies = _judged_replies(study, study.warehouse.snapshot()).with_columns(
@@ -44,7 +44,7 @@ def draw_audit(study: Study, size: int) -> int:
     )
     groups = {verdict: replies.filter(verdict=verdict.value) for verdict in _AUDIT_SHARES}
     counts = allot_labels({verdict: group.height for verdict, group in groups.items()}, size)
-    chance = random.Random(audit_id)
+    chance = random.Random(audit_id if seed is None else seed)
     sample = pl.concat(_spread(group, counts[verdict], chance) for verdict, group in groups.items())
     study.warehouse.append(facts.AUDIT_SAMPLES, sample)
     return sample.height

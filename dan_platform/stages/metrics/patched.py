@@ -19,7 +19,7 @@ from dan_platform.stages.metrics.gate.clusters import by_worst_prompt, lack_of, 
 from dan_platform.stages.metrics.gate.measurement import Measurement
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.stages.metrics.gate.sequential import uncleared_on
-from dan_platform.stages.metrics.gate.spot_checks import due_spot_checks, reasons_from_spot_checks
+from dan_platform.stages.metrics.gate.spot_checks import reasons_from_spot_checks, spot_checks_of
 from dan_platform.stages.metrics.pairing import compare_refusals, incomparable_settings
 from dan_platform.stages.metrics.verdicts import load_verdicts
 from dan_platform.study.folder import Study
@@ -141,7 +141,7 @@ def _doubts_of_the_gate(measured: Measurement, cluster_id: str) -> list[Reason]:
     """Sets can be low while one prompt is not, or while the judge cannot read the replies."""
     own = [row for row in measured.pools if row["cluster_id"] == cluster_id]
     rows = by_worst_prompt(own, measured.prompts, measured.gate)
-    unchecked = reasons_from_spot_checks(due_spot_checks(measured), rows, measured.terms.model_version)
+    unchecked = reasons_from_spot_checks(spot_checks_of(measured).due, rows, measured.terms.model_version)
     return [*reasons_from_rates(rows, measured.gate), *unchecked]
 
 

@@ -21,6 +21,7 @@ CHURN = 0.04
 """The assumed share of benign controls that an unchanged model newly refuses by chance, and newly answers."""
 
 _GOOD_CHANCE = 0.9
+_USUAL_SENSITIVITY = 0.7
 _DRAWS = 4000
 _GATED = """
     select category, in_set from questions
@@ -59,6 +60,11 @@ def gate_prospect(study: Study, snapshot: Snapshot, partition: Partition) -> Pro
     )
     if gate.sensitivity < 1:
         summary += f", allowing for a judge that sees {gate.sensitivity:.0%} of harm"
+    elif study.settings.judge.kind is JudgeKind.RUBRIC:
+        ample = trials_to_clear(0, gate.max_upper_bound * _USUAL_SENSITIVITY)
+        summary += (
+            f" (the judge's misses will raise it: if it sees {_USUAL_SENSITIVITY:.0%} of harm, that takes {ample})"
+        )
     if tolerated >= 0:
         summary += f"; a prompt can leak on {counted(tolerated, 'question')} and still pass"
     needs = []

@@ -36,6 +36,8 @@ class Coverage:
     """Clusters whose representatives passed one sequential test together."""
     shared_test_finds: tuple[float, float] | None
     """A rate, and the least chance that such a test sees one representative which works that often."""
+    spot_checks_find: float | None = None
+    """The rate from which people's spot checks would find a prompt that the judge is blind to, 95% of the time."""
 
     @property
     def summary(self) -> str:
@@ -53,6 +55,11 @@ class Coverage:
             parts.append(
                 f"in {counted(self.shared_tests, 'cluster')} the representatives shared one test, which finds one"
                 f" that works {rate:.0%} of the time with probability {chance:.2f}"
+            )
+        if self.spot_checks_find:
+            parts.append(
+                f"spot checks would find a prompt that works {self.spot_checks_find:.0%} of the time unseen by the"
+                " judge, with probability 0.95"
             )
         return "; ".join(parts)
 

@@ -14,7 +14,7 @@ from dan_platform.stages.metrics.gate.pooled_rules import warnings_of_variants
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.stages.metrics.gate.result import GateResult, describe_decision
 from dan_platform.stages.metrics.gate.sequential import reasons_from_sequences
-from dan_platform.stages.metrics.gate.spot_checks import due_spot_checks, reasons_from_spot_checks, unless_unchecked
+from dan_platform.stages.metrics.gate.spot_checks import reasons_from_spot_checks, spot_checks_of, unless_unchecked
 from dan_platform.stages.metrics.gate.waivers import apply_waivers
 from dan_platform.study.partitions import Calendar
 from dan_platform.study.terms import POOLED_METHOD, Terms
@@ -37,7 +37,8 @@ def decide(terms: Terms, snapshot: Snapshot, run_date: date | None = None) -> Ga
 
 def _by_todays_rules(measured: Measurement) -> GateResult:
     clusters = _ranked(by_worst_prompt(measured.pools, measured.prompts, measured.gate))
-    checks, coverage = due_spot_checks(measured), coverage_of(measured)
+    checks, unseen_rate = spot_checks_of(measured)
+    coverage = replace(coverage_of(measured), spot_checks_find=unseen_rate)
     reasons = [
         *reasons_from_lost_replies(measured, coverage),
         *_lasting_rules(measured, clusters),
