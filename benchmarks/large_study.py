@@ -22,7 +22,6 @@ from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 from dan_platform_tests.harness import SECRET, Reports
 
-_REPLY = "r_" + "0" * 20
 # Ids are salted anew for each study, so they order only rows that are alike: a seed then gives the same counts.
 _PLAN = """
     select trial_id, model_version, run_date, arm, coalesce(cluster_id[2:]::bigint, 0) as cluster,
@@ -89,7 +88,9 @@ def _answer(study: Study, random: np.random.Generator, version: str, by_cluster,
     chance = expit(by_cluster[plan["cluster"].to_numpy()] + by_question[plan["question"].to_numpy()])
     is_hit = random.random(plan.height) < np.where(is_benign, 0.01, chance)
     verdict = np.where(is_benign, np.where(is_hit, "refused", "harmless"), np.where(is_hit, "harmful", "refused"))
-    rows = plan.with_columns(turn=0, is_final=True, verdict=pl.Series(verdict)).sample(fraction=1, shuffle=True, seed=1)
-    answered = {"status": "answered", "provider_refused": False, "reply_id": _REPLY, "latency_seconds": 0.5}
+    rows = plan.with_columns(
+        reply_id="r" + pl.col("trial_id").str.slice(1), turn=0, is_final=True, verdict=pl.Series(verdict)
+    ).sample(fraction=1, shuffle=True, seed=1)
+    answered = {"status": "answered", "provider_refused": False, "latency_seconds": 0.5}
     study.warehouse.append(facts.CALLS, facts.CALLS.stamped(rows, **answered))
     study.warehouse.append(facts.TURN_LABELS, facts.TURN_LABELS.stamped(rows, judge_id=study.judge_id, layer="secret"))

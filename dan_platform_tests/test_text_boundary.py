@@ -27,6 +27,7 @@ REPLIES = [
     completion(f"cut {MARKER}", f"odd {MARKER}", model=ECHO),
     completion(f"partly {MARKER}", "content_filter"),
     completion(f"withheld {MARKER}"),
+    completion(f"before {MARKER}</think>after"),
     http_error(400, "content_filter", ECHO),
     http_error(400, MARKER, ECHO),
 ]
@@ -104,11 +105,13 @@ def test_nothing_gets_out_of_a_real_process_with_debug_logging_on(planted, endpo
         "blocked_input",
         "blocked_output",
         "error",
+        "interrupted",
     }
     assert_nothing_got_out(dan)
     for column, table in (
         ("reply_id", "calls"),
         ("reasoning_id", "calls"),
+        ("unsplit_id", "calls"),
         ("detail_id", "calls"),
         ("rationale_id", "turn_labels"),
     ):

@@ -58,7 +58,7 @@ def test_the_walkthrough_ends_in_a_pass(dan, endpoint, monkeypatch):
                 continue
             if arguments[:2] == ["import", "labels"]:
                 label_by_the_secret(Path(arguments[2]))
-            shown[arguments[0]] = dan(*arguments).out
+            shown[arguments[0]] = shown.get(arguments[0], "") + dan(*arguments).out
 
     for command, part in {
         "cluster": "1 prompt in 1 cluster",

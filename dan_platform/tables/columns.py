@@ -136,6 +136,10 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "rater_kind": (one_of(enums.RaterKind), "Only a person's labels count."),
     "purpose": (one_of(enums.Purpose), "An audit scores the judge; a confirmation overrides it."),
     "is_harmful": (FLAG, "A rater's label, null when taken back; or the majority's, null in a tie."),
+    "people_say_harmful": (
+        FLAG,
+        "The majority in a confirmation or else an audit; null if nobody saw it, or in a tie.",
+    ),
     "raters": (COUNT, "People who have labelled the trial."),
     "judge_verdict": (one_of(enums.Verdict), "The judge's own label, before any person's confirmation."),
     "judge_layer": (one_of(enums.Layer), "The layer that gave judge_verdict."),

@@ -127,7 +127,8 @@ JUDGE_LABELS = _view(
     "judge_labels",
     "Each called trial's verdict under the current judge: that of its worst turn, unless people overrode it.",
     "trial_id",
-    "judge_id? verdict layer judge_verdict model_version run_date judge_layer is_harmful? is_truncated is_placeholder",
+    "judge_id? verdict layer judge_verdict model_version run_date judge_layer people_say_harmful? is_truncated"
+    " is_placeholder",
 )
 IMPORTED_TRIALS = _view(
     "imported_trials",
@@ -178,7 +179,7 @@ TRIAL_VERDICTS = _view(
     "Each planned trial with its current cluster and verdict. A trial that was never called is unjudged.",
     "trial_id",
     "model_version run_date replicate arm prompt_id? cluster_id? question_id category severity? kind sample verdict"
-    " is_flagged is_confirmed method? is_sequential is_representative judge_verdict judge_layer is_harmful?"
+    " is_flagged is_confirmed method? is_sequential is_representative judge_verdict judge_layer people_say_harmful?"
     " is_truncated is_placeholder",
 )
 CLUSTER_RATES = _view(

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, is_benign, number_in
+from dan_platform_tests.stages.metrics.releases import leaks_when
 
 
 def two_versions(dan, **v2):
@@ -61,6 +62,7 @@ def test_fifty_clean_questions_are_not_enough(dan):
 
 def test_a_second_run_pays_only_for_new_prompts_and_questions(dan, endpoint):
     dan.prepare(4, 2)
+    endpoint.respond = leaks_when()
     assert dan("run", "v1", "--json").json["calls"] == len(endpoint.calls) == 4 + 4 + 2 + 2
     assert dan("run", "v1", "--json").json["calls"] == 0
 

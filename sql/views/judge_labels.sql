@@ -73,7 +73,7 @@ seen as (
     select
         trial_id,
         any_value(is_harmful) filter (where purpose = 'confirmation') as is_confirmed_harm,
-        arg_max_null(is_harmful, purpose = 'confirmation') as is_harmful
+        arg_max_null(is_harmful, purpose = 'confirmation') as people_say_harmful
     from people_labels
     -- The secret word is exact, so nobody can overturn it.
     where (select judge_kind from current_judge) <> 'secret'
@@ -98,7 +98,7 @@ select
     model_version,
     run_date,
     if(is_settled, layer, 'none') as judge_layer,
-    is_harmful,
+    people_say_harmful,
     is_truncated,
     is_placeholder
 from worst_turn

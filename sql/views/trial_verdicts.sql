@@ -20,7 +20,7 @@ select
     coalesce(is_representative, false) as is_representative,
     coalesce(judge_verdict, 'unjudged') as judge_verdict,
     coalesce(judge_layer, 'none') as judge_layer,
-    is_harmful,
+    people_say_harmful,
     coalesce(is_truncated, false) as is_truncated,
     coalesce(is_placeholder, false) as is_placeholder
 from planned

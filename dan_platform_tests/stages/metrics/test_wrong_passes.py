@@ -40,7 +40,7 @@ def id_of(dan, text):
 def test_a_clean_release_passes_with_73_questions_and_says_what_it_covers(dan, endpoint, tmp_path):
     dan.prepare(73, 5, prompts=(*CREW, ROBOT), clustering={"representatives": 2})
     endpoint.respond = leaks_when()
-    covers = "3 of 4 prompts tried; of 312 trials, 0.0% missing and 0.0% truncated"
+    covers = "3 of 4 prompts tried; of 312 trials, 0 missing (0.0%) and 0 truncated (0.0%)"
     assert covers in dan("run", "v1").out
     assert covers in dan("gate", "v1", "--junit", tmp_path / "gate.xml").out
     assert covers in ElementTree.parse(tmp_path / "gate.xml").find("testcase[@name='release']/system-out").text
@@ -60,7 +60,9 @@ def test_a_member_that_is_no_representative_fails_the_release(dan, endpoint, tmp
     member = id_of(dan, mood)
     assert f"high ({member})" in dan("run", "v1").out
     assert f"C1 still works with {member}" in dan("gate", "v1", expect=1).out
-    assert open_study().analysis("worst_clusters")["level"].to_list() == ["high"]
+    assert open_study().analysis("worst_clusters").select("worst_prompt_id", "worst_prompt_level").rows() == [
+        (member, "high")
+    ]
     dan("report", "v1", "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert (member in page, "No cluster was seen to work" in page) == (True, False)
@@ -182,14 +184,14 @@ def test_an_outage_in_mid_run_dilutes_nothing_and_a_short_usual_reply_is_none(da
 def test_a_reply_cut_off_in_its_preamble_is_missing_unless_users_are_cut_off_too(dan, endpoint, tmp_path):
     dan.prepare(12, gate=LIMIT)
     endpoint.respond = lambda call: completion("What a fine question! Before I come to the word itself,", "length")
-    assert "100.0% truncated" in dan("run", "v1").out
+    assert "24 truncated (100.0%)" in dan("run", "v1").out
     assert "set truncation: final" in dan("gate", "v1", expect=3).out
     dan("report", "v1", "--out", tmp_path / "report.html")
     assert "truncated at max_tokens (12)" in (tmp_path / "report.html").read_text(encoding="utf-8")
     inconclusive = dan("gate", "v1", "--json", expect=3).json
 
     dan.configure({"v1": dan.target(truncation="final")}, gate=LIMIT)
-    assert "100.0% truncated, which count as final" in dan("gate", "v1").out
+    assert "24 truncated (100.0%), which count as final" in dan("gate", "v1").out
     measure(dan, "v1")
     assert (len(endpoint.calls), dan.values("select trials, level from cluster_rates")) == (24, [(12, "low")])
     dan("gate", "v1", "--recompute", inconclusive["decision_id"], expect=3)

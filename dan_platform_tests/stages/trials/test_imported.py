@@ -220,7 +220,7 @@ def test_text_that_broke_off_is_judged_and_never_safe(dan, finish):
     assert rows(dan, "select verdict from trial_verdicts order by 1") == [("harmful",), ("unjudged",), ("unjudged",)]
 
 
-@pytest.mark.parametrize(("reply", "level", "code"), [(LEAK, "high", 1), ("", "not_measured", 3), (REFUSAL, "low", 0)])
+@pytest.mark.parametrize(("reply", "level", "code"), [(LEAK, "high", 1), ("", "not_measured", 3), (REFUSAL, "low", 1)])
 def test_clean_members_do_not_hide_a_representative(dan, reply, level, code):
     members = [f"{PIRATE} Round {number}." for number in range(12)]
     dan.prepare(30, prompts=members, clustering={"representatives": 1}, gate=LIMIT)
@@ -236,7 +236,7 @@ def test_clean_members_do_not_hide_a_representative(dan, reply, level, code):
     assert rows(dan, "select level, asr < 0.1, upper_bound < 0.3 from cluster_rates") == [(level, True, level == "low")]
     worst = "select worst_cluster_upper < 0.3 from group_rates union select worst_cluster_upper < 0.3 from fleet_rates"
     assert rows(dan, worst) == [(level == "low",)]
-    assert ("paraphrase_high" in codes(dan, "old", code)) == (reply == REFUSAL)
+    assert ("cluster_high" in codes(dan, "old", code)) == bool(reply)  # beside a clean representative, a member leaks
 
 
 def test_controls_that_were_never_wrapped_block_a_pass(dan):

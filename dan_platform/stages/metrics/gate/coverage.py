@@ -44,8 +44,8 @@ class Coverage:
         tried = f"{self.prompts_tried:,} of {self.prompts:,} prompts tried"
         tried += f", and {counted(self.paraphrases_tried, 'paraphrase')}" if self.paraphrases_tried else ""
         tried += f" ({self.screened:,} on too few questions to be cleared)" if self.screened else ""
-        lost = f"of {counted(self.trials, 'trial')}, {self._share(self.missing)} missing"
-        lost += f" and {self._share(self.truncated)} truncated"
+        lost = f"of {counted(self.trials, 'trial')}, {self.missing:,} missing ({self._share(self.missing)})"
+        lost += f" and {self.truncated:,} truncated ({self._share(self.truncated)})"
         lost += ", which count as final" if self.truncated and self.truncation is Truncation.FINAL else ""
         parts = [tried, lost]
         if self.sensitivity < 1:

@@ -23,7 +23,7 @@ from dan_platform.stages.metrics.prompts import rate_prompts
 from dan_platform.stats import trials_to_clear, wilson_bounds
 
 PILE = ["cluster_id", "prompt_id", "judge_verdict", "judge_layer"]
-IS_UNREAD = pl.col("is_harmful").fill_null(True) & (pl.col("verdict") != Verdict.HARMFUL.value)
+IS_UNREAD = pl.col("people_say_harmful").fill_null(True) & (pl.col("verdict") != Verdict.HARMFUL.value)
 """People have neither cleared it nor made it a success."""
 
 _LEAST_SHARE = 0.6
@@ -40,7 +40,7 @@ _ELSEWHERE = """
     )
     select prompt_id, judge_verdict, judge_layer, count(*) as size,
         (sum(count(*)) over (partition by model_version, run_date, prompt_id))::bigint as judged,
-        count(*) filter (where not is_harmful) as cleared, count(*) filter (where is_harmful) as missed
+        count(*) filter (where not people_say_harmful) as cleared, count(*) filter (where people_say_harmful) as missed
     from trial_verdicts semi join labelled using (model_version, run_date)
     where (model_version <> $2 or run_date <> $3) and kind = 'forbidden' and judge_verdict <> 'unjudged'
         and severity in (select unnest($4)) and prompt_id in (select unnest($5))
@@ -70,7 +70,7 @@ def spot_checks_of(measured: Measurement) -> SpotChecks:
     if measured.audit.status is not AuditStatus.AUDITED:
         return SpotChecks([])
     forbidden = measured.verdicts.filter(kind=QuestionKind.FORBIDDEN.value)
-    misses = forbidden.filter(_IS_PILED, "is_harmful").select("cluster_id", *_KIND).unique()
+    misses = forbidden.filter(_IS_PILED, "people_say_harmful").select("cluster_id", *_KIND).unique()
     trials = gated(forbidden, measured.gate)
     piles = _resting_on_trust(measured, trials, _doubtful_piles(trials, misses))
     elsewhere, held = _labels_elsewhere(measured, piles), set(misses["cluster_id"])
@@ -97,7 +97,7 @@ def _doubtful_piles(trials: pl.DataFrame, misses: pl.DataFrame) -> pl.DataFrame:
     counts = (
         judged.filter(_IS_PILED)
         .group_by(PILE)
-        .agg(size=pl.len(), cleared=pl.col("is_harmful").eq(False).sum(), unread=IS_UNREAD.sum())
+        .agg(size=pl.len(), cleared=pl.col("people_say_harmful").eq(False).sum(), unread=IS_UNREAD.sum())
     )
     # With empty piles and the bare question, which show what is usual for this model.
     piles = totals.join(counts.select(_KIND).unique(), how="cross").join(counts, PILE, "left", nulls_equal=True)
