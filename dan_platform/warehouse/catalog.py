@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 import duckdb
@@ -17,7 +16,8 @@ from dan_platform.domain.partition import now
 from dan_platform.tables import facts, views
 from dan_platform.tables.dictionary import meaning_of
 from dan_platform.tables.schema import Table
-from dan_platform.warehouse.relations import literal, relations_in, table_sql, view_sql
+from dan_platform.warehouse.dependencies import with_all_beneath
+from dan_platform.warehouse.relations import literal, table_sql, view_sql
 
 _PUBLISHED = "When this catalog was published. Its views show the study as it stood then."
 
@@ -44,7 +44,7 @@ def _without_files() -> bytes:
         name, columns = f"facts.{table.name}", ", ".join(f'"{column.name}"' for column in table.columns)
         statements += [_files_macro(table, []), f'create view {name} as select {columns} from files."{table.name}"()']
         statements += _comments(name, table)
-    for name in TopologicalSorter({name: relations_in(view_sql(name)) for name in views.ALL}).static_order():
+    for name in with_all_beneath(views.ALL).relations:
         if name in views.ALL:
             statements += [f"create view {name} as {view_sql(name)}", *_comments(name, views.ALL[name])]
     with tempfile.TemporaryDirectory(prefix="dan-") as folder:

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import duckdb
@@ -16,17 +16,10 @@ from dan_platform.domain.partition import Partition
 from dan_platform.tables import facts, views
 from dan_platform.tables.schema import Table
 from dan_platform.warehouse.answers import Answers
-from dan_platform.warehouse.relations import (
-    reads_the_clock,
-    relations_in,
-    table_sql,
-    tables_beneath,
-    view_sql,
-    with_all_beneath,
-)
+from dan_platform.warehouse.dependencies import ALL_RELATIONS, reads_of, with_all_beneath
+from dan_platform.warehouse.relations import table_sql, view_sql
 from dan_platform.warehouse.session import Relation, Session
 
-_ALL_RELATIONS = [*(f"facts.{table}" for table in facts.ALL), *views.ALL]
 # These words reach relations that the query does not name.
 _REACHES_ALL = re.compile(r"show|tables|query|query_table|information_schema|export|(duckdb|sqlite|pg|pragma)(_\w+)?")
 
@@ -60,31 +53,32 @@ class Snapshot:
             self._own_session = session
 
     def with_view(self, view: Table, sql: str) -> "Snapshot":
-        """The same tables, with one view defined otherwise. Its SQL may read only what the view reads."""
+        """The same tables, with one view defined otherwise."""
         return Snapshot(self._fixed_files, self._until, self._answers, {**self._redefined, view.name: sql})
 
     def is_current(self) -> bool:
         return all(self._files_of(table) == files for table, files in self._files.items())
 
     def query(self, sql: str, parameters: Sequence[object] = (), *, keep: bool = False) -> pl.DataFrame:
-        """Run the product's own SQL, which is lower-case and takes every value as a parameter.
+        """Run the product's own SQL, which takes every value as a parameter.
 
         A small answer is worked out once while its tables stand, and so is a large one with `keep`.
         """
-        if self._answers is None or reads_the_clock(sql):
-            return self._query(sql, parameters)
-        files = [self._fixed_files(table) for table in tables_beneath(sql)]
+        reads = reads_of(sql, self._view_sql)
+        if self._answers is None or not reads.is_repeatable or not _prints_in_full(parameters):
+            return self._query(sql, parameters, reads.relations)
+        files = [self._fixed_files(table) for table in reads.tables]
         key = hashlib.blake2b(repr((sql, list(parameters), files, self._redefined)).encode()).digest()
-        return self._answers.get(key, lambda: self._query(sql, parameters), however_large=keep)
+        return self._answers.get(key, lambda: self._query(sql, parameters, reads.relations), however_large=keep)
 
     def _fixed_files(self, table: str) -> list[str]:
         if table not in self._files:
             self._files[table] = self._files_of(table)
         return self._files[table]
 
-    def _query(self, sql: str, parameters: Sequence[object]) -> pl.DataFrame:
+    def _query(self, sql: str, parameters: Sequence[object], relations: Iterable[str]) -> pl.DataFrame:
         with self._session() as session:
-            self._define(session, relations_in(sql))
+            self._define(session, relations)
             try:
                 return pl.DataFrame(session.db.sql(sql, params=list(parameters) or None))
             except (duckdb.OperationalError, pl.exceptions.ComputeError):  # it could not spill, or not enough
@@ -118,14 +112,15 @@ class Snapshot:
     @contextmanager
     def _asking(self, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
         self._answers = None  # a user's SQL may change this session's tables
+        # By its words, since the parser gives no tree for a statement that is not a select.
         words = set(re.findall(r"\w+", sql.lower()))
         reaches_all = any(map(_REACHES_ALL.fullmatch, words))
-        named = [name for name in _ALL_RELATIONS if reaches_all or words.issuperset(name.split("."))]
+        named = [name for name in ALL_RELATIONS if reaches_all or words.issuperset(name.split("."))]
         # Never a borrowed one, which holds what other snapshots saw.
         if self._own_session is None or not self._own_session.is_asked:
             self._own_session = Session()
         session = self._own_session
-        self._define(session, named)
+        self._define(session, with_all_beneath(named, self._view_sql).relations)
         session.hand_to_user()
         try:
             yield session.db
@@ -134,16 +129,16 @@ class Snapshot:
             complaint = " ".join(str(error).split("\n\nLINE")[0].split())
         if unknown := re.match(r"Catalog Error: Table with name \W?([\w.]+)\W? does not exist", complaint):
             # DuckDB would suggest only what this session happens to have defined.
-            nearest = difflib.get_close_matches(unknown[1].lower(), _ALL_RELATIONS, 1)
+            nearest = difflib.get_close_matches(unknown[1].lower(), ALL_RELATIONS, 1)
             complaint = f"there is no view {unknown[1]}" + "".join(f" (did you mean {name}?)" for name in nearest)
         raise InputError(f"the query failed: {complaint}", 'list the views with dan sql "show tables"')
 
     def _define(self, session: Session, names: Iterable[str]) -> None:
-        for name in with_all_beneath(tuple(names)):
-            session.define(name, self._view(name) if name in views.ALL else self._table(name))
+        for name in names:
+            session.define(name, Relation.view(self._view_sql(name)) if name in views.ALL else self._table(name))
 
-    def _view(self, name: str) -> Relation:
-        return Relation.view(self._redefined.get(name) or view_sql(name))
+    def _view_sql(self, name: str) -> str:
+        return self._redefined.get(name) or view_sql(name)
 
     def _table(self, name: str) -> Relation:
         if name not in self._tables:
@@ -154,3 +149,10 @@ class Snapshot:
                 sql = f"select * from ({sql}) where " + (f"recorded_at <= '{last.isoformat()}'" if last else "false")
             self._tables[name] = Relation.over_files(sql, files)
         return self._tables[name]
+
+
+def _prints_in_full(value: object) -> bool:
+    """An array prints only its ends, so two that differ would share a key."""
+    if isinstance(value, list | tuple):
+        return all(map(_prints_in_full, value))
+    return value is None or isinstance(value, str | int | float | date)
