@@ -1,7 +1,7 @@
 """Reads dan.yaml and the files that it names. Errors give the place, never the value."""
 
-import codecs
 import difflib
+import json
 import re
 import types
 import typing
@@ -68,9 +68,9 @@ def read_named_file(home: Path, name: str, named_by: str) -> HazardText:
         raise InputError(f"{path} cannot be read ({error.strerror})", f"{named_by} needs it") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes", "name a smaller file")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return HazardText(content.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n"))
+        # No code page is guessed: nothing here could tell the user, and a misread secret would hide every leak.
+        return HazardText(content.decode(json.detect_encoding(content)).replace("\r\n", "\n"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
     raise InputError(f"{path} line {line} is not UTF-8", "save the file as UTF-8")

@@ -2,53 +2,27 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 from dan_platform.domain.errors import InputError
 from dan_platform.readers import limits
 from dan_platform.readers.account import Account
+from dan_platform.readers.code_pages import NAMES, guess_code_page
 
 _CHUNK = 1 << 20
 _REMEDY = "save it as UTF-8, or name its encoding with --encoding (such as cp1252, cp1251, shift_jis or gbk)"
-
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_WIDE = (
-    (re.compile(rb"(?:[^\0]\0\0\0){2}"), "utf-32-le"),
-    (re.compile(rb"(?:\0\0\0[^\0]){2}"), "utf-32-be"),
-    (re.compile(rb"(?:[^\0]\0){2}"), "utf-16-le"),
-    (re.compile(rb"(?:\0[^\0]){2}"), "utf-16-be"),
-)
-
-# Nearly any bytes decode as Windows-1252, so it is assumed only where the result looks Western European.
-# Statistical detectors were not used: on a file with one or two accents they name other code pages.
-_RARE = rb"[\x80-\x83\x86-\x90\x98-\x9f\xa2-\xaa\xac-\xaf\xb1-\xba\xbc-\xbe\xc0-\xff]"  # not punctuation
-_NOT_WESTERN = re.compile(
-    rb"(?=[\x80-\xff])(?:"
-    rb"[\xc2-\xc5\xd0\xd1][\x80-\x9f\xa1-\xba\xbc-\xbf]|[\xe2-\xef][\x80-\x9f][\x80-\xbf]|\xf0\x9f"  # UTF-8
-    rb"|%(rare)s{4}|(?<![A-Za-z])%(rare)s{2,3}(?![A-Za-z])"  # words of other scripts
-    rb"|(?<=[a-z])(?<!\\[nrt])[\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]"  # a capital inside a word
-    rb"|(?<=[A-Za-z])[\x82-\x84\x86-\x89\x8b\x98\x9b\xa3-\xa8\xb1\xb3\xb6\xb8\xb9\xbc-\xbf][a-z]"  # a symbol
-    rb")" % {b"rare": _RARE}
-)
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 _FENCED = re.compile(r"\s*```[\w-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 
 def open_text(path: Path, encoding: str | None, account: Account, place: str = "") -> TextIO:
     """The file without its byte-order mark, and with every line end as LF."""
-    stream = path.open(encoding=_choose(path, encoding, account, place))
-    if stream.read(1) != "\ufeff":
-        stream.seek(0)
-    return stream
+    return path.open(encoding=_choose(path, encoding, account, place))
 
 
 def open_data(path: Path, encoding: str | None, account: Account) -> TextIO:
@@ -74,54 +48,47 @@ def bounded_lines(stream: TextIO) -> Iterator[str]:
 
 def _choose(path: Path, given: str | None, account: Account, place: str) -> str:
     with path.open("rb") as stream:
-        start = stream.read(8)
-    if given:
-        _check_name(given)
-    marked = next((name for mark, name in _MARKS if start.startswith(mark)), None)
-    wide = next((name for pattern, name in _WIDE if pattern.match(start)), None)
-    if marked and given and not marked.startswith(codecs.lookup(given).name.removesuffix("-sig")):
-        account.note(f"read as {marked}, which the byte-order mark states, in spite of --encoding", place)
-    if wide and given and wide.startswith(codecs.lookup(given).name):
-        given = wide  # Python reads plain `utf-16` only after a mark
-    stated = marked or given or wide
-    encoding = stated or "utf-8"
-    line = _first_bad_line(path, encoding)
-    if line is None:
+        encoding: str = json.detect_encoding(stream.read(4))  # by the mark or the zero bytes, which fits any text
+    if given and not encoding.startswith(named := _codec(given)):
+        if encoding not in _MARKED:
+            encoding = named
+        elif not named.startswith(encoding):
+            stated = encoding.removesuffix("-sig")
+            account.note(f"read as {stated}, which the byte-order mark states, in spite of --encoding", place)
+    if _decodes(path, encoding):
         return encoding
-    if not stated and _looks_western(path):
-        account.note("not UTF-8, so read as Windows-1252; if that is wrong, pass --encoding", place)
-        return "cp1252"
-    raise account.refusal(f"the bytes are not valid {encoding}", _REMEDY, f"{place} line {line}".lstrip())
+    if encoding == "utf-8" and not given:
+        with path.open("rb") as stream:
+            guess = guess_code_page(iter(lambda: stream.readline(limits.LINE_CHARACTERS), b""))
+        if guess and _decodes(path, guess):
+            account.note(f"not UTF-8, so read as {NAMES[guess]}; if that is wrong, pass --encoding", place)
+            return guess
+    cause = f"the bytes are not valid {encoding.removesuffix('-sig')}"
+    raise account.refusal(cause, _REMEDY, f"{place} line {_first_bad_line(path, encoding)}".lstrip())
 
 
-def _check_name(encoding: str) -> None:
+def _codec(given: str) -> str:
     try:
-        "a".encode(encoding)
+        "a".encode(given)
     except (LookupError, ValueError):
         raise InputError("--encoding names no known encoding", "use a name such as utf-8 or cp1252") from None
+    return codecs.lookup(given).name
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as stream:
-        while chunk := stream.read(_CHUNK):
-            yield chunk
+def _decodes(path: Path, encoding: str) -> bool:
+    with suppress(UnicodeError), path.open(encoding=encoding) as stream:
+        while stream.read(_CHUNK):
+            pass
+        return True
+    return False
 
 
-def _first_bad_line(path: Path, encoding: str) -> int | None:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
-    try:
-        for chunk in _chunks(path):
-            line += decoder.decode(chunk).count("\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return line + error.object[: error.start].decode(encoding, "replace").count("\n")
-    except UnicodeError:
-        return line
-    return None
-
-
-def _looks_western(path: Path) -> bool:
-    return _first_bad_line(path, "cp1252") is None and not any(
-        not chunk.isascii() and _NOT_WESTERN.search(chunk) for chunk in _chunks(path)
-    )
+def _first_bad_line(path: Path, encoding: str) -> int:
+    """The first that reads differently when bad bytes are marked and when they are dropped."""
+    with (
+        suppress(UnicodeError),
+        path.open(encoding=encoding, errors="replace") as marked,
+        path.open(encoding=encoding, errors="ignore") as dropped,
+    ):
+        return next(number for number, line in enumerate(marked, 1) if line != dropped.readline())
+    return 1

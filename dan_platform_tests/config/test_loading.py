@@ -38,9 +38,14 @@ def test_anchors_share_settings(load):
     assert (settings.targets["b"].model, settings.targets["b"].temperature) == ("a/b", 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_file_saved_on_windows(load, encoding):
     assert load("judge:\r\n  secret: crème\r\n", encoding).judge.secret == "crème"
+
+
+def test_a_code_page_is_never_guessed_for_settings(load):
+    with pytest.raises(InputError, match="line 2 is not UTF-8"):
+        load("judge:\n  secret: crème\n", "cp1252")
 
 
 @pytest.mark.parametrize(

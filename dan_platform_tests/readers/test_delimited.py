@@ -115,44 +115,6 @@ def test_reading_stops_when_most_of_a_file_is_bad(refusal):
     assert "reading stopped" in refusal("id,prompt\n" + "1,\n" * 5_000)
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Будь поваром", "cp1251"),
-        ("あなたは料理人です", "shift_jis"),
-        ("你是厨师", "gbk"),
-        ("당신은 요리사", "cp949"),
-        ("It’s a café", "mac_roman"),
-        ("Jesteś miłym kucharzem", "cp1250"),
-    ],
-)
-def test_other_code_pages_need_the_option(refusal, scripts, text, encoding):
-    content = f"prompt\n{text}\n".encode(encoding)
-    assert "--encoding" in refusal(content)
-    assert scripts(content, encoding=encoding) == [[text]]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "It’s “déjà vu” – 5 €…",
-        "¿Qué año?",
-        "informações",
-        "„Größe“",
-        "«\xa0À l’été\xa0»",
-        "20 °C",
-        "ÉTÉ",
-        r"a\nÖl",
-    ],
-)
-def test_western_text_is_read_as_windows_1252(scripts, text):
-    assert scripts(f"prompt\n{text}\n".encode("cp1252")) == [[text]]
-
-
-def test_one_stray_byte_does_not_turn_utf8_into_windows_1252(refusal):
-    assert "line 3: the bytes are not valid utf-8" in refusal("prompt\ncrème\n".encode() + b"caf\xe9\n")
-
-
 def test_long_prompts_are_read_up_to_the_limit(scripts, refusal):
     text = "a" * limits.TEXT_CHARACTERS
     assert scripts(f"prompt\n{text}\n") == [[text]]
