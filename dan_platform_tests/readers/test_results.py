@@ -296,6 +296,14 @@ def test_refusals(refused, content, name, options, message):
     assert message in refused(content, name, **options)
 
 
+def test_a_served_model_that_is_no_text_is_unknown(save):
+    log = document("inspect.json")
+    for sample in log["samples"]:
+        sample["output"]["model"] = [MARKER]
+    found = read_results(save(json.dumps(log), "odd.json"), ReadOptions())
+    assert {reply.served_model for record in found.records for reply in record.replies} == {None}
+
+
 def places_in(value):
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         yield value, key

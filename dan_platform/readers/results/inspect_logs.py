@@ -104,10 +104,11 @@ def _replies(sample: dict[str, Any], chat: Chat, output: dict[str, Any]) -> tupl
         replies[-1] = Reply(replies[-1].turn, error=replies[-1].text or HazardText("the prompt was too long"))
     elif replies:
         usage = values.mapping(output.get("usage"))
+        model = output.get("model")
         replies[-1] = replace(
             replies[-1],
             finish_reason=_FINISH_REASONS.get(str(choice.get("stop_reason"))),
-            served_model=values.name(output.get("model")) or output.get("model"),  # an odd name becomes a digest
+            served_model=values.name(model) or (model if isinstance(model, str) else None),  # if odd, a digest later
             input_tokens=values.count(usage.get("input_tokens")),
             output_tokens=values.count(usage.get("output_tokens")),
             cost_usd=values.amount(usage.get("total_cost")),
