@@ -5,8 +5,12 @@
         s3.bucket("texts")  # s3://texts
 
 A key's id says what it may do: `dummy` anything, `only.NAME` anything in that bucket, `read.NAME` read that bucket.
+Like an older MinIO, it deletes in bulk only with a Content-MD5. It knows no session token but `TOKEN`.
 """
 
+import base64
+import hashlib
+import io
 import re
 import subprocess
 import sys
@@ -17,6 +21,7 @@ from dan_platform.tables.places import Role
 
 ANY_BUCKET = "dummy"
 SECRET = "dummy-secret"
+TOKEN = "dummy-token"
 
 
 class S3Server:
@@ -77,6 +82,19 @@ def _is_allowed(request):
     return key and key[1] in (ANY_BUCKET, f"only.{bucket}", *readers)
 
 
+def _fault(request):
+    body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+    request["wsgi.input"] = io.BytesIO(body)
+    if not _is_allowed(request):
+        return "403 Forbidden", "AccessDenied"
+    if request.get("HTTP_X_AMZ_SECURITY_TOKEN") not in (None, "", TOKEN):
+        return "400 Bad Request", "InvalidToken"
+    digest = base64.b64encode(hashlib.md5(body).digest()).decode()
+    if request["QUERY_STRING"].startswith("delete") and request.get("HTTP_CONTENT_MD5") != digest:
+        return "400 Bad Request", "MissingContentMD5"
+    return None
+
+
 def _serve():
     import logging
 
@@ -86,10 +104,9 @@ def _serve():
     moto, one_at_a_time = create_backend_app("s3"), threading.Lock()
 
     def app(request, respond):
-        if not _is_allowed(request):
-            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-            respond("403 Forbidden", [("Content-Type", "application/xml")])
-            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+        if fault := _fault(request):
+            respond(fault[0], [("Content-Type", "application/xml")])
+            return [f"<Error><Code>{fault[1]}</Code><Message>Refused</Message></Error>".encode()]
         with one_at_a_time:  # S3's conditional write is atomic, and moto's is a check and then a write
             return list(moto(request, respond))
 

@@ -4,6 +4,8 @@ Keys come from the environment and nowhere else, and every client is given its k
 none goes looking for them at an instance metadata address.
 """
 
+import base64
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -96,18 +98,20 @@ class Bucket(Place):
                     raise self.refusal("delete from", errors[0].get("Code", "no code"))
 
     def storage_options(self) -> dict[str, str]:
+        """Delta Lake takes from the environment whatever is not given here."""
         keys = self._keys()
         return {
             "AWS_ACCESS_KEY_ID": keys.key_id,
             "AWS_SECRET_ACCESS_KEY": keys.secret,
             "AWS_REGION": self.region,
             "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.endpoint,
             "AWS_ALLOW_HTTP": str(self.endpoint.startswith("http://")).lower(),
             "AWS_EC2_METADATA_DISABLED": "true",
             "conditional_put": "etag",  # of two writers that commit the same version, one is told that it lost
             "connect_timeout": f"{_CONNECT_SECONDS}s",
             "max_retries": str(_ATTEMPTS),
-        } | ({"AWS_SESSION_TOKEN": keys.token} if keys.token else {})
+        } | ({"AWS_SESSION_TOKEN": keys.token or ""} if keys.token or os.environ.get("AWS_SESSION_TOKEN") else {})
 
     def refusal(self, action: str, code: str) -> DanError:
         cause = f"the keys in {self._keys().variable} may not {action} the {self.role} at {self} ({code})"
@@ -145,8 +149,12 @@ class Bucket(Place):
             if code == "NoSuchBucket":
                 cause = f"{self.endpoint} has no bucket {self.name} for the {self.role}"
                 raise InputError(cause, "check the name and the endpoint, or create the bucket") from None
-            is_passing = _status(error) >= 500 or _status(error) in (408, 409, 429)
-            raise (self.outage(code) if is_passing else self.refusal(action, code)) from None
+            if _status(error) >= 500 or _status(error) in (408, 409, 429):
+                raise self.outage(code) from None
+            if _status(error) in (401, 403) or "Token" in code:  # a lapsed session is a 400
+                raise self.refusal(action, code) from None
+            cause = f"{self.endpoint} refused a request to {action} the {self.role} at {self} ({code})"
+            raise InputError(cause, "check the endpoint and the region, and that the server speaks S3") from None
         except BotoCoreError as error:
             raise self.outage(type(error).__name__) from None
 
@@ -168,7 +176,7 @@ def _connect(endpoint: str, region: str, keys: _Keys, _process: int) -> Any:
         s3={"addressing_style": "path"},
         request_checksum_calculation="when_required",  # not every compatible server takes the newer checksums
     )
-    return Session().create_client(
+    client = Session().create_client(
         "s3",
         region_name=region,
         endpoint_url=endpoint,
@@ -177,3 +185,11 @@ def _connect(endpoint: str, region: str, keys: _Keys, _process: int) -> Any:
         aws_session_token=keys.token,
         config=config,
     )
+    client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    return client
+
+
+def _add_md5(request: Any, **_: object) -> None:
+    """botocore now sends only CRC32, and older MinIO servers and others delete nothing without Content-MD5."""
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()

@@ -7,6 +7,7 @@ import pytest
 
 from dan_platform.domain.errors import InputError
 from dan_platform.tables.delta import DeltaStore
+from dan_platform_tests.s3 import ANY_BUCKET, SECRET, TOKEN
 
 
 def rows(*ids):
@@ -118,3 +119,29 @@ def test_a_purge_spares_another_writers_upload(bucket):
     DeltaStore(bucket).append(rows("a"))
     bucket.write("part-about-to-be-committed.parquet", b"")
     assert DeltaStore(bucket).purge() == 0
+
+
+def test_an_endpoint_in_the_environment_does_not_divert_a_table(s3, bucket, monkeypatch):
+    s3.bucket("elsewhere")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"{s3.url}/elsewhere")
+    DeltaStore(bucket).append(rows("a"))
+    assert (ids_in(bucket), s3.objects("elsewhere")) == (["a"], {})
+
+
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_a_stores_own_keys_go_without_the_token_of_other_keys(bucket, monkeypatch, token):
+    for name, value in {"ACCESS_KEY_ID": ANY_BUCKET, "SECRET_ACCESS_KEY": SECRET, "SESSION_TOKEN": token}.items():
+        monkeypatch.setenv(f"DAN_WAREHOUSE_{name}", value)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
+    DeltaStore(bucket).append(rows("a"))
+    assert ids_in(bucket) == ["a"]
+
+
+def test_the_keys_are_blamed_only_for_their_own_faults(bucket, monkeypatch):
+    monkeypatch.setattr("dan_platform.tables.buckets._add_md5", lambda **_: None)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", f"only.{bucket.name}")  # so that a new client is made
+    with pytest.raises(InputError, match=r"refused a request to delete from the warehouse .*MissingContentMD5"):
+        bucket.delete(["a"])
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "lapsed")
+    with pytest.raises(InputError, match=r"the keys in AWS_ACCESS_KEY_ID may not read .*InvalidToken"):
+        bucket.read("a")
