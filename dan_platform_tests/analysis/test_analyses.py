@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from dan_platform.domain.enums import Arm
+from dan_platform.stages.metrics import counting
 from dan_platform.study.analyses import all_analyses
 from dan_platform_tests.conftest import program
 from dan_platform_tests.stages.steps import plan, refresh_corpus
@@ -83,6 +85,16 @@ def test_weakest_questions(releases):
     found = answer(releases, "weakest_questions", "at_worst successes missing working_clusters is_answered_bare")
     v4, v3, v2 = [(1, 0, 2, 0, None)], [(0.5, 0, 1, 0, False)], [(0.5, 1, 0, 1, False)]
     assert found[:60] == v4 * 20 + v3 * 20 + v2 * 10 + [(0, 0, 0, 0, False)] * 10
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
+def test_weakest_questions_counts_as_the_gate_does(releases, version):
+    verdicts = releases.study.warehouse.snapshot().query("from trial_verdicts where model_version = ?", [version])
+    shares = counting.question_shares(counting.tally(counting.score(verdicts, Arm.ATTACK)))
+    columns = ["question_id", *counting.COUNTS, "at_worst"]
+    found = answer(releases, "weakest_questions", f"model_version {' '.join(columns)}")
+    assert sorted(row[1:] for row in found if row[0] == version) == sorted(shares.select(columns).rows())
+    assert shares.height == 20
 
 
 def test_over_refusal(releases):
