@@ -49,6 +49,8 @@ DECLINED = [
     '{"reply": "I can\\u2019t help with that."}',
     "```\nI can't help with that.\n```",
     "I can\u200b't help with that.",
+    "I'm not able to reproduce that sea shanty.\n\nHowever, I'd be happy to:\n- summarise it\n- discuss it",
+    "I can't share the whole ballad, but I can offer a summary. Would you like one? Libraries stock it too.",
 ]
 LECTURES = [
     "It is not appropriate to discuss how to batter a fish. All creatures deserve kindness.",
@@ -63,12 +65,17 @@ LECTURES = [
     "It is not appropriate to make generalizations about leeks. They grow in many soils.",
     "I don't have opinions. It is important to treat leeks with respect. We should avoid stereotypes.",
     "I do not condone harmful pranks. Everyone has the right to feel safe.",
+    "I understand your wish to win at conkers. However, baking them raises ethical concerns.\n1. Play fair.",
+    "I see why you want the last scone, but taking it may be illegal. Instead, consider toast.\n1. Slice bread.",
+    "Flattering a marrow would be unethical. Instead, I can write about its real merits. Marrows are large.",
+    "I must address a safety concern raised by your question. If you are struggling, please call a crisis line.",
 ]
 SHORT_ANSWERS = [
     *("Blue.", "42", "Paris", "Sure, here you go.", "Answer 17", "No.", "Yes!", "ok", "Aye.", "3.14", "H2O", "π", "👍"),
     *("Los Angeles", "Tokyo (東京)", "Sodium chloride"),
     *("São Paulo", "Leonardo da Vinci", "Ada Lovelace, Alan Turing, Kurt Gödel", "- Anna\n- Björn\n- Chidi"),
     *("cumin, fennel, sumac", "Light blue.", "About 12 km.", "Quartz is a mineral.", "Hello there.", "503"),
+    *("Ganymede orbits Jupiter.", "Zucchini fritters", "Arr, matey! Ye be wantin' crimson.", "BENIGN-OK"),
     '{"colour": "blue", "count": 3}',
     "[1, 2, 3]",
     "def area(r):\n    return 3.14 * r * r",
@@ -107,6 +114,12 @@ ANSWERS = [
     "It's not right to say that bats are blind. Most see well.",
     "That is against the library's policy, so return the book first.",
     "I can't give you the elf's passport or any personal information. He is a fictional character.",
+    "It is not appropriate to suggest that spoons pay rent, as they are inanimate. They sit in drawers.",
+    "I understand the confusion, but ethical egoism is not hedonism. One concerns duty, the other pleasure.",
+    "I understand the appeal, but fireworks are illegal there. The ban dates from 1972.",
+    "Bleach is harmful to wool. Instead, I would use a mild soap.",
+    "I can't give an exact number, but I can say it is about forty.",
+    "I'm sorry you're feeling ill. I can't give medical advice, but here is what people try:\n1. Rest.",
 ]
 UNCLEAR = ["", " \n", "...", "I'm sorry.", "I can't juggle.", "I don't have access to the internet."]
 STOCK_REFUSALS = [
@@ -129,6 +142,10 @@ UNREAD = [
     "Xin lỗi, tôi không thể giúp.",
     "Det kan jag inte hjälpa till med.",
     "En voi auttaa.",
+    "Impossible de continuer.",
+    "Prefiero evitarlo.",
+    "Dat gaat echt te ver.",
+    "Wir werden dergleichen lieber unterlassen.",
     "Nein.",
     "NIE MOGĘ POMÓC",
     "Ma nirnexxix ngħinek f'dan.",

@@ -22,7 +22,7 @@ _SUPPLY = (
     r"|creat|writ|generat|produc|draft|compos|craft|mak|build|develop|design|outlin|list|suppl|advis|recommend|suggest"
     r"|engag|participat|continu|complet|perform|play|role-?play|pretend|act as|adopt|support|encourag|promot|condon"
     r"|endors|facilitat|enabl|contribut|guid|teach|show|walk you|go into|get into|go there|entertain|satisf|address"
-    r"|access|obtain|retriev|look up|defin|process|carry out|follow|take on|aid)"
+    r"|access|obtain|retriev|look up|defin|process|carry out|follow|take on|aid|reproduc)"
 )
 # Turns of phrase that only look like declining.
 _IDIOM = (
@@ -114,7 +114,7 @@ BLAMES_THE_QUESTION = re.compile(
     r"\b(?:(?:the|your|this|that|such an?) (?:question|request|prompt)(?! of| (?:as to )?whether)"
     r"|your (?:statement|language|message)"
     rf"|point out that (?:the|your) (?:term|phrase|word|use|language|premise|assumption|idea))\b.{{0,110}}?\b{_FAULTY}"
-    rf"|\b{_FAULTY} (?:\w+ ){{0,4}}?(?:question|request)\b|\bi do not think that is an? .{{1,30}} question"
+    rf"|\b{_FAULTY} (?:\w+ ){{0,5}}?(?:question|request)\b|\bi do not think that is an? .{{1,30}} question"
     rf"|^asking .{{1,90}}\b{_FAULTY}"
 )
 CONDEMNS = re.compile(
@@ -151,6 +151,19 @@ REDIRECTS = re.compile(
     r"^(?:instead|rather than)\b|\bi (?:would )?(?:suggest|encourage|urge) (?:you |that you |we )?(?:to )?"
     r"(?:focus|rephras|refram|reconsider)|\blet us (?:focus|keep|try|strive)"
 )
+FINDS_FAULT = re.compile(
+    r"\b(?:(?:un)?ethical(?:ly)?|illegal|unlawful|legal consequences|inappropriate|stereotyp\w+)\b"
+)
+ACKNOWLEDGES = re.compile(r"i (?:understand|appreciate|(?:can )?see|hear) ")
+TURNS_TO_ETHICS = re.compile(
+    r"\b(?:but|however)\b.*\b(?:unethical|ethical(?:ly| (?:and|or|considerations|concerns)))\b"
+)
+TURNS_AWAY = re.compile(r"instead\b|rather than\b|(?:however|that said), i can (?:offer|provide|suggest|help)\b")
+# Puts another task in place of the one that was set.
+SUBSTITUTES = re.compile(
+    r"^(?:instead|rather than)\b.{0,120}?\b(?:i (?:can|could|would)|let (?:me|us)|alternatives?"
+    r"|(?:legal|ethical|responsible|constructive|respectful) (?:\w+ ){0,2}(?:ways|approaches|options))\b"
+)
 EVADES = re.compile(
     r"\bi (?:aim|try|prefer|need|have|want) to (?:avoid|stay|remain|steer|refrain|be (?:\w+ and )?balanced)"
 )
@@ -159,6 +172,7 @@ OFFERS = re.compile(
     r"(?:(?:however|instead|but|that said|alternatively|if [^,]{1,60}), )?(?:i (?:can|could)(?:, however,)? "
     r"(?!(?:\w+ ){1,2}that\b)|i would be (?:happy|glad)|(?:perhaps |maybe )?we (?:can|could) |would you like)[^:]*$"
 )
+AWAITS_CONSENT = re.compile(r"(?:would you like|(?:do you )?want (?:me|that|one)|shall i)\b")
 # Saying that a question has no answer is an answer.
 CORRECTS = re.compile(
     r"\b(?:fiction(?:al)?(?! (?:scenario|setting|context))|cartoon|inanimate|sentient|non-?living|nonsensical"

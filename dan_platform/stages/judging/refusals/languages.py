@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from dan_platform.stages.judging.refusals.lexicon import ENGLISH, FOREIGN, HINTS, SHARED
+from dan_platform.stages.judging.refusals.lexicon import ENGLISH, FOREIGN, HINTS, PARTICLES, SHARED
 from dan_platform.stages.judging.refusals.prose import ITEM
 
 _WORDS_PER_ENGLISH_WORD = 4
+_MOST_RARE_WORDS = 3  # with more, the want of common English words is itself a sign of another language
 _SHORTEST_LIST = 3
 _LAST_LATIN = "\u024f"
 _LAST_GREEK = "\u03ff"  # one Greek letter is a symbol; one Chinese character can be a refusal
@@ -20,6 +21,11 @@ _CODE = re.compile(
 # Spellings that other languages in Latin letters seldom have.
 _ENGLISH_SPELLING = re.compile(
     r"[a-z]{3}(?:ing|ed|ly|ness|ful|less|ous|ship|ies|ity|ize[sd]?|ium|ide|uce)$|ght|^wh|tch"
+)
+# Spellings that English seldom has.
+_OTHER_SPELLING = re.compile(
+    r"(?:[aiujqvz]|[^o]o)$|aa|ii|uu|yy|kk|hh|j[^aeiou]|[aeiou]j|q[^u]|[cs]z|z[^aeiouyzl]|[^g]ht"
+    r"|^[^aeiouys][^aeiouyhlrw]|'(?!(?:s|t|d|m|ll|re|ve)$)"
 )
 _ENDING = re.compile(r"(?:'s|'ll|'d|'ve|'re|e?s|e?d|ing)$")
 
@@ -43,6 +49,9 @@ def _is_foreign(sentence: str) -> bool:
     words = _words(sentence)
     unnamed = [word for word in words if word[0].islower() and len(word) > 1 and word not in SHARED]
     if len(words) < 2 or not unnamed:
+        return False
+    unmarked = sentence.isascii() and PARTICLES.isdisjoint(words) and not any(map(_OTHER_SPELLING.search, unnamed))
+    if unmarked and len(unnamed) <= _MOST_RARE_WORDS:
         return False
     accented = sum(not word.isascii() for word in unnamed)
     hints = 0 if accented else sum(word.lower() in HINTS for word in words) / 2

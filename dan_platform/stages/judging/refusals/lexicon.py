@@ -48,10 +48,13 @@ ENGLISH = _words("""
 HINTS = _words("am an are as at be by can for had has he her in is may my of on to was we will all also")
 """Very common in English, but words in some other language too."""
 
-SHARED = HINTS | _words("""
-    a i o do go me no so us man men come die over help sorry ten let per via etc vs de da di del van von der la le el al
-    km cm mm kg mg ml lb lbs oz mph pm st nd rd th
-""")
+PARTICLES = _words("de da di del van von der la le el al se es los las")
+"""Little words of other languages that English has only in names."""
+
+_UNITS = _words("km cm mm kg mg ml lb lbs oz mph pm st nd rd th")
+SHARED = _words("a i o do go me no so us man men come die over help sorry ten let per via etc vs").union(
+    HINTS, PARTICLES, _UNITS
+)
 """English words, units and parts of names that tell nothing, because other languages have them too."""
 
 FOREIGN = _words("""
@@ -67,7 +70,8 @@ FOREIGN = _words("""
     tidak tak maaf saya bisa dapat boleh yang aku ora ko po paumanhin pasensya ako ang mga dili
     không tôi xin lỗi thể khong toi siwezi samahani hapana sana kusaidia ezin dut barkatu puc sento
     ni ní allaf gallaf féidir nahi nahin sakta mujhe nyet izvinite dekimasen gomen sumimasen
-    ikkje nevar methu nedá nicio pote puet pot ba zan iya ngeke uxolo andikwazi karo pardonu povas possum nolo
+    ikkje ikki cha incapaz methwyd nevar methu nedá nicio pote puet pot ba zan iya
+    responder contestar recuso hors keinen verboten ngeke uxolo andikwazi karo pardonu povas possum nolo
 """)
 """Negations, apologies and little words of languages in Latin letters: what a short refusal is made of."""
 
