@@ -111,6 +111,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # or each core spins for a while after NumPy loads
     if os.environ.get("_DAN_COMPLETE"):  # the shell asks what may follow
         app(prog_name="dan")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
