@@ -4,9 +4,10 @@ It names each table's files as they were when it was published, and a new one ta
 open session locks out no writer and keeps giving the same answers, until a file is gone and its query fails.
 """
 
+import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,17 +16,19 @@ import duckdb
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts, views
 from dan_platform.tables.dictionary import meaning_of
+from dan_platform.tables.places import Folder
 from dan_platform.tables.schema import Table
 from dan_platform.warehouse.dependencies import with_all_beneath
 from dan_platform.warehouse.relations import literal, table_sql, view_sql
 
+_BLANK = "catalog-blank"
 _PUBLISHED = "When this catalog was published. Its views show the study as it stood then."
 
 
-def catalog_of(files: Mapping[str, list[str]]) -> bytes:
-    """The file's content, given the paths of each table's files."""
+def catalog_of(files: Mapping[str, list[str]], kept: Folder) -> bytes:
+    """The file's content, given the paths of each table's files and a folder for what can be made again."""
     with tempfile.TemporaryDirectory(prefix="dan-") as folder:
-        (path := Path(folder) / "catalog.duckdb").write_bytes(_without_files())
+        (path := Path(folder) / "catalog.duckdb").write_bytes(_blank(kept))
         with _editing(path) as db:
             for name, paths in files.items():
                 if paths:
@@ -36,8 +39,22 @@ def catalog_of(files: Mapping[str, list[str]]) -> bytes:
         return path.read_bytes()
 
 
+def _blank(kept: Folder) -> bytes:
+    """Making it takes half a second, and it changes only with the code. Its digest covers that and its own bytes."""
+
+    def digest(content: bytes) -> bytes:
+        return hashlib.sha256(f"{duckdb.__version__} {_definitions()}".encode() + content).digest()
+
+    stored = kept.read(_BLANK) or b""
+    if stored[:32] == digest(stored[32:]):
+        return stored[32:]
+    with suppress(OSError):
+        kept.write(_BLANK, digest(_without_files()) + _without_files())
+    return _without_files()
+
+
 @cache
-def _without_files() -> bytes:
+def _definitions() -> str:
     """The views reach the files through macros, since making a view opens every file beneath it."""
     statements = ["create schema files", "create schema facts"]
     for table in facts.ALL.values():
@@ -47,9 +64,14 @@ def _without_files() -> bytes:
     for name in with_all_beneath(views.ALL).relations:
         if name in views.ALL:
             statements += [f"create view {name} as {view_sql(name)}", *_comments(name, views.ALL[name])]
+    return "\n;".join(statements)
+
+
+@cache
+def _without_files() -> bytes:
     with tempfile.TemporaryDirectory(prefix="dan-") as folder:
         with _editing(path := Path(folder) / "catalog.duckdb") as db:
-            db.execute("\n;".join(statements))
+            db.execute(_definitions())
         return path.read_bytes()
 
 
