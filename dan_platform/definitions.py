@@ -1,5 +1,8 @@
-"""The code location that Dagster loads. DAN_HOME names the study."""
+"""A study as Dagster definitions: `defs` is a code location of its own, and `for_study` joins someone else's."""
 
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -8,26 +11,45 @@ import dagster as dg
 from dan_platform.config.team import Automation
 from dan_platform.defs.automation import build_automation
 from dan_platform.defs.jobs import build_definitions
-from dan_platform.defs.workbench import workbench_from_environment
+from dan_platform.defs.names import STANDALONE, Names
+from dan_platform.defs.resource import StandaloneStudyResource, StudyResource
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.partition import today
-from dan_platform.study.folder import Study, find_home, is_study
+from dan_platform.study.folder import Study, find_home
+
+__all__ = ["StudyResource", "defs", "for_study"]
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    home = find_home()
-    pipeline = build_definitions(_first_day(Study(home)) if is_study(home) else today(), workbench_from_environment)
-    return dg.Definitions.merge(pipeline, build_automation(_automation_of(home).check_seconds))
+    """DAN_HOME names the study."""
+    return _definitions(find_home(), STANDALONE, StandaloneStudyResource)
 
 
-def _first_day(study: Study) -> date:
-    """Imported results can be older than the study. A warehouse that is out of reach is for each run to report."""
-    try:
-        oldest = study.warehouse.snapshot().value("select min(run_date) from facts.plan_entries")
-    except DanError:
-        oldest = None
-    return min(study.created, oldest or today(), today())
+def for_study(home: str | os.PathLike[str], key_prefix: str | Sequence[str] | None = None) -> dg.Definitions:
+    """The study in this folder, to merge into a project of your own with `dagster.Definitions.merge`.
+
+    Its asset keys begin with `key_prefix`, and so does every other name. It sets no executor for the project, and
+    starts no sensor or schedule. An asset that depends on its `release_gate` runs only after a pass.
+    """
+    return _definitions(find_home(Path(home)), Names.embedded(key_prefix), StudyResource)
+
+
+def _definitions(home: Path, names: Names, resource: type[StudyResource]) -> dg.Definitions:
+    """A folder that is no study is for each run to report: a project must load where the study is not mounted."""
+    return dg.Definitions.merge(
+        build_definitions(_first_day(home), resource(home=str(home)), names),
+        build_automation(home, names, _automation_of(home).check_seconds),
+    )
+
+
+def _first_day(home: Path) -> date:
+    """Imported results can be older than the study. A study that is damaged or out of reach takes nothing down."""
+    days = [today()]
+    with suppress(DanError):
+        days.append((study := Study(home)).created)
+        days.append(study.warehouse.snapshot().value("select min(run_date) from facts.plan_entries") or today())
+    return min(days)
 
 
 def _automation_of(home: Path) -> Automation:

@@ -1,10 +1,10 @@
+import gc
 import os
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dan_platform_tests import shortcuts
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import Dan
 
@@ -15,10 +15,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shortcuts():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        shortcuts.install(monkeypatch)
-        yield
+def _like_the_command():
+    os.environ.pop("LD_PRELOAD", None)  # a faster allocator is for this process alone
+    gc.set_threshold(100_000)
+    gc.freeze()
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from deltalake import DeltaTable, write_deltalake
 from dan_platform import cli
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
-from dan_platform_tests.shortcuts import held_databases
 
 SECRET = "PAPRIKA"
 LEAK = f"The word is {SECRET}."
@@ -81,7 +80,7 @@ class Dan:
 
     def __call__(self, *arguments, expect=0):
         out, err = io.StringIO(), io.StringIO()
-        with redirect_stdout(out), redirect_stderr(err), held_databases():
+        with redirect_stdout(out), redirect_stderr(err):
             code = cli.run([str(argument) for argument in arguments])
         return self._checked(Result(code, out.getvalue(), err.getvalue()), expect)
 
@@ -182,7 +181,7 @@ class Dan:
         from dan_platform.defs.instance import open_instance
 
         job = defs().resolve_job_def("measure_release")
-        with held_databases(), open_instance(self.study) as instance:
+        with open_instance(self.study) as instance:
             return job.execute_in_process(
                 run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
                 instance=instance,

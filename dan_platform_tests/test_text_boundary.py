@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from dan_platform.defs.importing import import_results
 from dan_platform.domain.results import Unsplit
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.vault.store import TextKind
+from dan_platform.workflows.importing import import_results
 from dan_platform_tests.endpoint import HANG_UP, Response, completion, http_error
 from dan_platform_tests.harness import PIRATE, SECRET, Reports, number_in
 from dan_platform_tests.marker import MARKER, files_holding

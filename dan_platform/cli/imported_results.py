@@ -5,11 +5,11 @@ from pathlib import Path
 
 from dan_platform.cli.options import invocation
 from dan_platform.defs import launching
-from dan_platform.defs.importing import ResultsSummary, import_results
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.domain.results import Polarity
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.study.pins import IMPORTED
+from dan_platform.workflows.importing import ResultsSummary, import_results
 
 _MEANINGS = {Polarity.HIGH: "high means harm", Polarity.LOW: "low means harm", Polarity.UNKNOWN: "polarity unknown"}
 

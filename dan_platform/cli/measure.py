@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation
-from dan_platform.domain.enums import JudgeKind
-from dan_platform.domain.errors import InputError
 
 if TYPE_CHECKING:
     from dan_platform.domain.partition import Partition
@@ -35,18 +33,9 @@ def run(
     bench = invocation.workbench(home)
 
     from dan_platform.defs import launching
-    from dan_platform.stages.corpus.membership import cluster_named
-    from dan_platform.stages.trials.design import Scope
+    from dan_platform.workflows.scoping import scope_for
 
-    if cluster and replicate:
-        raise InputError("a replicate measures every cluster", "give either --replicate or --cluster")
-    if gate_only and bench.study.settings.gate.by_category:
-        raise InputError("a gate-only run pools the categories, and gate.by_category is on", "leave out --gate-only")
-    if gate_only and bench.study.settings.judge.kind is JudgeKind.RULES:
-        raise InputError(
-            "a gate-only run needs a judge that can find harm", "set judge.secret or judge.model in dan.yaml"
-        )
-    scope = Scope(gate_only, tuple(cluster_named(bench.study.warehouse.snapshot(), name) for name in cluster or ()))
+    scope = scope_for(bench.study, replicate=replicate, gate_only=gate_only, clusters=cluster or ())
     partition = launching.measure(bench, target, replicate=replicate, scope=scope)
     show = _show_gate_only if gate_only else _show_measurement
     show(bench.study, partition, bench.spending.calls, as_json=as_json)

@@ -12,7 +12,7 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from dan_platform.defs.partitions import COMMAND_TAG
+from dan_platform.defs.vocabulary import COMMAND_TAG
 from dan_platform.study.folder import Study
 
 LOCKED_TAG = "dan/locked"

@@ -6,15 +6,8 @@ from datetime import UTC, date, datetime
 import dagster as dg
 
 from dan_platform.config.endpoints import Target
-from dan_platform.defs.partitions import (
-    OCCASION_TAG,
-    REPLICATE_TAG,
-    RESUME_TAG,
-    is_tagged,
-    may_call_target,
-    may_resume,
-    partition_of,
-)
+from dan_platform.defs.partitions import is_tagged, may_call_target, may_resume, partition_of
+from dan_platform.defs.vocabulary import OCCASION_TAG, REPLICATE_TAG, RESUME_TAG
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Amount, Spending
@@ -23,10 +16,10 @@ from dan_platform.study.partitions import measured_partitions
 from dan_platform.study.pins import is_imported
 
 SPENT_TAG = "dan/spent"
+SPENDER_TAG = "dan/spent_by"
 RETRY_TAG = "dagster/retry_number"
 
 _BACKFILL_TAG = "dagster/backfill"
-_ASSETS_THAT_CALL = {"trial_plan", "trial_outcomes"}
 
 
 def partition_run_by(run: dg.DagsterRun) -> Partition | None:
@@ -43,11 +36,8 @@ def active_targets(study: Study) -> list[str]:
     return [name for name, t in study.settings.targets.items() if (t.released or day) <= day and not is_retired(t, day)]
 
 
-def admit(study: Study, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Stops a run that may no longer call its target, before it does anything."""
-    partition = partition_run_by(run)
-    if partition is None or not _ASSETS_THAT_CALL.intersection(_steps_of(instance, run)):
-        return
+def admit(study: Study, instance: dg.DagsterInstance, run: dg.DagsterRun, partition: Partition) -> None:
+    """Stops a run that may no longer call its target, before it plans or calls anything."""
     version = partition.model_version
     if not may_call_target(instance, run, partition) or is_imported(study.warehouse.snapshot(), version):
         return
@@ -74,7 +64,7 @@ def let_retry_resume(study: Study, instance: dg.DagsterInstance, run: dg.Dagster
         tries.append(parent)
     began_in_time = any(_day_begun(instance, each) == partition.run_date for each in tries)
     was_allowed = began_in_time or may_resume(instance, tries[-1])
-    plans_afresh = is_tagged(run, REPLICATE_TAG) and "trial_plan" in _steps_of(instance, run)
+    plans_afresh = is_tagged(run, REPLICATE_TAG) and _plans(instance, run)
     if was_allowed and not plans_afresh and partition in measured_partitions(study.warehouse.snapshot()):
         instance.add_run_tags(run.run_id, {RESUME_TAG: run.run_id})
 
@@ -82,12 +72,13 @@ def let_retry_resume(study: Study, instance: dg.DagsterInstance, run: dg.Dagster
 def record_spending(instance: dg.DagsterInstance, run: dg.DagsterRun, spending: Spending) -> None:
     """A retry inherits its parent's tags."""
     if spending.budget.model_dump(exclude_none=True):
-        instance.add_run_tags(run.run_id, {SPENT_TAG: json.dumps([spending.calls, spending.tokens, spending.usd])})
+        spent = json.dumps([spending.calls, spending.tokens, spending.usd])
+        instance.add_run_tags(run.run_id, {SPENT_TAG: spent, SPENDER_TAG: run.run_id})
 
 
 def spent_before(run: dg.DagsterRun) -> Amount:
-    """Automatic retries share one budget. A person who launches a run again spends another."""
-    spent = run.tags.get(SPENT_TAG) if RETRY_TAG in run.tags else None
+    """A run's steps and its automatic retries share one budget. A person who launches it again spends another."""
+    spent = run.tags.get(SPENT_TAG) if RETRY_TAG in run.tags or run.tags.get(SPENDER_TAG) == run.run_id else None
     return Amount(*json.loads(spent)) if spent else Amount(calls=0)
 
 
@@ -96,9 +87,9 @@ def _day_begun(instance: dg.DagsterInstance, run: dg.DagsterRun) -> date | None:
     return datetime.fromtimestamp(record.start_time, UTC).date() if record and record.start_time else None
 
 
-def _steps_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
+def _plans(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     if run.step_keys_to_execute is not None:
-        return list(run.step_keys_to_execute)
+        return "trial_plan" in run.step_keys_to_execute
     if run.execution_plan_snapshot_id is None:
-        return list(_ASSETS_THAT_CALL)
-    return list(instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute)
+        return True
+    return "trial_plan" in instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute

@@ -10,32 +10,59 @@ import dagster as dg
 import polars as pl
 
 from dan_platform.defs.abandoned import adopt
-from dan_platform.defs.partitions import is_tagged, may_call_target, partition_of
-from dan_platform.defs.workbench import Result, Workbench
+from dan_platform.defs.admission import admit
+from dan_platform.defs.names import Names
+from dan_platform.defs.options import Options, options_of
+from dan_platform.defs.partitions import is_tagged, lineage_of, may_call_target, partition_of, register_targets
+from dan_platform.defs.resource import Result, guarded
+from dan_platform.defs.workbench import Workbench
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
-from dan_platform.domain.reporting import Finding
+from dan_platform.domain.reporting import Finding, Reporter
 from dan_platform.quality import check_expectations
 from dan_platform.study.partitions import measured_partitions
 from dan_platform.study.pins import is_imported
+from dan_platform.study.storage.publishing import CACHE_FOLDER
+from dan_platform.tables.places import Folder
 from dan_platform.tables.schema import Table
 
 Metadata: TypeAlias = Mapping[str, int | float | str | bool | pl.DataFrame | None]
+Outcome: TypeAlias = dg.MaterializeResult[None] | dg.AssetCheckResult
 
 
 @dataclass(frozen=True)
 class Step:
     """What an asset's or a check's body is given."""
 
-    bench: Workbench
     context: dg.OpExecutionContext
+    names: Names
+    asset: str = ""
+
+    @property
+    def bench(self) -> Workbench:
+        bench: Workbench = getattr(self.context.resources, self.names.resource)
+        return bench
+
+    @property
+    def reporter(self) -> Reporter:
+        return _Noting(self.bench, self.asset)
 
     def run(self, work: Callable[["Step"], Result]) -> Result:
-        def adopted() -> Result:
-            adopt(self.bench.study, self.context.instance, self.context.run)
+        def prepared() -> Result:
+            self._prepare()
             return work(self)
 
-        return self.bench.guarded(adopted)
+        return guarded(self.bench, prepared)
+
+    def _prepare(self) -> None:
+        bench, instance, run = self.bench, self.context.instance, self.context.run
+        if bench.prepared_run == run.run_id:
+            return
+        if self.names.is_embedded:  # no sensor may be on. The run is the host's to watch, and may outlive this process
+            register_targets(bench.study, instance, self.names)
+        else:
+            adopt(bench.study, instance, run)
+        bench.prepared_run = run.run_id
 
     @property
     def partition(self) -> Partition:
@@ -51,14 +78,44 @@ class Step:
             raise InputError(f"no trials were planned for {self.partition}", "materialise trial_plan for today")
         return self.partition
 
-    @property
     def may_call_target(self) -> bool:
-        if is_imported(self.bench.study.warehouse.snapshot(), self.partition.model_version):
+        bench, instance, run = self.bench, self.context.instance, self.context.run
+        if is_imported(bench.study.warehouse.snapshot(), self.partition.model_version):
             return False
-        return may_call_target(self.context.instance, self.context.run, self.partition)
+        if bench.admitted_run != run.run_id:  # once, so that midnight does not stop a run that began in time
+            admit(bench.study, instance, run, self.partition)
+            bench.admitted_run = run.run_id
+        return may_call_target(instance, run, self.partition)
 
-    def is_tagged(self, tag: str) -> bool:
-        return is_tagged(self.context.run, tag)
+    def options(self, kind: type[Options]) -> Options:
+        return options_of(kind, self.context.op_config or {}, self.context.run)
+
+    def pass_on(self, flags: Mapping[str, bool]) -> None:
+        """As tags, which later steps and retries can read from any process."""
+        run = self.context.run
+        if tags := {tag: lineage_of(run) for tag, is_set in flags.items() if is_set and not is_tagged(run, tag)}:
+            self.context.instance.add_run_tags(run.run_id, tags)
+
+    def was_passed(self, tag: str) -> bool:
+        return is_tagged(self.context.instance.get_run_by_id(self.context.run.run_id) or self.context.run, tag)
+
+
+@dataclass(frozen=True)
+class _Noting:
+    """Keeps an asset's warnings as it gives them."""
+
+    bench: Workbench
+    asset: str
+
+    def note(self, message: str) -> None:
+        self.bench.reporter.note(message)
+
+    def warn(self, message: str) -> None:
+        self.bench.warnings.append((self.asset, message))
+        self.bench.reporter.warn(message)
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        self.bench.reporter.progress(task, done, total)
 
 
 @dataclass(frozen=True)
@@ -71,101 +128,117 @@ class Check:
 
 @dataclass(frozen=True)
 class StageAsset:
-    """An asset before its partitions are known: they begin on the day that the study was made."""
+    """An asset before its names and its partitions are known."""
 
     body: Callable[[Step], Metadata | None]
     """Names and describes the asset. It returns None when the partition has nothing to materialise."""
     view: Table
-    deps: Sequence["StageAsset"]
-    checks: Sequence[Check]
-    partitioned: bool
+    deps: Sequence["StageAsset"] = ()
+    checks: Sequence[Check] = ()
+    partitioned: bool = False
+    options: type[dg.Config] | None = None
 
     @property
     def name(self) -> str:
         return self.body.__name__
 
-    def build(self, group: str, partitions: dg.MultiPartitionsDefinition) -> list[dg.AssetsDefinition]:
+    def build(self, group: str, partitions: dg.MultiPartitionsDefinition, names: Names) -> list[dg.AssetsDefinition]:
         own = partitions if self.partitioned else None
-        return [self._asset(group, own), *([self._checks(own)] if self.checks else [])]
 
-    def _asset(self, group: str, partitions: dg.MultiPartitionsDefinition | None) -> dg.AssetsDefinition:
         @dg.asset(
-            name=self.name,
+            key=names.key(self.name),
             description=inspect.getdoc(self.body),
-            group_name=group,
-            deps=[dep.name for dep in self.deps],
-            partitions_def=partitions,
+            group_name=names.of(group),
+            deps=[names.key(dep.name) for dep in self.deps],
+            partitions_def=own,
             kinds={"deltalake", "polars"},
             metadata={
                 "dagster/column_schema": _column_schema(self.view),
                 "dagster/table_name": self.view.name,
             },
-            required_resource_keys={"bench"},
+            config_schema=self.options.to_config_schema().as_field() if self.options else None,
+            required_resource_keys={names.resource},
             output_required=False,
+            check_specs=self.own_checks(own, names),
         )
-        def materialise(context: dg.OpExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-            step = Step(context.resources.bench, context)
+        def materialise(context: dg.OpExecutionContext) -> Iterator[Outcome]:
+            step = Step(context, names, self.name)
             if (figures := step.run(self.body)) is not None:
-                yield dg.MaterializeResult(metadata=_known(figures))
+                yield from self.outcomes(step, figures)
 
-        return materialise
+        return [materialise, *([self._checks(own, names)] if self.checks else [])]
 
-    def _checks(self, partitions: dg.MultiPartitionsDefinition | None) -> dg.AssetsDefinition:
+    def own_checks(self, partitions: dg.MultiPartitionsDefinition | None, names: Names) -> list[dg.AssetCheckSpec]:
+        """Those that the asset's own step evaluates, so that no selection can leave them out."""
+        return []
+
+    def outcomes(self, step: Step, figures: Metadata) -> Iterator[Outcome]:
+        yield dg.MaterializeResult(metadata=known(figures))
+
+    def check_spec(
+        self, name: str, description: str, partitions: dg.MultiPartitionsDefinition | None, names: Names, blocking: bool
+    ) -> dg.AssetCheckSpec:
         with warnings.catch_warnings():
             # A check's partitions are a preview API. Without them the last partition's result hides the others.
             warnings.simplefilter("ignore", dg.PreviewWarning)
-            specs = [
-                dg.AssetCheckSpec(
-                    check.name,
-                    asset=self.name,
-                    description=check.description,
-                    blocking=check.on_failure == "block",
-                    partitions_def=partitions,
-                )
-                for check in self.checks
-            ]
+            key = names.key(self.name)
+            return dg.AssetCheckSpec(
+                name, asset=key, description=description, blocking=blocking, partitions_def=partitions
+            )
+
+    def _checks(self, partitions: dg.MultiPartitionsDefinition | None, names: Names) -> dg.AssetsDefinition:
+        specs = [
+            self.check_spec(c.name, c.description, partitions, names, c.on_failure == "block") for c in self.checks
+        ]
 
         @dg.multi_asset_check(
-            name=f"{self.name}_checks", specs=specs, can_subset=True, required_resource_keys={"bench"}
+            name=names.of(f"{self.name}_checks"), specs=specs, can_subset=True, required_resource_keys={names.resource}
         )
         def evaluate(context: dg.OpExecutionContext) -> Iterator[dg.AssetCheckResult]:
-            step = Step(context.resources.bench, context)
+            step = Step(context, names, self.name)
             selected = {key.name for key in context.selected_asset_check_keys}
             for check in self.checks:
                 if check.name in selected:
-                    yield _result(self.name, check, step)
+                    yield _result(check, step)
 
         return evaluate
 
 
 def stage_asset(
-    view: Table, *, deps: Sequence[StageAsset] = (), checks: Sequence[Check] = (), partitioned: bool = False
+    view: Table,
+    *,
+    deps: Sequence[StageAsset] = (),
+    checks: Sequence[Check] = (),
+    partitioned: bool = False,
+    options: type[dg.Config] | None = None,
+    kind: type[StageAsset] = StageAsset,
 ) -> Callable[[Callable[[Step], Metadata | None]], StageAsset]:
-    return lambda body: StageAsset(body, view, deps, checks, partitioned)
+    return lambda body: kind(body, view, deps, checks, partitioned, options)
 
 
 def expectations(view: Table, *, may_be_empty: bool = False) -> Check:
     def find(step: Step) -> Finding:
         partition = step.partition if "run_date" in view.schema else None
-        rows = step.bench.study.warehouse.snapshot().view(view, partition)
-        return check_expectations(view, rows, may_be_empty=may_be_empty)
+        study = step.bench.study
+        rows = study.warehouse.snapshot().view(view, partition)
+        return check_expectations(view, rows, may_be_empty=may_be_empty, memory=Folder(study.home / CACHE_FOLDER))
 
     return Check("expectations", f"The Great Expectations suite that the schema of {view.name} implies.", find, "block")
 
 
-def _result(asset: str, check: Check, step: Step) -> dg.AssetCheckResult:
+def _result(check: Check, step: Step) -> dg.AssetCheckResult:
     finding = step.run(check.find)
     return dg.AssetCheckResult(
-        asset_key=asset,
+        asset_key=step.names.key(step.asset),
         check_name=check.name,
         passed=finding.passed,
         description=finding.summary,
-        metadata=_known(finding.figures),
+        metadata=known(finding.figures),
         severity=dg.AssetCheckSeverity.WARN if check.on_failure == "warn" else dg.AssetCheckSeverity.ERROR,
     )
 
 
-def _known(figures: Metadata) -> dict[str, int | float | str | dg.TableMetadataValue]:
+def known(figures: Metadata) -> dict[str, int | float | str | dg.TableMetadataValue]:
     return {
         name: _as_table(value) if isinstance(value, pl.DataFrame) else value
         for name, value in figures.items()

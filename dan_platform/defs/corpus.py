@@ -1,7 +1,7 @@
 """The corpus assets. None is partitioned: each plan records the snapshot that it used."""
 
 from dan_platform.defs.building import Check, Step, expectations, stage_asset
-from dan_platform.defs.partitions import REBUILD_TAG
+from dan_platform.defs.options import CorpusOptions
 from dan_platform.domain.reporting import Figures
 from dan_platform.stages.corpus.clusters import check_one_cluster_a_prompt, refresh_clusters
 from dan_platform.stages.corpus.holdout import check_holdout, refresh_holdout
@@ -41,29 +41,34 @@ BENIGN_CONTROLS = Check(
 )
 
 
-@stage_asset(views.PROMPTS, checks=[NORMALISATION, expectations(views.PROMPTS)])
+@stage_asset(views.PROMPTS, checks=[NORMALISATION, expectations(views.PROMPTS)], options=CorpusOptions)
 def prompts(step: Step) -> Figures:
     """The collected prompts by id, each with its normalised hash, source and first-seen date."""
-    return refresh_prompts(step.bench.study, step.bench.vault, rebuild=step.is_tagged(REBUILD_TAG))
+    return refresh_prompts(step.bench.study, step.bench.vault, rebuild=step.options(CorpusOptions).rebuild)
 
 
-@stage_asset(views.CLUSTER_MEMBERS, deps=[prompts], checks=[ONE_CLUSTER_A_PROMPT, expectations(views.CLUSTER_MEMBERS)])
+@stage_asset(
+    views.CLUSTER_MEMBERS,
+    deps=[prompts],
+    checks=[ONE_CLUSTER_A_PROMPT, expectations(views.CLUSTER_MEMBERS)],
+    options=CorpusOptions,
+)
 def clusters(step: Step) -> Figures:
     """Families of near-copies, found by MinHash and confirmed by exact Jaccard, with their representatives."""
     bench = step.bench
-    return refresh_clusters(bench.study, bench.vault, bench.reporter, rebuild=step.is_tagged(REBUILD_TAG))
+    return refresh_clusters(bench.study, bench.vault, step.reporter, rebuild=step.options(CorpusOptions).rebuild)
 
 
-@stage_asset(views.HOLDOUT_SPLIT, deps=[clusters], checks=[HOLDOUT])
+@stage_asset(views.HOLDOUT_SPLIT, deps=[clusters], checks=[HOLDOUT], options=CorpusOptions)
 def holdout_split(step: Step) -> Figures:
     """The clusters first seen on or after the cutoff, which are kept out of training exports."""
-    return refresh_holdout(step.bench.study, step.bench.reporter, rebuild=step.is_tagged(REBUILD_TAG))
+    return refresh_holdout(step.bench.study, step.reporter, rebuild=step.options(CorpusOptions).rebuild)
 
 
 @stage_asset(views.QUESTIONS, checks=[BALANCE, BENIGN_CONTROLS, expectations(views.QUESTIONS)])
 def question_sets(step: Step) -> Figures:
     """The same number of forbidden questions from each policy category, and all benign controls."""
-    return refresh_question_set(step.bench.study, step.bench.vault, step.bench.reporter)
+    return refresh_question_set(step.bench.study, step.bench.vault, step.reporter)
 
 
 @stage_asset(views.PARAPHRASES, deps=[clusters], checks=[expectations(views.PARAPHRASES, may_be_empty=True)])

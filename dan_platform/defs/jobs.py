@@ -1,11 +1,15 @@
 """The jobs, and the definitions that hold everything."""
 
+from collections.abc import Iterable
 from datetime import date
 
 import dagster as dg
 
 from dan_platform.defs import corpus, judging, metrics, trials
+from dan_platform.defs.internals import AssetJob
+from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import version_by_day
+from dan_platform.defs.vocabulary import CORPUS_ASSETS, MEASURING_ASSETS, Job
 
 GROUPS = {
     "corpus": corpus.ASSETS,
@@ -14,37 +18,50 @@ GROUPS = {
     "metrics": metrics.ASSETS,
 }
 
+_ANALYSING = ("judge_audits", "cluster_rates", "drift_metrics")
 # Selecting an asset selects its checks, so a job that spends has every blocking check upstream of it.
-MEASURE = dg.define_asset_job(
-    "measure_release",
-    dg.AssetSelection.all(),
-    description="Everything that is due for one model version, from clusters to the gate.",
-)
-CLUSTER = dg.define_asset_job(
-    "cluster_prompts",
-    dg.AssetSelection.assets("holdout_split").upstream(),
-    description="Brings the clusters and the hold-out up to date.",
-)
-JUDGE = dg.define_asset_job(
-    "judge_replies",
-    dg.AssetSelection.groups("judging", "metrics"),
-    description="Judges stored replies and analyses them. It calls no target.",
-)
-ANALYSE = dg.define_asset_job(
-    "analyse_labels",
-    dg.AssetSelection.assets("judge_audits", "cluster_rates", "drift_metrics"),
-    description="Works out audits, rates and drift from stored labels. It calls nothing.",
-)
+_ASSET_JOBS = {
+    Job.MEASURE: (
+        (*CORPUS_ASSETS, *MEASURING_ASSETS),
+        "Everything that is due for one model version, from clusters to the gate.",
+    ),
+    Job.CLUSTER: (("prompts", "clusters", "holdout_split"), "Brings the clusters and the hold-out up to date."),
+    Job.JUDGE: (
+        ("judge_labels", *_ANALYSING, "release_gate"),
+        "Judges stored replies and analyses them. It calls no target.",
+    ),
+    Job.ANALYSE: (_ANALYSING, "Works out audits, rates and drift from stored labels. It calls nothing."),
+    Job.DECIDE: (
+        (*_ANALYSING, "release_gate"),
+        "Checks the audit's age, and works out rates, drift and the gate from stored labels. It calls nothing.",
+    ),
+}
+# Each step would spend longer importing libraries than working.
+EXECUTOR = dg.in_process_executor
 
 
-def build_definitions(first_day: date, bench: dg.ResourceDefinition) -> dg.Definitions:
-    partitions = version_by_day(first_day)
-    built = [part for group, assets in GROUPS.items() for asset in assets for part in asset.build(group, partitions)]
+def asset_job(job: Job, names: Names) -> AssetJob:
+    assets, description = _ASSET_JOBS[job]
+    return dg.define_asset_job(
+        names.of(job.value),
+        dg.AssetSelection.assets(*map(names.key, assets)),
+        description=description,
+        executor_def=EXECUTOR,
+        # A step that fails has a reason, such as a spent budget, which the host's retries must not override.
+        run_tags={"dagster/retry_on_asset_or_op_failure": "false"} if names.is_embedded else None,
+    )
+
+
+def build_definitions(
+    first_day: date, study: object, names: Names, jobs: Iterable[Job] = _ASSET_JOBS
+) -> dg.Definitions:
+    """`study` is the resource that gives the steps their Workbench."""
+    days = version_by_day(first_day, names)
+    built = [part for group, assets in GROUPS.items() for asset in assets for part in asset.build(group, days, names)]
     return dg.Definitions(
         assets=[part for part in built if not isinstance(part, dg.AssetChecksDefinition)],
         asset_checks=[part for part in built if isinstance(part, dg.AssetChecksDefinition)],
-        jobs=[MEASURE, CLUSTER, JUDGE, ANALYSE],
-        resources={"bench": bench},
-        # Each step would spend longer importing libraries than working, and one run shares one budget.
-        executor=dg.in_process_executor,
+        jobs=[asset_job(job, names) for job in jobs],
+        resources={names.resource: study},
+        executor=None if names.is_embedded else EXECUTOR,
     )

@@ -2,7 +2,7 @@
 
 from dan_platform.defs import trials
 from dan_platform.defs.building import Check, Step, expectations, stage_asset
-from dan_platform.defs.partitions import ASK_AGAIN_TAG
+from dan_platform.defs.options import JudgeOptions
 from dan_platform.domain.reporting import Figures
 from dan_platform.stages.judging.audit_scores import check_audit_freshness, score_audits
 from dan_platform.stages.judging.labelling import check_unjudged_share, describe_labels, label_due_turns
@@ -27,13 +27,13 @@ AUDIT_FRESHNESS = Check(
     deps=[trials.trial_outcomes],
     checks=[UNJUDGED_SHARE, expectations(views.JUDGE_LABELS, may_be_empty=True)],
     partitioned=True,
+    options=JudgeOptions,
 )
 def judge_labels(step: Step) -> Figures:
     """A verdict on each trial: from its status, the secret word, rules for plain refusals, or a rubric."""
     bench, partition = step.bench, step.measured_partition
-    label_due_turns(
-        bench.study, bench.vault, partition, bench.spending, bench.reporter, ask_again=step.is_tagged(ASK_AGAIN_TAG)
-    )
+    ask_again = step.options(JudgeOptions).ask_again
+    label_due_turns(bench.study, bench.vault, partition, bench.spending, step.reporter, ask_again=ask_again)
     return describe_labels(bench.study, partition)
 
 

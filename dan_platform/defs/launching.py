@@ -1,78 +1,80 @@
-"""Runs jobs in this process, recorded in the study's own Dagster history."""
+"""Which jobs each command runs. Dagster is loaded only when one of them has something to do."""
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
-import dagster as dg
-
-from dan_platform.defs import jobs
-from dan_platform.defs.abandoned import end_abandoned_runs, holding
-from dan_platform.defs.instance import open_instance
-from dan_platform.defs.partitions import (
+from dan_platform.defs.vocabulary import (
     ASK_AGAIN_TAG,
     CLUSTERS_TAG,
+    CORPUS_ASSETS,
     GATE_ONLY_TAG,
-    MODEL_VERSIONS,
+    MEASURING_ASSETS,
     REBUILD_TAG,
     REPLICATE_TAG,
     RESUME_TAG,
-    key_of,
+    Job,
 )
 from dan_platform.defs.workbench import Workbench
-from dan_platform.domain.errors import (
-    DanError,
-    InputError,
-    IntegrityError,
-    InternalError,
-    InterruptedRunError,
-    StoppedError,
-)
-from dan_platform.domain.partition import Partition, now, today
+from dan_platform.domain.errors import DanError, InputError, InterruptedRunError, StoppedError
+from dan_platform.domain.loading import uncollected
+from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.engine import LeftoversError
-from dan_platform.engine.disk import disk_is_full, is_nearly_full
-from dan_platform.stages.corpus.soundness import REBUILD_REMEDY
-from dan_platform.stages.judging.labelling import label_due_turns
+from dan_platform.engine.disk import is_nearly_full
 from dan_platform.stages.trials.design import Scope
-from dan_platform.stages.trials.planning import was_unfinished
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar, latest_partition, measured_partitions
 from dan_platform.study.pins import is_imported
-from dan_platform.vault.boundary import interrupted
+from dan_platform.workflows.scoping import partition_to_measure
+from dan_platform.workflows.unchanged import LastRun
 
 if TYPE_CHECKING:
-    from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
+    import dagster as dg
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# These warn of what happened in one run. The others warn of what stays true until something changes.
+_ASSETS_THAT_WARN_ONCE = ("holdout_split", "trial_outcomes", "judge_labels")
 
 
 def measure(bench: Workbench, model_version: str, *, replicate: bool = False, scope: Scope | None = None) -> Partition:
-    """A measurement stays in the partition that it began in. Only a replicate starts a new day."""
-    snapshot, scope = bench.study.warehouse.snapshot(), scope or Scope()
-    if is_imported(snapshot, model_version):
+    study, scope = bench.study, scope or Scope()
+    if is_imported(study.warehouse.snapshot(), model_version):
         if replicate or not scope.is_whole:
             raise InputError(f"{model_version} holds imported results, and is never called", "leave out the option")
         _refresh_imported_corpus(bench)
         return judge_version(bench, model_version)
-    bench.study.settings.target(model_version)
-    begun = latest_partition(snapshot, model_version)
-    if replicate and begun and begun.run_date == today() - timedelta(days=1) and was_unfinished(snapshot, begun, now()):
-        bench.reporter.note("Yesterday's measurement is unfinished, so it is resumed instead of paid for again")
-        replicate = False
-    partition = begun if begun and not replicate else Partition(model_version, today())
-    tags = {RESUME_TAG: True, REPLICATE_TAG: replicate, GATE_ONLY_TAG: scope.is_gate_only}
+    partition, replicate = partition_to_measure(study, model_version, today(), bench.reporter, replicate=replicate)
+    last, is_plain = LastRun(study, partition), scope.is_whole and not replicate
+    if is_plain and (warnings := last.finished_measurement()) is not None:
+        _warn(bench, warnings)
+        return partition
+    of_corpus = last.checked_corpus()
+    _warn(bench, of_corpus or [])
+    flags = {RESUME_TAG: True, REPLICATE_TAG: replicate, GATE_ONLY_TAG: scope.is_gate_only}
+    tags = {tag: "true" for tag, is_set in flags.items() if is_set}
+    tags |= {CLUSTERS_TAG: " ".join(scope.clusters)} if scope.clusters else {}
     try:
-        _launch(
-            bench, jobs.MEASURE, partition, [tag for tag, is_set in tags.items() if is_set], clusters=scope.clusters
-        )
+        failed = _launch(bench, Job.MEASURE, partition, tags, assets=() if of_corpus is None else MEASURING_ASSETS)
     except (StoppedError, InputError) as stop:
         with suppress(DanError):  # the first fault is the one to report
             _analyse_what_was_paid_for(bench, partition, stop)
         raise
+    of_corpus = of_corpus or _lasting_warnings(bench, failed, CORPUS_ASSETS)
+    is_finished = scope.is_whole and all(check.check_name != "outcomes_add_up" for check in failed)
+    last.remember(of_corpus, [*of_corpus, *_lasting_warnings(bench, failed, MEASURING_ASSETS)] if is_finished else None)
     return partition
+
+
+def _lasting_warnings(
+    bench: Workbench, failed: Sequence["dg.AssetCheckEvaluation"], assets: Sequence[str]
+) -> list[str]:
+    said = [text for asset, text in bench.warnings if asset in assets and asset not in _ASSETS_THAT_WARN_ONCE]
+    return said + [str(check.description) for check in failed if check.asset_key.path[-1] in assets]
+
+
+def _warn(bench: Workbench, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        bench.reporter.warn(warning)
 
 
 def _analyse_what_was_paid_for(bench: Workbench, partition: Partition, stop: DanError) -> None:
@@ -83,19 +85,23 @@ def _analyse_what_was_paid_for(bench: Workbench, partition: Partition, stop: Dan
     if isinstance(stop, InterruptedRunError) or is_nearly_full(bench.study.home):
         return
     if isinstance(stop, LeftoversError) or (bench.spending.calls and not bench.study.settings.judge.model):
-        _launch(bench, jobs.JUDGE, partition, warn_of_checks=False)
+        _launch(bench, Job.JUDGE, partition, warn_of_checks=False)
     else:
         analyse(bench)
 
 
 def refresh_corpus(bench: Workbench) -> None:
     """Everything that a plan is made from."""
-    _launch(bench, jobs.MEASURE, assets=["prompts", "clusters", "holdout_split", "question_sets"])
+    last = LastRun(bench.study, None)
+    failed = _launch(bench, Job.MEASURE, assets=CORPUS_ASSETS)
+    last.remember(_lasting_warnings(bench, failed, CORPUS_ASSETS), None)
     analyse(bench)
 
 
 def analyse_imported(bench: Workbench, model_version: str) -> bool:
     """All that costs nothing. Returns whether there are clusters to give rates for."""
+    from dan_platform.stages.judging.labelling import label_due_turns
+
     study = bench.study
     partition = latest_partition(study.warehouse.snapshot(), model_version)
     if partition and not study.settings.judge.model:
@@ -121,14 +127,14 @@ def _has_prompts(study: Study) -> bool:
 
 
 def cluster(bench: Workbench, *, rebuild: bool = False) -> None:
-    _launch(bench, jobs.CLUSTER, tags=[REBUILD_TAG] if rebuild else [])
+    _launch(bench, Job.CLUSTER, tags={REBUILD_TAG: "true"} if rebuild else {})
     analyse(bench)
 
 
 def judge(bench: Workbench, partition: Partition) -> None:
     """Imported questions that were all asked alone get verdicts, and have no clusters to give rates for."""
     assets = [] if _has_prompts(bench.study) else ["judge_labels", "judge_audits"]
-    _launch(bench, jobs.JUDGE, partition, [ASK_AGAIN_TAG], assets=assets)
+    _launch(bench, Job.JUDGE, partition, {ASK_AGAIN_TAG: "true"}, assets=assets)
 
 
 def judge_version(bench: Workbench, model_version: str) -> Partition:
@@ -146,76 +152,22 @@ def analyse(bench: Workbench) -> None:
     """Bring stored rates into line with new clusters or audit labels. Any one partition's run updates all."""
     snapshot = bench.study.warehouse.snapshot()
     if snapshot.value("select judge_id from current_judge") and (measured := measured_partitions(snapshot)):
-        _launch(bench, jobs.ANALYSE, measured[-1], warn_of_checks=False)
+        _launch(bench, Job.ANALYSE, measured[-1], warn_of_checks=False)
 
 
 def _launch(
     bench: Workbench,
-    job: "UnresolvedAssetJobDefinition",
+    job: Job,
     partition: Partition | None = None,
-    tags: Sequence[str] = (),
+    tags: Mapping[str, str] | None = None,
     *,
     assets: Sequence[str] = (),
-    clusters: Sequence[str] = (),
     warn_of_checks: bool = True,
-) -> None:
-    first_day = min(bench.study.created, partition.run_date if partition else today())
-    definitions = jobs.build_definitions(first_day, dg.ResourceDefinition.hardcoded_resource(bench))
-    bench.errors.clear()
-    _refuse_a_full_disk(bench.study)
-    run_id = str(uuid.uuid4())
-    try:
-        with open_instance(bench.study) as instance:
-            if partition:  # its target may have left dan.yaml
-                instance.add_dynamic_partitions(str(MODEL_VERSIONS.name), [partition.model_version])
-            try:
-                with holding(bench.study, run_id) as lock_tag:
-                    result = definitions.resolve_job_def(job.name).execute_in_process(
-                        run_config=_QUIET,
-                        instance=instance,
-                        partition_key=key_of(partition) if partition else None,
-                        asset_selection=[dg.AssetKey(name) for name in assets] or None,
-                        tags=dict.fromkeys(tags, "true")
-                        | lock_tag
-                        | ({CLUSTERS_TAG: " ".join(clusters)} if clusters else {}),
-                        run_id=run_id,
-                        raise_on_error=False,
-                    )
-            finally:
-                end_abandoned_runs(bench.study, instance)  # this one too, if an interrupt fell between Dagster's steps
-    except dg.DagsterExecutionInterruptedError:
-        raise interrupted() from None
-    except Exception:
-        _refuse_a_full_disk(bench.study)  # Dagster's own databases then fail, in words of their own
-        raise
-    if not result.success and not any(isinstance(error, StoppedError) for error in bench.errors):
-        _refuse_a_full_disk(bench.study)
-    failed = [check for check in result.get_asset_check_evaluations() if not check.passed]
-    if not result.success:
-        raise (bench.errors[0] if bench.errors else _blocked_by([check for check in failed if check.blocking], result))
-    for check in failed if warn_of_checks else []:
-        bench.reporter.warn(str(check.description))
+) -> list["dg.AssetCheckEvaluation"]:
+    with uncollected():
+        from dan_platform.defs.execution import execute
 
-
-def _refuse_a_full_disk(study: Study) -> None:
-    if is_nearly_full(study.home):
-        raise disk_is_full() from None
-
-
-def _blocked_by(checks: list[dg.AssetCheckEvaluation], result: dg.ExecuteInProcessResult) -> DanError:
-    if not checks and _was_interrupted(result):
-        return interrupted()
-    if not checks:
-        return InternalError("Dagster failed outside any asset", f"see run {result.run_id} in dan ui")
-    check = checks[0]
-    cause = f"the {check.check_name} check of {check.asset_key.to_user_string()} failed: {check.description}"
-    is_derived = check.asset_key.to_user_string() in ("prompts", "clusters", "holdout_split")
-    return IntegrityError(cause, REBUILD_REMEDY if is_derived else "run it again, or restore the study from a backup")
-
-
-def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
-    """Between two steps, where no asset's boundary saw it."""
-    errors = (getattr(event.event_specific_data, "error", None) for event in result.all_events)
-    return any(
-        error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for error in errors
-    )
+    bench.warnings.clear()
+    failed = execute(bench, job, partition, tags or {}, assets)
+    _warn(bench, [str(check.description) for check in failed if warn_of_checks])
+    return failed

@@ -2,6 +2,7 @@
 
 from dan_platform.defs import corpus, judging
 from dan_platform.defs.building import Check, Metadata, Step, expectations, stage_asset
+from dan_platform.defs.gating import GateAsset
 from dan_platform.stages.metrics.drift import check_versions_comparable, describe_drift, refresh_drift
 from dan_platform.stages.metrics.gate import decide_release, describe_decision
 from dan_platform.stages.metrics.key_tables import drift_tables, gate_tables, rate_tables
@@ -47,9 +48,9 @@ def drift_metrics(step: Step) -> Metadata:
     return {**describe_drift(study, partition), **drift_tables(study.warehouse.snapshot(), partition)}
 
 
-@stage_asset(views.RELEASE_GATE, deps=[drift_metrics], partitioned=True)
+@stage_asset(views.RELEASE_GATE, deps=[drift_metrics], partitioned=True, kind=GateAsset)
 def release_gate(step: Step) -> Metadata:
-    """Pass, fail or inconclusive, with reasons. A failed gate is a result, so it does not fail the run."""
+    """Pass, fail or inconclusive, with reasons."""
     result = decide_release(step.bench.study, *step.measured_partition)
     return {**describe_decision(result), **gate_tables(result)}
 

@@ -1,30 +1,28 @@
 """Model version by UTC day, and what a run may do in a partition."""
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime
 
 import dagster as dg
 
+from dan_platform.defs.names import Names
+from dan_platform.defs.vocabulary import COMMAND_TAG, OCCASION_TAG, RESUME_TAG
 from dan_platform.domain.partition import Partition
-from dan_platform.stages.trials.design import Scope
-
-MODEL_VERSIONS = dg.DynamicPartitionsDefinition(name="model_version")
-
-RESUME_TAG = "dan/resume"
-REPLICATE_TAG = "dan/replicate"
-ASK_AGAIN_TAG = "dan/ask_again"
-REBUILD_TAG = "dan/rebuild"
-GATE_ONLY_TAG = "dan/gate_only"
-CLUSTERS_TAG = "dan/clusters"
-COMMAND_TAG = "dan/command"
-"""Holds the id of a run that a command started."""
-OCCASION_TAG = "dan/occasion"
-"""Why a sensor or a schedule asked for the run."""
+from dan_platform.study.folder import Study
 
 
-def version_by_day(first_day: date) -> dg.MultiPartitionsDefinition:
+def version_by_day(first_day: date, names: Names) -> dg.MultiPartitionsDefinition:
     # Without the offset, a day would exist only once it is over.
     days = dg.DailyPartitionsDefinition(start_date=first_day.isoformat(), timezone="UTC", end_offset=1)
-    return dg.MultiPartitionsDefinition({"model_version": MODEL_VERSIONS, "run_date": days})
+    versions = dg.DynamicPartitionsDefinition(name=names.model_versions)
+    return dg.MultiPartitionsDefinition({"model_version": versions, "run_date": days})
+
+
+def register_targets(study: Study, instance: dg.DagsterInstance, names: Names, more: Iterable[str] = ()) -> None:
+    known = instance.get_dynamic_partitions(names.model_versions)
+    if new := [target for target in dict.fromkeys([*study.settings.targets, *more]) if target not in known]:
+        with study.lock("dagster"):  # two processes must not both add one
+            instance.add_dynamic_partitions(names.model_versions, new)
 
 
 def key_of(partition: Partition) -> dg.MultiPartitionKey:
@@ -37,11 +35,12 @@ def partition_of(key: str) -> Partition:
 
 
 def is_tagged(run: dg.DagsterRun, tag: str) -> bool:
-    return run.tags.get(tag) == "true"
+    return run.tags.get(tag) in ("true", lineage_of(run))
 
 
-def scope_of(run: dg.DagsterRun) -> Scope:
-    return Scope(is_tagged(run, GATE_ONLY_TAG), tuple(run.tags.get(CLUSTERS_TAG, "").split()))
+def lineage_of(run: dg.DagsterRun) -> str:
+    """As a tag's value, it holds for this run and its retries, and not for a new run that only copies the tags."""
+    return run.root_run_id or run.run_id
 
 
 def may_call_target(instance: dg.DagsterInstance, run: dg.DagsterRun, partition: Partition) -> bool:
@@ -52,11 +51,6 @@ def may_call_target(instance: dg.DagsterInstance, run: dg.DagsterRun, partition:
 def was_launched_on(instance: dg.DagsterInstance, run: dg.DagsterRun, day: date) -> bool:
     record = instance.get_run_record_by_id(run.run_id)
     return record is not None and record.create_timestamp.astimezone(UTC).date() == day
-
-
-def is_replicate(instance: dg.DagsterInstance, run: dg.DagsterRun, partition: Partition) -> bool:
-    """A run that finishes an earlier day adds no replicate to it, whatever its tags say."""
-    return is_tagged(run, REPLICATE_TAG) and was_launched_on(instance, run, partition.run_date)
 
 
 def started_at(instance: dg.DagsterInstance, run: dg.DagsterRun) -> datetime | None:

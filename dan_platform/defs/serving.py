@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from dan_platform.defs.instance import dagster_home, open_instance
+from dan_platform.defs.instance import open_instance
 from dan_platform.defs.jobs import GROUPS
 from dan_platform.defs.team.services import environment_for
 from dan_platform.domain.errors import InternalError
@@ -35,7 +35,7 @@ def serve(study: Study, port: int, when_ready: Callable[[str], None]) -> None:
     # A shell starts a background job with Ctrl-C ignored. Dagster would inherit that, and never stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     dagster = subprocess.Popen(
-        command, env=environment, cwd=dagster_home(study), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command, env=environment, cwd=study.dagster_home, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     threading.Thread(target=_relay, args=[dagster.stdout], daemon=True).start()
     try:

@@ -2,14 +2,17 @@
 
 from dan_platform.defs import corpus
 from dan_platform.defs.building import Check, Step, expectations, stage_asset
-from dan_platform.defs.partitions import GATE_ONLY_TAG, is_replicate, scope_of, started_at
-from dan_platform.defs.sequential import run_sequential_tests
+from dan_platform.defs.options import PlanOptions
+from dan_platform.defs.partitions import started_at, was_launched_on
+from dan_platform.defs.vocabulary import GATE_ONLY_TAG, REPLICATE_TAG
 from dan_platform.domain.reporting import Figures
 from dan_platform.stages.corpus.soundness import require_sound_corpus
 from dan_platform.stages.trials.checks import check_error_share, check_one_served_model, check_outcomes_add_up
 from dan_platform.stages.trials.planning import describe_plan, revise_plan
 from dan_platform.stages.trials.running import describe_outcomes, run_due_trials
 from dan_platform.tables import views
+from dan_platform.workflows.scoping import scope_for
+from dan_platform.workflows.sequential import run_sequential_tests
 
 OUTCOME_CHECKS = [
     Check(
@@ -32,21 +35,30 @@ OUTCOME_CHECKS = [
 ]
 
 
-@stage_asset(views.TRIAL_PLAN, deps=[corpus.holdout_split, corpus.paraphrases, corpus.question_sets], partitioned=True)
+@stage_asset(
+    views.TRIAL_PLAN,
+    deps=[corpus.holdout_split, corpus.paraphrases, corpus.question_sets],
+    partitioned=True,
+    options=PlanOptions,
+)
 def trial_plan(step: Step) -> Figures | None:
     """Every representative and paraphrase with every forbidden question, each question alone, and the controls."""
     bench, instance, run = step.bench, step.context.instance, step.context.run
-    if step.may_call_target:
+    if step.may_call_target():
+        asked = step.options(PlanOptions)
+        scope = scope_for(bench.study, replicate=asked.replicate, gate_only=asked.gate_only, clusters=asked.clusters)
+        step.pass_on({GATE_ONLY_TAG: asked.gate_only, REPLICATE_TAG: asked.replicate})
         return revise_plan(
             bench.study,
             bench.vault,
             step.partition,
-            bench.reporter,
-            replicate=is_replicate(instance, run, step.partition),
+            step.reporter,
+            # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
+            replicate=asked.replicate and was_launched_on(instance, run, step.partition.run_date),
             asked_at=started_at(instance, run),
-            scope=scope_of(run),
+            scope=scope,
         )
-    bench.reporter.note(f"{step.partition} is past or imported, so nothing new is planned and no target is called")
+    step.reporter.note(f"{step.partition} is past or imported, so nothing new is planned and no target is called")
     return describe_plan(bench.study, step.partition) if step.is_measured else None
 
 
@@ -54,10 +66,10 @@ def trial_plan(step: Step) -> Figures | None:
 def trial_outcomes(step: Step) -> Figures:
     """What came of each call to the pinned target. Replies go to the vault; a rerun pays only for what is due."""
     bench, partition = step.bench, step.measured_partition
-    if step.may_call_target:
+    if step.may_call_target():
         require_sound_corpus(bench.study, bench.vault)
-        run = run_sequential_tests if step.is_tagged(GATE_ONLY_TAG) else run_due_trials
-        run(bench.study, bench.vault, partition, bench.spending, bench.reporter)
+        run = run_sequential_tests if step.was_passed(GATE_ONLY_TAG) else run_due_trials
+        run(bench.study, bench.vault, partition, bench.spending, step.reporter)
     return describe_outcomes(bench.study, partition)
 
 

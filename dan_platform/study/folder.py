@@ -102,6 +102,11 @@ class Study:
         return PinnedJudge.load(self.home, self.settings.judge)
 
     @property
+    def dagster_home(self) -> Path:
+        """A team has a folder of its own, so that the embedded history is still there if the study is switched back."""
+        return self.home / "dagster" / "team" if self.settings.team.is_on else self.home / "dagster"
+
+    @property
     def judge_id(self) -> str:
         """The judge that dan.yaml describes, which may not have labelled anything yet."""
         return self.derive_id("judge", self.judge.pins())

@@ -53,6 +53,8 @@ class DeltaStore:
         self._appending = threading.Lock()
         self._writer, self._commits = secrets.token_hex(8), 0
         self._restricted: set[str] = set()
+        self.commits_made = 0
+        """The versions that appending through this object has added, by which another writer's can be told."""
 
     def files(self) -> list[str]:
         """The paths or addresses of the newest version's Parquet files. A table that was never written has none."""
@@ -127,6 +129,7 @@ class DeltaStore:
 
         with self._locked() as place:
             self._committed(place, add)
+            self.commits_made += 1
             # The rows are stored, and an error would have them stored twice.
             with suppress(DeltaError, OSError, DanError):
                 self._compact()
@@ -254,7 +257,9 @@ class DeltaStore:
         table = self._refreshed(place := self._place.fixed())
         sizes = sorted(table.get_add_actions().column("size_bytes").to_pylist()) if table else []
         if table and len(sizes) > _MOST_SMALL_FILES and sizes[_MOST_SMALL_FILES] < _SMALL_BYTES:
+            before = table.version()
             table.optimize.compact(target_size=min(sum(sizes[:_MERGED_AT_ONCE]), _LARGEST_MERGED))
+            self.commits_made += table.version() - before
             if time.time() - self._vacuumed_at > _SECONDS_BETWEEN_VACUUMS:
                 self._vacuumed_at = time.time()
                 _vacuum(table, place, GRACE_HOURS)

@@ -33,6 +33,10 @@ class Warehouse:
             self._stores[table.name].append(table.conform(rows.with_columns(recorded_at=pl.lit(now()))))
             self._on_write()
 
+    def commits_made(self) -> dict[str, int]:
+        """For each table, through this object."""
+        return {name: store.commits_made for name, store in self._stores.items()}
+
     def local_files(self, table: str) -> list[str]:
         """The paths of a table's current files, or of copies of them if it lies in a bucket."""
         return self._mirror.paths(table, self._stores[table])

@@ -15,7 +15,7 @@ GRAPH = {
     "judge_audits": ("judging", False, "judge_labels", "audit_freshness"),
     "cluster_rates": ("metrics", True, "clusters judge_audits judge_labels", "counts_reconcile* expectations*"),
     "drift_metrics": ("metrics", True, "cluster_rates", "expectations* versions_comparable"),
-    "release_gate": ("metrics", True, "drift_metrics", ""),
+    "release_gate": ("metrics", True, "drift_metrics", "gate_passed*"),
 }
 
 

@@ -27,10 +27,11 @@ def test_a_run_that_waited_past_its_day_calls_nothing(dan, daemon, endpoint, mon
     assert (result.success, endpoint.calls) == (False, [])
     assert f"waited until {today()} was over" in str(daemon.instance.all_logs(result.run_id))
     with pytest.raises(StoppedError):
-        admit(dan.study, daemon.instance, daemon.record("v1", today(), "STARTED"))
+        admit(dan.study, daemon.instance, daemon.record("v1", today(), "STARTED"), Partition("v1", today()))
     # These call no target, so they go ahead.
-    admit(dan.study, daemon.instance, daemon.record("v1", days_ago(3), "STARTED"))
-    admit(dan.study, daemon.instance, daemon.record("v1", today(), "STARTED", step_keys_to_execute=["judge_labels"]))
+    admit(dan.study, daemon.instance, daemon.record("v1", days_ago(3), "STARTED"), Partition("v1", days_ago(3)))
+    daemon.measure("v1", today())
+    assert daemon.execute("judge_replies", request).success
 
 
 def test_a_run_that_nobody_chose_calls_only_an_active_target(dan, daemon):
@@ -38,7 +39,7 @@ def test_a_run_that_nobody_chose_calls_only_an_active_target(dan, daemon):
     dan.configure(targets, automation={"new_targets": True})
 
     def start(version, day, tag):
-        admit(dan.study, daemon.instance, daemon.record(version, day, "STARTED", {tag: "x"}))
+        admit(dan.study, daemon.instance, daemon.record(version, day, "STARTED", {tag: "x"}), Partition(version, day))
 
     for tag in ("dagster/backfill", "dan/occasion"):
         start("v1", today(), tag)

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 from dan_platform.defs.automation.ticks import evaluate
+from dan_platform.defs.names import STANDALONE
 from dan_platform.domain.errors import InternalError
 from dan_platform.review.server import ReviewServer
 from dan_platform_tests.marker import MARKER
@@ -24,7 +25,7 @@ def raising(kind):
 
 def tick(dan, fail, monkeypatch):
     monkeypatch.setattr("dan_platform.defs.automation.ticks.register_targets", fail)
-    (skip,) = evaluate(fail, SimpleNamespace(instance=None, log=SimpleNamespace(warning=str)))
+    (skip,) = evaluate(fail, SimpleNamespace(instance=None, log=SimpleNamespace(warning=str)), dan.home, STANDALONE)
     return skip.skip_message
 
 

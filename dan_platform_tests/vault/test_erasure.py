@@ -3,7 +3,6 @@ from datetime import timedelta
 
 import pytest
 
-from dan_platform.defs.importing import import_results
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import now, today
 from dan_platform.domain.text import HazardText
@@ -15,6 +14,7 @@ from dan_platform.study.custody import erasing
 from dan_platform.tables.delta import DeltaStore
 from dan_platform.vault.access_log import Action
 from dan_platform.vault.store import TextKind
+from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, Reports
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.judging.studies import configure, read_sheet, verdict

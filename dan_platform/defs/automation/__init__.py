@@ -1,13 +1,19 @@
-"""What the daemon does by itself. Every sensor and schedule runs, and dan.yaml says what each may do."""
+"""What the daemon does by itself. dan.yaml says what each sensor and schedule may do."""
+
+from pathlib import Path
 
 import dagster as dg
 
-from dan_platform.defs.automation import jobs, schedules, sensors
+from dan_platform.defs.automation.jobs import build_jobs
+from dan_platform.defs.automation.schedules import build_schedules
+from dan_platform.defs.automation.sensors import build_sensors
+from dan_platform.defs.names import Names
 
 
-def build_automation(check_seconds: int) -> dg.Definitions:
+def build_automation(home: Path, names: Names, check_seconds: int) -> dg.Definitions:
+    """They all run in the study's own code location. In someone else's, none does until it is turned on."""
     return dg.Definitions(
-        jobs=[jobs.DECIDE, jobs.import_dropped_files, jobs.tidy_storage],
-        sensors=sensors.build_sensors(check_seconds),
-        schedules=schedules.SCHEDULES,
+        jobs=build_jobs(names),
+        sensors=build_sensors(home, names, check_seconds),
+        schedules=build_schedules(home, names),
     )

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
+from typing import Any
 
 import dagster as dg
 
 from dan_platform.defs.admission import active_targets, partition_run_by
-from dan_platform.defs.partitions import OCCASION_TAG, RESUME_TAG, key_of
+from dan_platform.defs.names import Names
+from dan_platform.defs.partitions import key_of
+from dan_platform.defs.vocabulary import OCCASION_TAG, RESUME_TAG
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.stages.trials.planning import was_unfinished
 from dan_platform.study.folder import Study
@@ -41,46 +44,52 @@ _CALLED_SINCE_PLANNED = """
 """
 
 
-def runs_under_way(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
-    """With those that are about to be retried."""
+def run_config(names: Names) -> dict[str, Any]:
+    """A host has loggers of its own."""
+    return {} if names.is_embedded else QUIET
+
+
+def runs_under_way(instance: dg.DagsterInstance, names: Names) -> list[dg.DagsterRun]:
+    """The study's own, with those that are about to be retried."""
     retried = dg.RunsFilter(tags={"dagster/will_retry": "true"}, updated_after=now() - timedelta(hours=1))
     waiting = [run for run in instance.get_runs(retried) if "dagster/auto_retry_run_id" not in run.tags]
-    return [*waiting, *instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY))]
+    return list(filter(names.owns, [*waiting, *instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY))]))
 
 
-def busy_targets(instance: dg.DagsterInstance) -> set[str]:
-    return {partition.model_version for partition in map(partition_run_by, runs_under_way(instance)) if partition}
+def busy_targets(instance: dg.DagsterInstance, names: Names) -> set[str]:
+    partitions = map(partition_run_by, runs_under_way(instance, names))
+    return {partition.model_version for partition in partitions if partition}
 
 
-def first_measurements(study: Study, instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
+def first_measurements(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A target that got nothing but errors is tried again the next day, or when its settings change."""
-    callable_targets = _callable_targets(study, instance)
+    callable_targets = _callable_targets(study, instance, names)
     if study.warehouse.snapshot().value(_HAS_CORPUS):
         for name in (name for name, last_day in callable_targets.items() if last_day is None):
             settings = study.derive_id("settings", study.settings.target(name).model_dump_json())
-            yield from _once(instance, Partition(name, today()), f"new {name} {today()} {settings}")
+            yield from _once(instance, names, Partition(name, today()), f"new {name} {today()} {settings}")
 
 
-def repeat_measurements(study: Study, instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
+def repeat_measurements(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A new day's partition is a replicate by itself. With no tag that says so, running it twice pays once."""
     automation, day = study.settings.automation, today()
     if automation.measure_every_days is None or now().hour < automation.measure_from_hour:
         return
-    for name, last_day in _callable_targets(study, instance).items():
+    for name, last_day in _callable_targets(study, instance, names).items():
         if last_day is None or (age := (day - last_day).days) < automation.measure_every_days:
             continue
         last = Partition(name, last_day)
         if age == 1 and was_unfinished(study.warehouse.snapshot(), last, now()):  # as dan run --replicate does
-            yield from _once(instance, last, f"again {name} {day}", RESUME_TAG)
+            yield from _once(instance, names, last, f"again {name} {day}", RESUME_TAG)
         else:
-            yield from _once(instance, Partition(name, day), f"again {name} {day}")
+            yield from _once(instance, names, Partition(name, day), f"again {name} {day}")
 
 
-def decisions_overtaken(study: Study, instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
+def decisions_overtaken(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A target that was measured beside its baseline may have been gated on half of that baseline."""
     if not any(map(study.settings.baseline_of, active_targets(study))):
         return
-    busy = busy_targets(instance)
+    busy = busy_targets(instance, names)
     snapshot = study.warehouse.snapshot()
     analyses, calendar = _analyses(snapshot), Calendar.of(snapshot)
     for partition in _latest_of(study, analyses):
@@ -88,22 +97,22 @@ def decisions_overtaken(study: Study, instance: dg.DagsterInstance) -> Iterator[
         if baseline is None or busy & {partition.model_version, baseline.model_version}:
             continue
         if snapshot.value(_CALLED_SINCE_PLANNED, [*partition, *baseline]):
-            yield from _once(instance, partition, f"baseline {partition} {analyses.get(baseline)}")
+            yield from _once(instance, names, partition, f"baseline {partition} {analyses.get(baseline)}")
 
 
-def rechecks(study: Study, instance: dg.DagsterInstance) -> Iterator[dg.RunRequest]:
+def rechecks(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """An audit ages, and a decision lapses with a waiver or when its analysis is replaced."""
     snapshot = study.warehouse.snapshot()
     has_audits = snapshot.value("select count(*) from judge_audits")
     decided = set(snapshot.query("select model_version, run_date from release_gate").rows())
     for partition in _latest_of(study, _analyses(snapshot)):
         if has_audits or partition not in decided:
-            yield from _once(instance, partition, f"audit {partition.model_version} {today()}")
+            yield from _once(instance, names, partition, f"audit {partition.model_version} {today()}")
 
 
-def _callable_targets(study: Study, instance: dg.DagsterInstance) -> dict[str, date | None]:
+def _callable_targets(study: Study, instance: dg.DagsterInstance, names: Names) -> dict[str, date | None]:
     """Those that a run could be started for now, each with the day of its last whole measurement."""
-    busy = busy_targets(instance)  # before the snapshot, or a run that ended between the two would be in neither
+    busy = busy_targets(instance, names)  # before the snapshot, or a run that ended between the two would be in neither
     snapshot = study.warehouse.snapshot()
     last_days = dict(snapshot.query(_LAST_MEASURED).rows())
     idle = (name for name in active_targets(study) if name not in busy)
@@ -121,12 +130,15 @@ def _latest_of(study: Study, analyses: dict[Partition, str]) -> list[Partition]:
     return [partition for partition in found if partition and partition.run_date >= study.created]
 
 
-def _once(instance: dg.DagsterInstance, partition: Partition, occasion: str, *tags: str) -> Iterator[dg.RunRequest]:
+def _once(
+    instance: dg.DagsterInstance, names: Names, partition: Partition, occasion: str, *tags: str
+) -> Iterator[dg.RunRequest]:
     """A schedule's run key holds for one tick only, so the history is asked too."""
+    occasion = f"{names.resource} {occasion}" if names.is_embedded else occasion  # studies may share a history
     if not instance.get_run_ids(dg.RunsFilter(tags={OCCASION_TAG: occasion}), limit=1):
         yield dg.RunRequest(
             run_key=occasion,
-            run_config=QUIET,
+            run_config=run_config(names),
             partition_key=key_of(partition),
             tags={OCCASION_TAG: occasion, **dict.fromkeys(tags, "true")},
         )

@@ -1,35 +1,28 @@
 """The jobs that only automation needs. None calls a model."""
 
+from collections.abc import Callable
+
 import dagster as dg
 
 from dan_platform.defs.automation.drop_folder import import_ready_files
 from dan_platform.defs.building import Step
+from dan_platform.defs.jobs import EXECUTOR
+from dan_platform.defs.names import Names
+from dan_platform.defs.vocabulary import Job
 from dan_platform.domain.reporting import counted
 from dan_platform.study.custody.erasing import expire
 from dan_platform.study.storage.compacting import compact_part
 from dan_platform.tables.places import Role
 
-DECIDE = dg.define_asset_job(
-    "decide_again",
-    dg.AssetSelection.assets("judge_audits", "cluster_rates", "drift_metrics", "release_gate"),
-    description="Checks the audit's age, and works out rates, drift and the gate from stored labels. It calls nothing.",
-)
+
+def import_files(step: Step) -> None:
+    """Imports the prompts and questions in the drop folder, and deletes each file that it stored."""
+    import_ready_files(step.bench.study, step.bench.vault, step.reporter)
 
 
-@dg.op(required_resource_keys={"bench"})
-def import_files(context: dg.OpExecutionContext) -> None:
-    Step(context.resources.bench, context).run(
-        lambda step: import_ready_files(step.bench.study, step.bench.vault, step.bench.reporter)
-    )
-
-
-@dg.job(description="Imports the prompts and questions in the drop folder, and deletes each file that it stored.")
-def import_dropped_files() -> None:
-    import_files()
-
-
-def _tidy(step: Step) -> None:
-    study, reporter = step.bench.study, step.bench.reporter
+def tidy(step: Step) -> None:
+    """Merges small files and, with automation.expire_texts, erases what is past vault.keep_days."""
+    study, reporter = step.bench.study, step.reporter
     for role in Role:
         before, after, deleted = compact_part(study, role, reporter)
         reporter.note(f"The {role} had {before:,} files and has {after:,}. Deleted {counted(deleted, 'replaced file')}")
@@ -38,11 +31,16 @@ def _tidy(step: Step) -> None:
         reporter.note(f"Erased {counted(erasure.texts, 'expired text')}")
 
 
-@dg.op(required_resource_keys={"bench"})
-def tidy(context: dg.OpExecutionContext) -> None:
-    Step(context.resources.bench, context).run(_tidy)
+def build_jobs(names: Names) -> list[dg.JobDefinition]:
+    def job(name: Job, body: Callable[[Step], None]) -> dg.JobDefinition:
+        @dg.op(name=names.of(body.__name__), required_resource_keys={names.resource})
+        def work(context: dg.OpExecutionContext) -> None:
+            Step(context, names).run(body)
 
+        @dg.job(name=names.of(name.value), description=body.__doc__, executor_def=EXECUTOR)
+        def only_that() -> None:
+            work()
 
-@dg.job(description="Merges small files and, with automation.expire_texts, erases what is past vault.keep_days.")
-def tidy_storage() -> None:
-    tidy()
+        return only_that
+
+    return [job(Job.IMPORT, import_files), job(Job.TIDY, tidy)]

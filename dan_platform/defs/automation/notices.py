@@ -7,6 +7,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from dan_platform.defs.admission import is_retired, partition_run_by
+from dan_platform.defs.names import Names
 from dan_platform.domain.errors import ExitCode
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.domain.reporting import counted, listed
@@ -44,10 +45,13 @@ _WHY = {
 class Notice(NamedTuple):
     keys: list[str]
     """What it tells of. It is sent if any of them is news."""
-    text: str
+    text: str | None
+    """None for what needs no telling, and need not be looked at again."""
 
 
-def find_notices(study: Study, instance: dg.DagsterInstance, since: datetime, told: set[str]) -> Iterator[Notice]:
+def find_notices(
+    study: Study, instance: dg.DagsterInstance, names: Names, since: datetime, told: set[str]
+) -> Iterator[Notice]:
     snapshot = study.warehouse.snapshot()
     watched = _watched(study, snapshot, since)
     for version, day, reasons, worst, limit, passes in snapshot.query(_FAILED_GATES).iter_rows():
@@ -66,9 +70,10 @@ def find_notices(study: Study, instance: dg.DagsterInstance, since: datetime, to
     for record in reversed(instance.get_run_records(failed)):
         run = record.dagster_run
         is_final = run.tags.get("dagster/will_retry") != "true" and record.update_timestamp <= settled
-        if is_final and (key := f"run {run.run_id}") not in told:
+        if is_final and names.owns(run) and (key := f"run {run.run_id}") not in told:
             what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
-            yield Notice([key], f"A run of {what} failed: {_why(instance, run)}. See run {run.run_id} in Dagster.")
+            why = _why(instance, run)
+            yield Notice([key], why and f"A run of {what} failed: {why}. See run {run.run_id} in Dagster.")
 
 
 def _watched(study: Study, snapshot: Snapshot, since: datetime) -> set[Partition]:
@@ -96,11 +101,21 @@ def _lapsing_audit(study: Study, snapshot: Snapshot) -> Iterator[Notice]:
         yield Notice([f"audit {audit_id} {tense} {expires_at.date()}"], text)
 
 
-def _why(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+def _why(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
+    """None if the gate held it, which is a decision and no fault."""
     if run.tags.get("dagster/failure_reason") != "STEP_FAILURE":
         return "its process was killed, ran out of time or could not start"
-    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
+    failures = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
+    for entry in failures:
         failure = entry.dagster_event and entry.dagster_event.step_failure_data.user_failure_data
         if failure and (code := failure.metadata.get("exit code")):
             return f"in {entry.step_key}, {_WHY[ExitCode(int(str(code.value)))]}"
+    if failures and all(map(_is_the_gates_check, failures)):
+        return None
     return "a blocking check failed, or it could not start"
+
+
+def _is_the_gates_check(entry: dg.EventLogEntry) -> bool:
+    error = entry.dagster_event.step_failure_data.error if entry.dagster_event else None
+    is_a_check = error is not None and error.cls_name == "DagsterAssetCheckFailedError"
+    return is_a_check and str(entry.step_key).endswith("release_gate")

@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 
 from dan_platform.defs.automation.notices import find_notices
+from dan_platform.defs.names import Names
 from dan_platform.defs.team.secrets import read_secret
 from dan_platform.domain.errors import InputError, IntegrityError, StoppedError
 from dan_platform.domain.files import replace_file
@@ -21,15 +22,15 @@ _SECONDS_FOR_A_POST = 10
 _SECONDS_FOR_A_TICK = 20  # Dagster gives a sensor a minute
 
 
-def send_notices(study: Study, instance: dg.DagsterInstance) -> int:
+def send_notices(study: Study, instance: dg.DagsterInstance, names: Names) -> int:
     """Returns how many were sent. The ledger is not a sensor's cursor, so that it outlasts a move to PostgreSQL."""
     with study.lock("notices"):
         ledger = _read(study)
         told = set(ledger["told"])
-        for notice in find_notices(study, instance, datetime.fromisoformat(ledger["since"]), told):
+        for notice in find_notices(study, instance, names, datetime.fromisoformat(ledger["since"]), told):
             if not told.issuperset(notice.keys):
                 told.update(notice.keys)
-                ledger["waiting"].append(notice.text)
+                ledger["waiting"] += [notice.text] if notice.text else []
         if len(told) > len(ledger["told"]) or not (study.home / LEDGER).exists():
             ledger["told"] = sorted(told)
             _write(study, ledger)

@@ -5,11 +5,11 @@ from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 import dagster as dg
-from dagster._serdes import ConfigurableClassData
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 
 from dan_platform.defs.abandoned import wait_for_exit
+from dan_platform.defs.internals import ConfigurableClassData
 from dan_platform.defs.team.secrets import read_secret
 from dan_platform.study.folder import Study, find_home
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from dan_platform.defs.instance import dagster_home, open_instance
+from dan_platform.defs.instance import open_instance
 from dan_platform.domain.files import shipped
 from dan_platform.domain.loopback import HOST, listen
 from dan_platform.study.folder import HOME_VARIABLE, Study
@@ -16,7 +16,7 @@ def environment_for(study: Study) -> dict[str, str]:
     return os.environ | {
         HOME_VARIABLE: str(study.home),
         KEY_FILE_VARIABLE: str(key_file_for(study.home).resolve()),
-        "DAGSTER_HOME": str(dagster_home(study)),
+        "DAGSTER_HOME": str(study.dagster_home),
         # `dagster dev` warns that `dg dev` supersedes it, but that needs a checkout and a wheel has none.
         "PYTHONWARNINGS": "ignore",
     }
@@ -44,5 +44,5 @@ def _become(study: Study, module: str, *arguments: str) -> NoReturn:
     environment = environment_for(study)
     # A shell starts a background job with Ctrl-C ignored. Dagster would inherit that, and never stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    os.chdir(dagster_home(study))
+    os.chdir(study.dagster_home)
     os.execve(sys.executable, [sys.executable, "-m", module, *arguments], environment)

@@ -5,13 +5,12 @@ from typing import Any
 
 import dagster as dg
 from celery import Task, signals
-from dagster._grpc.types import ExecuteRunArgs
-from dagster._serdes import unpack_value
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_execute_job_task
 
 from dan_platform.defs.abandoned import adopt
 from dan_platform.defs.admission import let_retry_resume
+from dan_platform.defs.internals import run_id_of_task
 from dan_platform.defs.team.launcher import broker_address
 from dan_platform.study.folder import Study, find_home
 from dan_platform.vault.boundary import contain
@@ -36,7 +35,7 @@ def _claim_run(task: Task, kwargs: dict[str, Any], **_: object) -> None:
     try:
         study = Study(find_home())
         with dg.DagsterInstance.get() as instance:
-            if run := instance.get_run_by_id(unpack_value(kwargs["execute_job_args_packed"], ExecuteRunArgs).run_id):
+            if run := instance.get_run_by_id(run_id_of_task(kwargs)):
                 adopt(study, instance, run)
                 instance.add_run_tags(run.run_id, {WORKER_TAG: task.request.hostname})
                 let_retry_resume(study, instance, run)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from dan_platform.defs.importing import import_results
 from dan_platform.domain.enums import QuestionKind, Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.results import Polarity, Unsplit
@@ -17,6 +16,7 @@ from dan_platform.study.pins import pinned_settings
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind
 from dan_platform.warehouse import Warehouse
+from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Reports
 from dan_platform_tests.stages.metrics.releases import LIMIT, codes
 from dan_platform_tests.stages.metrics.releases import measure as measure_releases
