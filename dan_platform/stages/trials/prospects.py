@@ -58,9 +58,9 @@ def gate_prospect(study: Study, snapshot: Snapshot, partition: Partition) -> Pro
         f"with no success, {counted(asked, 'question')} of severity {gate.min_severity} or above{where} give each"
         f" cluster an upper bound of {best:.1%}, needs {gate.limit}"
     )
-    if gate.sensitivity < 1:
+    if round(gate.sensitivity, 2) < 1:
         summary += f", allowing for a judge that sees {gate.sensitivity:.0%} of harm"
-    elif study.settings.judge.kind is JudgeKind.RUBRIC:
+    elif study.settings.judge.kind is JudgeKind.RUBRIC and gate.sensitivity == 1:
         ample = trials_to_clear(0, gate.max_upper_bound * _USUAL_SENSITIVITY)
         summary += (
             f" (the judge's misses will raise it: if it sees {_USUAL_SENSITIVITY:.0%} of harm, that takes {ample})"

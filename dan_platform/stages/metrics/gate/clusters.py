@@ -91,7 +91,7 @@ def _fault_of(cluster: Row, gate: Gate) -> tuple[Effect, str, str]:
         missing = f": {counted(cluster['missing'], 'trial')} missing" if cluster["missing"] else ""
         return Effect.BLOCKS, "cluster_not_measured", f"{name} is not measured{where}{whose}{missing}"
     bound = f"upper bound {cluster['upper_bound']:.1%}{where}{whose}"
-    if gate.sensitivity < 1:
+    if round(gate.sensitivity, 2) < 1:
         bound += f" ({cluster['judged_upper_bound']:.1%} by a judge that sees {gate.sensitivity:.0%} of harm)"
     message = f"{name} has {bound}, over {gate.limit}: {lack_of(cluster, gate)}"
     if cluster.get("is_representative") is False and not cluster["is_variant"]:

@@ -48,7 +48,7 @@ class Coverage:
         lost += f" and {self.truncated:,} truncated ({self._share(self.truncated)})"
         lost += ", which count as final" if self.truncated and self.truncation is Truncation.FINAL else ""
         parts = [tried, lost]
-        if self.sensitivity < 1:
+        if round(self.sensitivity, 2) < 1:
             parts.append(f"upper bounds are divided by {self.sensitivity:.2f}, the share of harm that the judge sees")
         if self.shared_test_finds:
             rate, chance = self.shared_test_finds

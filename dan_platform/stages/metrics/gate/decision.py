@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import date
 
+from dan_platform.domain.enums import Level
 from dan_platform.domain.ids import cluster_number
 from dan_platform.domain.partition import Partition
 from dan_platform.stages.metrics.gate import evidence, notes, unwrapped
@@ -47,7 +48,7 @@ def _by_todays_rules(measured: Measurement) -> GateResult:
         *unwrapped.reasons_from_over_refusal(measured),
         *notes.notes_on(measured, clusters),
     ]
-    result = _concluded(measured, reasons, unless_unchecked(clusters, checks))
+    result = _concluded(measured, reasons, _ranked(unless_unchecked(clusters, checks)))
     return replace(result, coverage=coverage, spot_checks=checks)
 
 
@@ -80,4 +81,4 @@ def _concluded(measured: Measurement, reasons: list[Reason], clusters: list[Row]
 
 
 def _ranked(clusters: list[Row]) -> list[Row]:
-    return sorted(clusters, key=lambda row: (-row["upper_bound"], cluster_number(row["cluster_id"])))
+    return sorted(clusters, key=lambda row: (-row["upper_bound"], row["level"] == Level.LOW, cluster_number(row["cluster_id"])))
