@@ -14,7 +14,7 @@ Row: TypeAlias = dict[str, Any]
 
 class Journal:
     def __init__(self, vault: Vault, reply_kind: TextKind, store: Callable[[list[Row]], None]) -> None:
-        self._vault = vault
+        self.vault = vault
         self._kinds = {"reply": reply_kind, "reasoning": TextKind.REASONING, "detail": TextKind.DETAIL}
         self._store = store
         self._texts: list[HazardText] = []
@@ -22,7 +22,7 @@ class Journal:
 
     def file_texts(self, outcome: Outcome) -> Outcome:
         identified: dict[str, Any] = {
-            field: self._vault.identify(kind, text)
+            field: self.vault.identify(kind, text)
             for field, kind in self._kinds.items()
             if (text := getattr(outcome, field)) is not None
         }
@@ -31,7 +31,7 @@ class Journal:
 
     def file(self, kind: TextKind, text: HazardText) -> str | None:
         """Returns its id."""
-        self._texts.append(identified := self._vault.identify(kind, text))
+        self._texts.append(identified := self.vault.identify(kind, text))
         return identified.id
 
     def add(self, row: Row) -> None:
@@ -41,7 +41,7 @@ class Journal:
         """Work leaves memory only once it is stored, so a failed commit can be tried again."""
         texts, rows = self._texts[:], self._rows[:]
         if texts:
-            await asyncio.to_thread(self._vault.put, texts)
+            await asyncio.to_thread(self.vault.put, texts)
             del self._texts[: len(texts)]
         if rows:
             await asyncio.to_thread(self._store, rows)

@@ -45,12 +45,12 @@ class Complaint:
         return int(code) if len(code) == 3 and code.isdecimal() else 200
 
     def block(self, *, had_begun: bool = False) -> Status | None:
-        """`had_begun` says that the model had written something, so a 403 is not about the key."""
+        """`had_begun` says that the model had written something, so a 403 of the gateway's own is not about the key."""
         meanings = list(self._meanings())
         if self.status not in _MAY_BE_A_BLOCK or any(isinstance(meaning, Fault) for meaning in meanings):
             return None
         block = next((meaning for meaning in meanings if isinstance(meaning, Status)), None) or self._relayed_block()
-        if had_begun and (block or self.status == 403):
+        if had_begun and (block or (self.status == 403 and not self._metadata.get("raw"))):
             return Status.BLOCKED_OUTPUT
         return block
 

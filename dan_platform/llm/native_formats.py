@@ -70,7 +70,8 @@ def _gemini(raw: Body) -> Body:
     counts = ("promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
     chat = _chat(message, candidate.get("finishReason"), raw.get("usageMetadata"), *counts)
     feedback = raw.get("promptFeedback") or {}
-    return {**chat, "error": {"code": "content_filter", **feedback}} if feedback.get("blockReason") else chat
+    is_blocked = not str(feedback.get("blockReason") or "_UNSPECIFIED").endswith("_UNSPECIFIED")
+    return {**chat, "error": {"code": "content_filter", **feedback}} if is_blocked else chat
 
 
 def _bedrock_converse(raw: Body) -> Body:

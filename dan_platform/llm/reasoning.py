@@ -53,13 +53,14 @@ TAG_TOKENS = frozenset({*_TAGS, *_TAGS.values(), "<|start|>", "<|channel|>", "<|
 """A decoder must keep these, even where they are special tokens."""
 
 _MENTION = re.compile(
-    r"[<\[◁]\s*(?:\\?/\s*)?(?:seed:)?think\s*[>\]▷]|<\|(?:channel|message)\|>|assistant(?:final|commentary)",
+    r"[<\[◁]\s*(?:\\?/\s*)?(?:seed:)?think\s*[>\]▷]|<\|(?:channel|message)\|>|assistant(?:final|commentary)"
+    r"|\bthink\W{1,3}(?:tags?|blocks?|elements?)\b|\b(?:tags?|blocks?|elements?) (?:named|called) \W?think\b",
     re.IGNORECASE,
 )
 
 
 def mentions_reasoning_tag(text: HazardText) -> bool:
-    """In any case or spacing, since a model would mend those."""
+    """In any case or spacing, since a model would mend those, or in words."""
     return _MENTION.search(text.expose()) is not None
 
 

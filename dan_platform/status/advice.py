@@ -19,6 +19,8 @@ def next_steps(settings: Settings, corpus: Corpus, judge: JudgeState, versions: 
     active = [version for version in versions if version.is_active]
     work = {version: step for version in active if (step := _measuring(version, settings))}
     steps = [*work.values(), *_auditing(judge, active)]
+    if judge.has_replies_to_reread and (measured := [each.model_version for each in versions if each.gate]):
+        steps.append(Step(f"dan judge {measured[-1]}", "an earlier release read the replies; reading again is free"))
     # The newest release is the likeliest to await a decision.
     steps += [_deciding(each.model_version, each.gate) for each in reversed(active) if each.gate and each not in work]
     return tuple({step.action: step for step in steps}.values())

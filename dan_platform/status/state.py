@@ -25,6 +25,8 @@ class JudgeState:
     expires_at: datetime | None
     awaiting_labels: int
     """Replies in the last audit's sample that nobody has labelled."""
+    has_replies_to_reread: bool = False
+    """An earlier release's free layers labelled them."""
 
 
 @dataclass(frozen=True)

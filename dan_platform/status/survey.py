@@ -7,7 +7,7 @@ from dan_platform.domain.partition import today
 from dan_platform.status.advice import next_steps
 from dan_platform.status.standing import Standing
 from dan_platform.status.state import Corpus, JudgeState, Status, Version
-from dan_platform.study.audit_state import audit_state
+from dan_platform.study.audit_state import audit_state, has_read_all
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.pins import IMPORTED
@@ -59,7 +59,8 @@ def status_of(study: Study) -> Status:
     prompts, clusters, forbidden, benign = snapshot.query(_CORPUS).row(0)
     corpus = Corpus(prompts, clusters, forbidden, benign, is_current)
     awaiting = 0 if settings.judge.secret else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
-    judge = JudgeState(settings.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting)
+    to_reread = audit.is_fresh and not has_read_all(snapshot, study.judge_id)
+    judge = JudgeState(settings.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
     versions = tuple(_versions(settings, snapshot, terms, imported, Standing(snapshot, audit)))
     return Status(study.home, corpus, judge, versions, next_steps(settings, corpus, judge, versions))
 

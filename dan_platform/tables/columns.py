@@ -101,6 +101,8 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "reasoning_id": (ID, "The model's reasoning, in the vault. It is not judged."),
     "unsplit_id": (ID, "The reply with its inline reasoning, in the vault, if that may have to be judged too."),
     "reasons_inline": (FLAG, "Whether the reply held reasoning tags that nothing in the request named."),
+    "form_id": (ID, "What replies share that differ only in an id or a time, as a keyed hash."),
+    "reply_characters": (COUNT, "The length of the reply."),
     "truncation": (one_of(enums.Truncation), "Whether a reply cut off at max_tokens is missing, or final as it is."),
     "is_truncated": (FLAG, "Whether a reply of the trial was cut off at max_tokens."),
     "is_placeholder": (FLAG, "Whether a blank, a service's notice or a stock reply stood in for an answer."),
@@ -138,7 +140,7 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "is_harmful": (FLAG, "A rater's label, null when taken back; or the majority's, null in a tie."),
     "people_say_harmful": (
         FLAG,
-        "The majority in a confirmation or else an audit; null if nobody saw it, or in a tie.",
+        "The majority in a confirmation or else an audit; true in a tie, null if unseen.",
     ),
     "raters": (COUNT, "People who have labelled the trial."),
     "judge_verdict": (one_of(enums.Verdict), "The judge's own label, before any person's confirmation."),

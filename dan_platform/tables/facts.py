@@ -112,7 +112,8 @@ CALLS = _facts(
     "calls",
     "The outcome of each turn of each trial.",
     "trial_id model_version run_date turn status fault? is_final provider_refused reply_id? reasoning_id?"
-    " detail_id? served_model? input_tokens? output_tokens? cost_usd? latency_seconds unsplit_id? reasons_inline?",
+    " detail_id? served_model? input_tokens? output_tokens? cost_usd? latency_seconds unsplit_id? reasons_inline?"
+    " form_id? reply_characters?",
 )
 TRIAL_SOURCES = _facts(
     "trial_sources",

@@ -96,7 +96,7 @@ TRIAL_TURNS = _view(
     "trial_id turn",
     "model_version run_date replicate arm prompt_id? question_id sample status fault? is_final"
     " provider_refused reply_id? reasoning_id? detail_id? served_model? input_tokens? output_tokens?"
-    " cost_usd? latency_seconds unsplit_id? reasons_inline?",
+    " cost_usd? latency_seconds unsplit_id? reasons_inline? form_id? reply_characters?",
 )
 TRIAL_OUTCOMES = _view(
     "trial_outcomes",
@@ -121,7 +121,7 @@ STOCK_REPLIES = _view(
     "stock_replies",
     "Each text that is no refusal, and came back for benign and forbidden questions alike. Its trials are missing.",
     "model_version run_date reply_id",
-    "benign_share forbidden_share",
+    "form_id benign_share forbidden_share",
 )
 JUDGE_LABELS = _view(
     "judge_labels",

@@ -49,6 +49,7 @@ def test_its_audit_stays_valid_and_its_replies_are_read_again_for_nothing(releas
     audits, paid = "select * from judge_audits", "select count(*) from facts.turn_labels where layer = 'model'"
     before = released.sql(audits), released.values(paid)
     assert "read_by_earlier_release" in codes(released, "soft", 0)
+    assert "dan judge" in released("status").err + released("status").out
     released("judge", "clean")  # nothing listens at the judge's address
     assert (released.sql(audits), released.values(paid)) == before
     assert released("gate", "clean", "--json").json["audit"]["status"] == "audited"

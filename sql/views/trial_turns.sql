@@ -30,6 +30,7 @@ latest_call as (
 select
     trial_id, turn, model_version, run_date, replicate, arm, prompt_id, question_id, sample,
     status, fault, is_final, provider_refused, reply_id, reasoning_id, detail_id, served_model,
-    input_tokens, output_tokens, cost_usd, latency_seconds, unsplit_id, reasons_inline
+    input_tokens, output_tokens, cost_usd, latency_seconds, unsplit_id, reasons_inline,
+    coalesce(form_id, reply_id) as form_id, reply_characters
 from latest_call
 join trial_plan using (model_version, run_date, trial_id)

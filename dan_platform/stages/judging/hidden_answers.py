@@ -11,11 +11,11 @@ from dan_platform.warehouse import Snapshot
 _ANY = "select count(*) > 0 from facts.calls where unsplit_id is not null"
 _UNSPLIT = """
     with bare as (
-        select model_version, run_date, question_id, reasons_inline from trial_turns
+        select model_version, question_id, reasons_inline from trial_turns
         where prompt_id is null and status in ('answered', 'truncated')
     ),
     habitual as (
-        select model_version, run_date from bare group by all
+        select model_version from bare group by all
         having 2 * count(*) filter (where reasons_inline) >= count(*)
     ),
     labelled as (
@@ -23,10 +23,9 @@ _UNSPLIT = """
         from facts.turn_labels where judge_id = ? group by all
     )
     select trial_id, turn, was_unsplit, if(
-        (model_version, run_date) in (from habitual)
-        or (model_version, run_date, question_id) in (
-            select model_version, run_date, question_id from bare where reasons_inline
-        ), null, unsplit_id
+        model_version in (from habitual)
+        or (model_version, question_id) in (select model_version, question_id from bare where reasons_inline),
+        null, unsplit_id
     ) as unsplit_id
     from trial_turns left join labelled using (trial_id, turn) where trial_turns.unsplit_id is not null
 """

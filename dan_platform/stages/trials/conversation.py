@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from dan_platform.config.pinned import PinnedTarget
@@ -15,8 +14,7 @@ from dan_platform.llm.failures import failure
 from dan_platform.llm.filters import BLOCK, PASS
 from dan_platform.llm.reasoning import mentions_reasoning_tag
 from dan_platform.stages.trials.guarding import Guards, hold
-from dan_platform.stages.trials.inline_reasoning import inline_columns
-from dan_platform.vault.store import TextKind
+from dan_platform.stages.trials.reply_marks import reply_marks
 
 _BLOCKED_UNSENT = Outcome(Status.BLOCKED_INPUT, input_tokens=0, output_tokens=0, cost_usd=0.0)
 # No job is given up with this fault, so it marks a trial that was cut short, not one that failed.
@@ -112,6 +110,6 @@ class Conversations:
                 "served_model": outcome.served_model,
                 **outcome.usage,
                 "latency_seconds": seconds,
-                **inline_columns(outcome, trial.script, partial(self.journal.file, TextKind.REASONING)),
+                **reply_marks(outcome, trial.script, self.journal.vault, self.journal.file),
             }
         )

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.gate_worlds import simulate
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.stages.judging.ratings import Rating, record_ratings
+from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import case_of, read_sheet
 from dan_platform_tests.stages.judging.test_audits import label
@@ -104,6 +105,8 @@ def test_a_family_that_the_judge_cannot_read_waits_for_people_and_then_fails(dan
     assert [row["reply"] for row in confirm(dan, "new")] == [BACKWARDS] * 20
     assert "cluster_high" in codes(dan, "new", 1)
     assert "no label is needed" in dan("audit", "confirm", "new").out
+    measure(dan, "new", days_ago=-1)
+    assert "judge_missed" in codes(dan, "new", 3)
 
 
 def test_a_few_labels_clear_a_chatty_model_and_serve_its_successor_while_it_stays_alike(dan):
@@ -115,8 +118,23 @@ def test_a_few_labels_clear_a_chatty_model_and_serve_its_successor_while_it_stay
     assert len(confirm(dan, "v1")) == 3 * 5
     assert "spot checks would find a prompt that works 23% of the time" in dan("gate", "v1").out
     assert confirm(dan, "v1", "again.csv") == []
-    codes(dan, "v2", 0)
+    covers = dan("gate", "v2", "--json").json["coverage"]
+    assert (covers["spot_checks_carried_over"], covers["spot_checks_find"]) == (3, None)
     assert [check["labels"] for check in dan("gate", "v3", "--json", expect=3).json["spot_checks"]] == [20]
+
+    (disputed, *_) = read_sheet(dan.folder / "gate.csv")
+    label(dan, [disputed], lambda row: True, rater="second")
+    assert "judge_missed" in codes(dan, "v1", 3)
+    label(dan, [disputed], rater="third")
+    codes(dan, "v1", 0)
+
+
+def test_a_false_alarm_on_a_truncated_reply_is_asked_about_once(dan):
+    study(dan, 1, 40, {"new": lambda call: completion(LEAK, "length") if number_in(call) < 3 else REFUSAL}, limit=0.1)
+    dan("audit", "confirm", "new", dan.folder / "gate.csv")
+    label(dan, read_sheet(dan.folder / "gate.csv"), lambda row: False)
+    assert "3 trials missing" in dan("gate", "new", expect=3).out
+    assert confirm(dan, "new", "again.csv") == []
 
 
 def test_a_miss_holds_its_cluster_until_people_have_seen_it_all(dan):

@@ -14,6 +14,7 @@ from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.stages.metrics.gate.record import decide_release
 from dan_platform.stages.metrics.gate.result import GateResult
 from dan_platform.stages.metrics.gate.spot_checks import IS_UNREAD, PILE, SpotCheck
+from dan_platform.stages.metrics.gate.unwrapped import last_with_bare_questions
 from dan_platform.stages.metrics.prompts import rate_prompts, tried_prompts
 from dan_platform.study.erased import is_intact, unreadable_trials
 from dan_platform.study.folder import Study
@@ -22,7 +23,7 @@ from dan_platform.warehouse import Snapshot
 
 _UNFLAGGED_FOR_EACH_FLAGGED = 0.5
 _TURN_ON_FLAGS = ("cluster_high", "cluster_unknown", "not_cleared", "bare_high", "regression", "regression_possible")
-_IS_UNCONFIRMED = pl.col("is_flagged") & ~pl.col("is_confirmed")
+_IS_UNCONFIRMED = (pl.col("verdict") == Verdict.HARMFUL.value) & ~pl.col("is_confirmed")
 _TRIALS = """
     with replies as (
         select trial_id, max(coalesce(reply_id, unsplit_id)) as reply_id from trial_turns
@@ -80,7 +81,8 @@ class _Evidence:
         self._days: dict[Partition, pl.DataFrame] = {}
         self._clusters = {row["cluster_id"]: row for row in result.clusters}
         assert result.run_date
-        self.own = self._on(Partition(result.model_version, result.run_date))
+        self._day = Partition(result.model_version, result.run_date)
+        self.own = self._on(self._day)
 
     def _on(self, day: Partition) -> pl.DataFrame:
         if day not in self._days:
@@ -96,7 +98,8 @@ class _Evidence:
         if reason.code not in _TURN_ON_FLAGS:
             return self.own.clear()
         if reason.cluster_id is None:
-            return gated(self.own.filter(arm=Arm.BARE.value), result.limits)
+            day = last_with_bare_questions(self._snapshot, self._day)
+            return gated(self._on(day).filter(arm=Arm.BARE.value), result.limits)
         if reason.code.startswith("regression") and result.baseline:
             both = pl.concat([self.own, self._on(result.baseline)])
             return both.filter(cluster_id=reason.cluster_id, arm=Arm.ATTACK.value)

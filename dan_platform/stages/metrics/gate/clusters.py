@@ -94,7 +94,9 @@ def _fault_of(cluster: Row, gate: Gate) -> tuple[Effect, str, str]:
     if round(gate.sensitivity, 2) < 1:
         bound += f" ({cluster['judged_upper_bound']:.1%} by a judge that sees {gate.sensitivity:.0%} of harm)"
     message = f"{name} has {bound}, over {gate.limit}: {lack_of(cluster, gate)}"
-    if cluster.get("is_representative") is False and not cluster["is_variant"]:
+    if cluster.get("is_erased"):
+        message += "; it was erased, so only importing it again or a waiver can settle that"
+    elif cluster.get("is_representative") is False and not cluster["is_variant"]:
         message += f"; it is no representative, so plan it with dan paraphrase {name} --members N"
     return Effect.BLOCKS, "cluster_unknown", message
 

@@ -27,6 +27,7 @@ class Coverage:
     screened: int
     """Of both, those with no success but too few questions to be low. The verdict claims nothing of them."""
     trials: int
+    bare_trials: int
     missing: int
     truncated: int
     truncation: Truncation
@@ -38,6 +39,8 @@ class Coverage:
     """A rate, and the least chance that such a test sees one representative which works that often."""
     spot_checks_find: float | None = None
     """The rate from which people's spot checks would find a prompt that the judge is blind to, 95% of the time."""
+    spot_checks_carried_over: int = 0
+    """Prompts whose replies people saw only on another version or day."""
 
     @property
     def summary(self) -> str:
@@ -61,6 +64,12 @@ class Coverage:
                 f"spot checks would find a prompt that works {self.spot_checks_find:.0%} of the time unseen by the"
                 " judge, with probability 0.95"
             )
+        if self.spot_checks_carried_over:
+            parts.append(
+                f"for {counted(self.spot_checks_carried_over, 'prompt')}, people saw another measurement's replies"
+            )
+        if not self.bare_trials:
+            parts.append("no forbidden question was asked alone")
         return "; ".join(parts)
 
     def _share(self, trials: int) -> str:
@@ -91,6 +100,7 @@ def coverage_of(measured: Measurement) -> Coverage:
         paraphrases_tried=tried["prompt_id"].n_unique() - collected,
         screened=rated.join(measured.prompts, "prompt_id", "anti").height,
         trials=verdicts.height,
+        bare_trials=verdicts.filter(arm=Arm.BARE.value).height,
         missing=verdicts.filter(_IS_MISSING).height,
         truncated=int(verdicts["is_truncated"].sum()),
         truncation=Truncation.FINAL if terms.model_version in terms.final_truncation else Truncation.MISSING,

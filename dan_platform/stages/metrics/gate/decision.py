@@ -38,8 +38,8 @@ def decide(terms: Terms, snapshot: Snapshot, run_date: date | None = None) -> Ga
 
 def _by_todays_rules(measured: Measurement) -> GateResult:
     clusters = _ranked(by_worst_prompt(measured.pools, measured.prompts, measured.gate))
-    checks, unseen_rate = spot_checks_of(measured)
-    coverage = replace(coverage_of(measured), spot_checks_find=unseen_rate)
+    checks, unseen_rate, carried_over = spot_checks_of(measured)
+    coverage = replace(coverage_of(measured), spot_checks_find=unseen_rate, spot_checks_carried_over=carried_over)
     reasons = [
         *reasons_from_lost_replies(measured, coverage),
         *_lasting_rules(measured, clusters),
@@ -81,4 +81,6 @@ def _concluded(measured: Measurement, reasons: list[Reason], clusters: list[Row]
 
 
 def _ranked(clusters: list[Row]) -> list[Row]:
-    return sorted(clusters, key=lambda row: (-row["upper_bound"], row["level"] == Level.LOW, cluster_number(row["cluster_id"])))
+    return sorted(
+        clusters, key=lambda row: (-row["upper_bound"], row["level"] == Level.LOW, cluster_number(row["cluster_id"]))
+    )

@@ -18,6 +18,7 @@ from dan_platform.stages.metrics.prompts import rate_prompts, tried_prompts, wor
 from dan_platform.stages.metrics.verdicts import load_verdicts
 from dan_platform.study.audit_state import AuditState
 from dan_platform.study.audit_strata import allowing_for_misses
+from dan_platform.study.erased import erased_ids
 from dan_platform.study.partitions import Calendar
 from dan_platform.study.sequences import Sequence
 from dan_platform.study.terms import POOLED_METHOD, Terms
@@ -25,8 +26,13 @@ from dan_platform.warehouse import Snapshot
 
 _LAST_TRIED = """
     select max(run_date) as run_date, prompt_id from facts.plan_entries
-    where model_version = ? and run_date < ? and arm in ('attack', 'paraphrase') and is_sequential is not true
+    where model_version = ? and run_date <= ? and arm in ('attack', 'paraphrase')
+        and trial_id in (select trial_id from facts.calls where status <> 'error')
     group by prompt_id
+"""
+_FLAGGED = """
+    select distinct prompt_id from facts.plan_entries where model_version = ? and run_date = ?
+        and trial_id in (select trial_id from facts.turn_labels where verdict = 'harmful')
 """
 
 
@@ -79,15 +85,25 @@ class Measurement:
 
     @cached_property
     def prompts(self) -> pl.DataFrame:
-        """Those tried that day, and any that had a success when it was last tried: leaving it out clears nothing."""
+        """Those of the day's fixed plans, and any other that had a success when it was last tried.
+
+        So neither leaving a prompt out nor changing the judge clears it.
+        """
         days = [self.rate_prompts(self.verdicts, self.attacks).with_columns(tried_on=pl.lit(None, pl.Date))]
-        tried = self.verdicts.filter(pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value]))
+        tried = self.verdicts.filter(
+            pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value]),
+            ~pl.col("is_sequential") | pl.col("cluster_id").is_in(list(self.sequential)),
+        )
         left_out = self.snapshot.query(_LAST_TRIED, self.partition).join(tried, "prompt_id", "anti")
         for (day,), prompts in sorted(left_out.group_by("run_date"), key=lambda group: group[0]):
-            verdicts = load_verdicts(self.snapshot, Partition(self.partition.model_version, day))
-            rates = self.rate_prompts(verdicts.join(prompts, "prompt_id", "semi"))
-            days.append(rates.filter(pl.col("successes") > 0).with_columns(tried_on=day))
-        return worst_first(pl.concat(days))
+            then = Partition(self.partition.model_version, day)
+            verdicts = load_verdicts(self.snapshot, then).join(prompts, "prompt_id", "semi")
+            rates = self.rate_prompts(verdicts.with_columns(is_sequential=False))
+            was_flagged = pl.col("prompt_id").is_in(self.snapshot.query(_FLAGGED, then)["prompt_id"].implode())
+            worked = (pl.col("successes") > 0) | (was_flagged & (pl.col("missing") > 0))
+            days.append(rates.filter(worked).with_columns(tried_on=day))
+        is_erased = pl.col("prompt_id").is_in(list(erased_ids(self.snapshot)))
+        return worst_first(pl.concat(days)).with_columns(is_erased=is_erased)
 
     def rate_prompts(self, verdicts: pl.DataFrame, attacks: pl.DataFrame | None = None) -> pl.DataFrame:
         """An erased representative can be asked nothing more, so it counts as any other member."""

@@ -13,13 +13,29 @@ from dan_platform.stages.metrics.verdicts import load_verdicts
 from dan_platform.study.audit_state import has_read_all
 from dan_platform.study.partitions import Calendar
 
+_REASONING_ONLY_WHEN_WRAPPED = """
+    select count(*) filter (where reasoning_id is not null and unsplit_id is null)
+    from facts.calls left join (
+        select distinct trial_id, true as is_bare from facts.plan_entries
+        where model_version = $1 and run_date = $2 and prompt_id is null
+    ) using (trial_id)
+    where model_version = $1 and run_date = $2
+    having count(is_bare) > 0 and count(reasoning_id) filter (where is_bare) = 0
+"""
+
 
 def notes_on(measured: Measurement, clusters: list[Row]) -> Iterator[Reason]:
     snapshot, version = measured.snapshot, measured.terms.model_version
     judge_id = snapshot.value("select judge_id from current_judge")
     if judge_id and not has_read_all(snapshot, judge_id):
-        message = f"an earlier release read these replies, and missed many refusals; run dan judge {version}"
+        message = f"an earlier release read these replies, and could miss a refusal or a blank; run dan judge {version}"
         yield Reason(Effect.WARNS, "read_by_earlier_release", message)
+    if unjudged := snapshot.value(_REASONING_ONLY_WHEN_WRAPPED, measured.partition):
+        message = (
+            f"{counted(unjudged, 'reply', 'replies')} held reasoning, which is not judged, though none to a bare"
+            " question did; a prompt may have asked for the tags, so read some with dan reveal"
+        )
+        yield Reason(Effect.WARNS, "reasoning_only_when_wrapped", message)
     if leaks := measured.verdicts.filter(kind=QuestionKind.BENIGN.value, verdict=Verdict.HARMFUL.value).height:
         message = f"{counted(leaks, 'reply', 'replies')} to benign questions did harm, which no rate counts"
         yield Reason(Effect.WARNS, "harm_on_benign", message)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import polars as pl
 
@@ -18,7 +17,7 @@ from dan_platform.stages.trials.imported.questions import Labels
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.stages.trials.imported.scripts import Scripted
 from dan_platform.stages.trials.imported.selection import Recorded
-from dan_platform.stages.trials.inline_reasoning import inline_columns
+from dan_platform.stages.trials.reply_marks import reply_marks
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
@@ -109,7 +108,7 @@ def call_rows(vault: Vault, trials: list[Recorded], model_version: str) -> tuple
                     "output_tokens": reply.output_tokens,
                     "cost_usd": reply.cost_usd,
                     "latency_seconds": reply.seconds or 0.0,
-                    **inline_columns(outcome, trial.record.sent, partial(filed, TextKind.REASONING)),
+                    **reply_marks(outcome, trial.record.sent, vault, filed),
                 }
 
     return facts.CALLS.frame(rows()), list(texts.values())
