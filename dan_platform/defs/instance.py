@@ -9,6 +9,7 @@ from dan_platform.defs.abandoned import end_abandoned_runs
 from dan_platform.defs.internals import kept_databases
 from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import register_targets
+from dan_platform.defs.team.broker import require_celery
 from dan_platform.defs.team.storage import require_postgres, team_instance_file
 from dan_platform.domain.files import create_file, replace_file, shipped
 from dan_platform.domain.loading import uncollected
@@ -20,6 +21,7 @@ def open_instance(study: Study) -> Iterator[dg.DagsterInstance]:
     """The study's run history, with a partition for each target in dan.yaml."""
     home, team = study.dagster_home, study.settings.team
     if team.is_on:
+        require_celery()
         require_postgres(team)
     with ExitStack() as opened:
         with study.lock("dagster"), uncollected():  # two processes must not both create the databases

@@ -1,7 +1,13 @@
 """Mistakes in setting a team up get one clear line, and show no password."""
 
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
 import pytest
 
+from dan_platform.defs.team.broker import TEAM_EXTRA
 from dan_platform_tests.endpoint import free_port
 from dan_platform_tests.marker import MARKER
 
@@ -24,6 +30,20 @@ def test_bad_settings(dan, team, complaint):
     error = dan("team", "worker", expect=2).error
     assert complaint in error
     assert MARKER not in error
+
+
+def test_without_celery_a_team_is_told_what_to_install_and_nothing_else_needs_it(dan, monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert set(TEAM_EXTRA.values()) == set(project["optional-dependencies"]["team"])
+    absent = f"import sys; sys.modules.update(dict.fromkeys({list(TEAM_EXTRA)}))"
+    used = "import dan_platform.definitions, dan_platform.defs.execution, dan_platform.defs.team.health, datasketch"
+    subprocess.run([sys.executable, "-c", f"{absent}; {used}"], check=True)
+
+    monkeypatch.setitem(sys.modules, "dagster_celery", None)
+    dan.configure(team={"postgres": POSTGRES, "redis": REDIS})
+    for command in ("run v1", "team daemon", "team worker", "team status"):
+        error = dan(*command.split(), expect=2).error
+        assert f"uv pip install --python {sys.executable} 'celery[redis]>=5.6' 'dagster-celery>=0.29'" in error
 
 
 def test_servers_that_are_down(dan):

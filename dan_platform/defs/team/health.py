@@ -4,7 +4,7 @@ import dagster as dg
 
 from dan_platform.config.team import Team
 from dan_platform.defs.instance import open_instance
-from dan_platform.defs.team.launcher import broker_address
+from dan_platform.defs.team.broker import broker_address, require_celery
 from dan_platform.domain.errors import DanError, StoppedError
 from dan_platform.domain.reporting import Finding, counted, listed
 from dan_platform.study.folder import Study
@@ -13,6 +13,8 @@ _SECONDS_TO_ANSWER = 3
 
 
 def require_redis(team: Team) -> None:
+    require_celery()
+
     import redis
 
     address = broker_address(str(team.redis), team.redis_password_env)
@@ -30,6 +32,7 @@ def require_redis(team: Team) -> None:
 
 
 def check_services(study: Study) -> dict[str, Finding]:
+    require_celery()
     team = study.settings.team
     findings = {}
     try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
 
 import dagster as dg
 from dagster_celery.launcher import CeleryRunLauncher
@@ -10,22 +9,12 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 
 from dan_platform.defs.abandoned import wait_for_exit
 from dan_platform.defs.internals import ConfigurableClassData
-from dan_platform.defs.team.secrets import read_secret
+from dan_platform.defs.team.broker import broker_address
 from dan_platform.study.folder import Study, find_home
 
 QUEUE = "dagster"
 
 _SECONDS_TO_STORE_REPLIES = 30
-
-
-def broker_address(redis: str, password_env: str | None) -> str:
-    parts = urlsplit(redis)
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:  # Celery would not check the certificate
-        parts = parts._replace(query="&".join(filter(None, [parts.query, "ssl_cert_reqs=required"])))
-    if password_env:
-        password = quote(read_secret(password_env, "team.redis_password_env"), safe="")
-        parts = parts._replace(netloc=f"{parts.username or ''}:{password}@{parts.netloc.rpartition('@')[2]}")
-    return parts.geturl()
 
 
 class StudyRunLauncher(CeleryRunLauncher):
