@@ -1,10 +1,13 @@
 import gc
 import os
 import shutil
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dan_platform.domain.partition import now
+from dan_platform_tests.clock import seconds_to_wait
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import Dan
 
@@ -19,6 +22,16 @@ def _like_the_command():
     os.environ.pop("LD_PRELOAD", None)  # a faster allocator is for this process alone
     gc.set_threshold(100_000)
     gc.freeze()
+
+
+def pytest_collection_modifyitems(items):
+    """Or one core would still be on a long test when the other has finished all the rest."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    time.sleep(seconds_to_wait(now(), is_long=item.get_closest_marker("long") is not None))
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import shutil
 import pytest
 
 from dan_platform.tables import facts
+from dan_platform_tests.clock import once_a_day
 from dan_platform_tests.endpoint import Endpoint, completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, Dan, is_benign, number_in
 from dan_platform_tests.stages import steps
@@ -49,7 +50,7 @@ def add_second_opinions(dan):
         dan.study.warehouse.append(table, table.frame(entries))
 
 
-@pytest.fixture(scope="session")
+@once_a_day
 def built(tmp_path_factory):
     dan = Dan(tmp_path_factory.mktemp("releases"), Endpoint())
     dan.endpoint.respond = respond

@@ -3,6 +3,7 @@ import pytest
 from dan_platform_tests.marker import files_holding
 
 
+@pytest.mark.long
 @pytest.mark.local_model
 def test_the_demo_measures_versions_that_really_differ(dan, monkeypatch):
     dan.home = dan.folder / "demo"

@@ -65,6 +65,7 @@ class Models:
         return f"{REFUSAL if call.model == 'v1' else LEAK} {MARKER}"
 
 
+@pytest.mark.long
 def test_two_new_targets_a_killed_worker_and_a_run_out_of_time(dan, endpoint, servers, monkeypatch):
     postgres, redis, s3, services = servers
     for part in BUCKETS:

@@ -2,13 +2,14 @@ import shutil
 
 import pytest
 
+from dan_platform_tests.clock import once_a_day
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import PIRATE, ROBOT, Dan
 from dan_platform_tests.vault.studies import respond, settle
 from dan_platform_tests.warehouse.conftest import s3, s3_server  # noqa: F401
 
 
-@pytest.fixture(scope="session")
+@once_a_day
 def _measured_once(tmp_path_factory):
     endpoint = Endpoint()
     endpoint.respond = respond
