@@ -24,6 +24,8 @@ MEMORY_FILE = "expectations-held"
 
 _ROWS_AT_ONCE = 200_000
 _MOST_REMEMBERED = 5_000
+# More than a third of its import, for statistical expectations, rendered pages and remote stores.
+_NOT_REACHED = ("scipy.stats", "altair", "mistune", "jsonschema", "boto3", "requests")
 _held_in_this_process: set[str] = set()
 
 
@@ -141,7 +143,7 @@ def _library_version() -> str:
 
 @cache
 def _whole_frame() -> Any:
-    with uncollected(), postponing("scipy.stats", "altair"):  # a third of the import, for expectations that we lack
+    with uncollected(), postponing(*_NOT_REACHED):
         import great_expectations as gx
         from great_expectations.data_context.types import base
 

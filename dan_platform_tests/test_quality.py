@@ -64,7 +64,7 @@ from dan_platform.domain.loading import postponing
 quality._whole_frame()
 with postponing("scipy.integrate:quad"):
     import datasketch
-print(sorted({"scipy.stats", "scipy.integrate", "altair"} & set(sys.modules)))
+print(sorted({"scipy.integrate", *quality._NOT_REACHED} & set(sys.modules)))
 from great_expectations.expectations.core.expect_column_kl_divergence_to_be_less_than import stats
 print(datasketch.MinHashLSH(0.5).b > 1, stats.entropy([1]), hasattr(sys.modules["scipy.stats"], "__file__"))
 """
