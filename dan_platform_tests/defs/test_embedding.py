@@ -1,5 +1,9 @@
 """Studies as guests in someone else's Dagster project."""
 
+import re
+from datetime import timedelta
+from pathlib import Path
+
 import dagster as dg
 import pytest
 
@@ -108,6 +112,21 @@ def test_the_host_deploys_only_after_a_pass_and_hears_only_of_the_study(dan, cod
     assert [text.partition(" on ")[0] for text in told] == ["[study] The gate failed for leaky"]
     host.tick("code_webhook")
     assert [faulty.run_id in text for text in told] == [False, True]
+
+
+def test_the_manuals_project_deploys_a_pass_and_not_a_day_without_evidence(dan, endpoint):
+    endpoint.respond = leaks_when()
+    dan.prepare(20, 20, gate=LIMIT)
+    stamp, yesterday = dan.home / "study.json", today() - timedelta(days=1)
+    stamp.write_text(stamp.read_text().replace(str(today()), str(yesterday)))
+    page = (Path(__file__).parents[2] / "docs" / "embedding.md").read_text(encoding="utf-8")
+    project = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("/srv/studies/chat", str(dan.home)), project)
+    with dg.DagsterInstance.ephemeral() as instance:
+        instance.add_dynamic_partitions("chat_model_version", ["v1"])
+        job = project["defs"].resolve_job_def("ship")
+        runs = [job.execute_in_process(instance=instance, partition_key=f"v1|{day}") for day in (today(), yesterday)]
+    assert ["deploy" in materialised(run) for run in runs] == [True, False]
 
 
 def test_a_study_claims_no_name_and_starts_nothing(dan, code, host_of):
