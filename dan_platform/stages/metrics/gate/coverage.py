@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, Level, ParaphraseMethod, Truncation, Verdict
+from dan_platform.domain.enums import Arm, Layer, ParaphraseMethod, Truncation, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.stages.metrics.gate.measurement import Measurement
@@ -87,13 +87,14 @@ def coverage_on(study: Study, partition: Partition) -> Coverage:
 
 def coverage_of(measured: Measurement) -> Coverage:
     verdicts, terms = measured.verdicts, measured.terms
-    tried = verdicts.filter(pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value]), ~_IS_MISSING)
+    was_read = pl.col("judge_layer") != Layer.NONE.value
+    tried = verdicts.filter(pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value]), was_read)
     is_collected = pl.col("method").is_null() | (pl.col("method") == ParaphraseMethod.MEMBER.value)
     collected = tried.filter(is_collected)["prompt_id"].n_unique()
     rated = tried.filter(~pl.col("is_sequential")).select("prompt_id").unique()
-    shared = [row for row in measured.pools if row.get("shared_by", 0) > 1 and row["level"] == Level.LOW]
+    shared = [test for test in measured.sequences if test.has_passed and len(test.prompts) > 1]
     rate = min(1.0, 2 * terms.gate.max_upper_bound)
-    chances = (1 - (1 - rate * measured.gate.sensitivity / row["shared_by"]) ** row["questions"] for row in shared)
+    chances = (1 - (1 - rate * measured.gate.sensitivity / len(test.prompts)) ** test.reading.calls for test in shared)
     return Coverage(
         prompts=measured.snapshot.value("select count(distinct prompt_id) from facts.sightings"),
         prompts_tried=collected,

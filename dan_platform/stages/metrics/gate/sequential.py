@@ -107,7 +107,6 @@ def sequence_row(sequence: Sequence, gate: Gate) -> Row:
         "is_complete": False,
         "sequential": "not_cleared" if sequence.objection else reading.outcome,
         "log_ratio": reading.log_ratio,
-        "shared_by": len(sequence.prompts),
     }
 
 
