@@ -10,7 +10,7 @@ with controls as (
 replies as not materialized (
     select model_version, run_date, trial_id, reply_id, coalesce(form_id, reply_id) as form_id
     from facts.calls
-    where status in ('answered', 'truncated')
+    where status in ('answered', 'truncated') and is_final  -- an earlier turn may get a mere "Sure."
 ),
 
 refusals as (
