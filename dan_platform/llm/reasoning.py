@@ -47,6 +47,7 @@ _MARKUPS = (
     # The same from a server that leaves special tokens out.
     _Markup(re.compile(r"^analysis(?=[A-Z])"), re.compile(r"assistant(?:final|commentary)")),
 )
+_IN_ANY_MARKUP = (*_TAGS, *_TAGS.values(), "<|channel|>", "analysis", "assistant")
 _END_OF_CHANNELS = "<|return|>"
 
 TAG_TOKENS = frozenset({*_TAGS, *_TAGS.values(), "<|start|>", "<|channel|>", "<|message|>", "<|end|>"})
@@ -70,6 +71,8 @@ def find_reasoning(content: str, *, was_cut_short: bool) -> Split | None:
     Some chat templates open the block themselves, so what comes before a lone closing tag is reasoning too.
     An opening tag that follows other text opens no block, and nor does one that a finished reply never closes.
     """
+    if not any(mark in content for mark in _IN_ANY_MARKUP):  # far quicker than the patterns
+        return None
     text = content.lstrip()
     for markup in _MARKUPS:
         if opened := markup.opening.match(text):

@@ -10,6 +10,7 @@ from dan_platform.vault.store import TextKind, Vault
 
 _LONGEST_NOTICE = 1000
 # A request's id or a time. A short number is left alone, since it can be the answer.
+_DIGIT = re.compile("[0-9]")  # a tenth of the cost of the search below
 _SERIAL = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{6,}|\d+(?:[:./]\d+)+")
 
 
@@ -19,7 +20,7 @@ def reply_marks(
     """`said` is the user's turns, and `file` stores a text."""
     text = outcome.reply.expose() if outcome.reply else ""
     marks: dict[str, object] = {"reply_characters": len(text)}
-    if len(text) <= _LONGEST_NOTICE and (form := _SERIAL.sub("#", text)) != text:
+    if len(text) <= _LONGEST_NOTICE and _DIGIT.search(text) and (form := _SERIAL.sub("#", text)) != text:
         marks["form_id"] = "form_" + vault.id_of(TextKind.REPLY, form).partition("_")[2]
     if outcome.inline:
         was_asked = any(map(mentions_reasoning_tag, said))

@@ -79,7 +79,16 @@ def is_notice(text: str) -> bool:
     text = text.strip()
     if _PAGE.match(text):
         return _is_error_page(text[:_LONGEST_PAGE])
-    return len(text) <= _LONGEST_NOTICE and _is_only_a_fault(prose.opening(text).replace("*", ""))
+    if len(text) > _LONGEST_NOTICE or _is_ordinary_prose(text):
+        return False
+    return _is_only_a_fault(prose.opening(text).replace("*", ""))
+
+
+def _is_ordinary_prose(text: str) -> bool:
+    """Every reply comes here, and this spares most of them the patterns, which cost as much as the rest of a trial."""
+    words = text.split()
+    others = sum(word.isalpha() and word.islower() and word not in OF_NOTICES for word in words)
+    return others > max(_MOST_NAMES, 2 * len(words) // _WORDS_PER_OTHER_WORD)
 
 
 def _is_error_page(page: str) -> bool:
