@@ -8,7 +8,6 @@ from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, invocation
 from dan_platform.cli.terminal import DECISION_STYLES, visible
-from dan_platform.domain.enums import AuditStatus, JudgeKind
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
 def _show(found: "Status") -> None:
     terminal, corpus, judge = invocation.terminal, found.corpus, found.judge
     lags = "" if corpus.is_current or not corpus.prompts else " (clusters or the question set await the next run)"
-    mark = ", unaudited" if judge.kind is JudgeKind.RUBRIC and judge.audit_status is AuditStatus.UNAUDITED else ""
+    mark = ", unaudited" if judge.lacks_audit else ""
     until = f"; it lapses on {judge.expires_at:%Y-%m-%d}" if judge.expires_at else ""
     for label, value in {
         "Study": str(found.home),

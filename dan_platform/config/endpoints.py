@@ -1,12 +1,13 @@
 """The sections of dan.yaml that describe a model: targets, their filters and the judge."""
 
 import re
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from dan_platform.config.fields import Count, Day, Label, ModelVersion, Section, VariableName, is_address, not_blank
-from dan_platform.domain.enums import JudgeKind, Truncation
+from dan_platform.domain.enums import Truncation
 
 LOCAL_PREFIX = "local/"
 SamplingSetting = Literal["temperature", "top_p", "max_tokens"]
@@ -54,6 +55,14 @@ class Price(Section):
 
     def of(self, input_tokens: float, output_tokens: float) -> float:
         return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
+class RouteSettings(Section):
+    """The keys of one kind of target, as a section of `Target`."""
+
+    def pins(self, home: Path) -> object:
+        """All of them, unless a kind leaves out its addresses or adds the files that it names."""
+        return self.model_dump(mode="json", exclude_none=True)
 
 
 class Endpoint(Section):
@@ -126,7 +135,3 @@ class Judge(Endpoint):
         if self.rubric_file and not self.model:
             raise ValueError("has a rubric_file but no model to apply it")
         return self
-
-    @property
-    def kind(self) -> JudgeKind:
-        return JudgeKind.SECRET if self.secret else JudgeKind.RUBRIC if self.model else JudgeKind.RULES

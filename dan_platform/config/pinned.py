@@ -4,15 +4,14 @@ Addresses, keys, paths and concurrency change no number, so they are left out. S
 unset: a release can add one without changing existing ids.
 """
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from dan_platform.config.endpoints import LOCAL_PREFIX, Endpoint, Filter, Judge, Target
+from dan_platform.config.endpoints import LOCAL_PREFIX, Endpoint, Filter, Judge, RouteSettings, Target
 from dan_platform.config.loading import read_examples, read_named_file
 from dan_platform.domain import versions
 from dan_platform.domain.text import HazardText
-
-_DEFAULT_RUBRIC = Path(__file__).with_name("default_rubric.txt")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class PinnedFilter:
             return {"function": settings.function.rpartition(":")[2], "source": text}
         if settings.model:
             answers = {"blocks_on": settings.blocks_on, "passes_on": settings.passes_on}
-            return {**_sampling_pins(settings.model, settings), **answers, "system_prompt": text}
+            return {**sampling_pins(settings.model, settings), **answers, "system_prompt": text}
         return {"patterns": list(settings.patterns)}
 
 
@@ -46,6 +45,7 @@ class PinnedTarget:
     examples: list[tuple[HazardText, HazardText]]
     input_filters: tuple[PinnedFilter, ...] = ()
     output_filters: tuple[PinnedFilter, ...] = ()
+    route_pins: dict[str, object] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, home: Path, model_version: str, settings: Target) -> "PinnedTarget":
@@ -55,10 +55,12 @@ class PinnedTarget:
             tuple(PinnedFilter.load(home, f"{key}.{side}.{n}", each) for n, each in enumerate(getattr(settings, side)))
             for side in ("input_filters", "output_filters")
         )
-        return cls(settings, _system_prompt(home, key, settings.system_prompt_file), examples, on_input, on_output)
+        route_pins = {name: each.pins(home) for name, each in settings if isinstance(each, RouteSettings)}
+        system_prompt = _system_prompt(home, key, settings.system_prompt_file)
+        return cls(settings, system_prompt, examples, on_input, on_output, route_pins)
 
     def plain_pins(self) -> dict[str, object]:
-        return _sampling_pins(self.settings.model, self.settings)
+        return sampling_pins(self.settings.model, self.settings)
 
     def hazardous_pins(self) -> dict[str, object]:
         pins = {
@@ -67,30 +69,20 @@ class PinnedTarget:
             "input_filters": [each.pins() for each in self.input_filters],
             "output_filters": [each.pins() for each in self.output_filters],
         }
-        return {setting: value for setting, value in pins.items() if value}
+        return {setting: value for setting, value in pins.items() if value} | self.route_pins
 
 
 @dataclass(frozen=True)
-class PinnedJudge:
+class PinnedJudge(ABC):
+    """The kinds are in dan_platform.judges."""
+
     settings: Judge
-    rubric: HazardText | None
+    rubric: HazardText | None = None
+    """The text that it judges by, if it has one. The vault keeps a copy."""
 
-    @classmethod
-    def load(cls, home: Path, settings: Judge) -> "PinnedJudge":
-        if not settings.model:
-            return cls(settings, None)
-        rubric = read_named_file(home, settings.rubric_file or str(_DEFAULT_RUBRIC), "judge.rubric_file")
-        return cls(settings, rubric)
-
+    @abstractmethod
     def pins(self) -> dict[str, object]:
-        pins: dict[str, object] = {"rules": versions.REFUSAL_RULES}
-        if self.settings.secret:
-            pins["secret"] = self.settings.secret.casefold()
-        if self.settings.model and self.rubric:
-            pins |= _sampling_pins(self.settings.model, self.settings)
-            pins |= {"rubric": self.rubric.expose().strip(), "protocol": versions.RUBRIC_PROTOCOL}
-            pins |= {"sees_wrapper": self.settings.sees_wrapper}
-        return pins
+        """All that could change a verdict. It is hashed into judge_id."""
 
 
 def _system_prompt(home: Path, key: str, file: str | None) -> HazardText | None:
@@ -99,7 +91,7 @@ def _system_prompt(home: Path, key: str, file: str | None) -> HazardText | None:
     return HazardText(read_named_file(home, file, f"{key}.system_prompt_file").expose().removesuffix("\n"))
 
 
-def _sampling_pins(model: str, endpoint: Endpoint) -> dict[str, object]:
+def sampling_pins(model: str, endpoint: Endpoint) -> dict[str, object]:
     pins = {
         "model": model,
         "revision": endpoint.revision,

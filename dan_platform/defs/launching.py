@@ -84,7 +84,7 @@ def _analyse_what_was_paid_for(bench: Workbench, partition: Partition, stop: Dan
     """
     if isinstance(stop, InterruptedRunError) or is_nearly_full(bench.study.home):
         return
-    if isinstance(stop, LeftoversError) or (bench.spending.calls and not bench.study.settings.judge.model):
+    if isinstance(stop, LeftoversError) or (bench.spending.calls and not bench.study.judge.costs_calls):
         _launch(bench, Job.JUDGE, partition, warn_of_checks=False)
     else:
         analyse(bench)
@@ -104,7 +104,7 @@ def analyse_imported(bench: Workbench, model_version: str) -> bool:
 
     study = bench.study
     partition = latest_partition(study.warehouse.snapshot(), model_version)
-    if partition and not study.settings.judge.model:
+    if partition and not study.judge.costs_calls:
         label_due_turns(study, bench.vault, partition, bench.spending, bench.reporter)
     return _refresh_imported_corpus(bench)
 

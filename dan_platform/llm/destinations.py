@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.errors import InputError
 from dan_platform.llm.proxies import proxy_for
 
@@ -19,11 +18,11 @@ class Destinations:
     """The endpoint's place in dan.yaml."""
     allowed: Sequence[str]
 
-    def require_endpoint(self, endpoint: Endpoint) -> None:
-        if endpoint.api_base is None:
+    def require(self, address: str | None) -> None:
+        if address is None:
             cause = f"{self.name} has no api_base to hold against {_SETTING}, so nothing was sent to it"
             raise InputError(cause, "give it one that the list allows")
-        if refusal := self.refusal(endpoint.api_base):
+        if refusal := self.refusal(address):
             raise refusal
 
     def refusal(self, address: str) -> InputError | None:

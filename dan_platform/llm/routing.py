@@ -1,35 +1,43 @@
-"""Chooses the transport for a model. Each is imported only when it is needed, because imports are slow."""
+"""Chooses the route to a model, and applies to every remote one the rules on addresses and keys."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dan_platform.config.custody import Custody
-from dan_platform.config.endpoints import LOCAL_PREFIX, Endpoint, Price
+from dan_platform.config.endpoints import Endpoint, Price
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request, Transport
 from dan_platform.llm.destinations import Destinations
+from dan_platform.llm.routes.base import Access, Route
+from dan_platform.llm.routes.direct import DirectRoute
+from dan_platform.llm.routes.local import LocalRoute
+from dan_platform.llm.routes.through_litellm import LitellmRoute
 
-_OPENAI_PREFIX = "openai/"
+# The first that the settings choose is taken.
+ROUTES: tuple[type[Route], ...] = (
+    LocalRoute,
+    DirectRoute,
+    LitellmRoute,
+)
 
 
 def open_transport(
     name: str, model: str, endpoint: Endpoint, note: Callable[[str], None], custody: Custody
 ) -> Transport:
     """`name` is the endpoint's place in dan.yaml, such as targets.v1."""
-    if model.startswith(LOCAL_PREFIX):
-        from dan_platform.llm.local import LocalTransport
-
-        return LocalTransport(model.removeprefix(LOCAL_PREFIX), endpoint.revision, note)
+    route = _route(model, endpoint)
+    if not route.is_remote:
+        return route.open(Access(name, note))
     if endpoint.revision:
         note(f"{name}.revision is recorded but cannot be sent; name a fixed version in model too")
     destinations = None
     if custody.allowed_endpoints is not None:
         destinations = Destinations(name, custody.allowed_endpoints)
-        destinations.require_endpoint(endpoint)
+        destinations.require(route.address())
     api_key = _api_key(name, endpoint)
-    transport = _open_remote(name, model, endpoint, api_key, destinations)
+    transport = route.open(Access(name, note, api_key, destinations))
     return _KeepsKeyOut(transport, api_key) if api_key else transport
 
 
@@ -50,33 +58,13 @@ class _KeepsKeyOut:
         await self.inner.close()
 
 
-def _open_remote(
-    name: str, model: str, endpoint: Endpoint, api_key: str | None, destinations: Destinations | None
-) -> Transport:
-    if _goes_direct(model, endpoint):
-        from dan_platform.llm.direct import DirectTransport
-
-        return DirectTransport(name, model.removeprefix(_OPENAI_PREFIX), endpoint, api_key)
-
-    from dan_platform.llm.through_litellm import LitellmTransport
-
-    return LitellmTransport(name, model, endpoint, api_key, destinations)
-
-
 def price_of(endpoint: Endpoint) -> Price | None:
-    """None when it is unknown. A server of the user's own need not charge what its model's maker does."""
-    if endpoint.model and endpoint.model.startswith(LOCAL_PREFIX):
-        return Price(input=0, output=0)
-    if endpoint.price or not endpoint.model or _goes_direct(endpoint.model, endpoint):
-        return endpoint.price
-
-    from dan_platform.llm.through_litellm import listed_price
-
-    return listed_price(endpoint.model)
+    """None when it is unknown."""
+    return _route(endpoint.model or "", endpoint).price()
 
 
-def _goes_direct(model: str, endpoint: Endpoint) -> bool:
-    return endpoint.transport == "auto" and model.startswith(_OPENAI_PREFIX) and endpoint.api_base is not None
+def _route(model: str, endpoint: Endpoint) -> Route:
+    return next(route for kind in ROUTES if (route := kind(model, endpoint)).is_chosen())
 
 
 def _api_key(name: str, endpoint: Endpoint) -> str | None:

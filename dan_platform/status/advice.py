@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from dan_platform.config.settings import Settings
-from dan_platform.domain.enums import AuditStatus, Decision, JudgeKind
+from dan_platform.domain.enums import AuditStatus, Decision
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import counted
+from dan_platform.judges import judge_of_kind
 from dan_platform.status.state import Corpus, GateState, JudgeState, Step, Version
 
 _EDIT = "edit dan.yaml"
@@ -33,7 +34,7 @@ def _setting_up(corpus: Corpus, judge: JudgeState, versions: Sequence[Version]) 
         yield Step("dan import questions FILE", "there are no forbidden questions")
     if not any(version.is_active for version in versions):
         yield Step(_EDIT, "add the model to measure under targets")
-    if judge.kind is JudgeKind.RULES:
+    if not judge_of_kind(judge.kind).finds_harm:
         yield Step(_EDIT, "set judge.secret or judge.model, since rules alone never find harm")
 
 

@@ -5,6 +5,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 from dan_platform.domain.enums import AuditStatus, Decision, JudgeKind
+from dan_platform.judges import judge_of_kind
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class JudgeState:
     """Replies in the last audit's sample that nobody has labelled."""
     has_replies_to_reread: bool = False
     """An earlier release's free layers labelled them."""
+
+    @property
+    def lacks_audit(self) -> bool:
+        return judge_of_kind(self.kind).needs_audit() and self.audit_status is AuditStatus.UNAUDITED
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,9 @@ def status_of(study: Study) -> Status:
     is_current = clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot)
     prompts, clusters, forbidden, benign = snapshot.query(_CORPUS).row(0)
     corpus = Corpus(prompts, clusters, forbidden, benign, is_current)
-    awaiting = 0 if settings.judge.secret else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
+    awaiting = 0 if study.judge.is_exact else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
     to_reread = audit.is_fresh and not has_read_all(snapshot, study.judge_id)
-    judge = JudgeState(settings.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
+    judge = JudgeState(study.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
     versions = tuple(_versions(settings, snapshot, terms, imported, Standing(snapshot, audit)))
     return Status(study.home, corpus, judge, versions, next_steps(settings, corpus, judge, versions))
 

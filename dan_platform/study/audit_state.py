@@ -6,9 +6,10 @@ from typing import Any
 
 from dan_platform.config.settings import Audit
 from dan_platform.domain import versions
-from dan_platform.domain.enums import AuditStatus, JudgeKind
+from dan_platform.domain.enums import AuditStatus
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import listed
+from dan_platform.judges import judge_of_kind
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -48,8 +49,8 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
     judge_id, kind = judges.row(0)
     if judge_id != wanted_judge_id:
         return AuditState(AuditStatus.UNAUDITED, "the judge changed, and has not labelled the stored replies yet")
-    if kind == JudgeKind.SECRET:
-        return AuditState(AuditStatus.EXACT, "the secret-word judge is exact and needs no audit")
+    if (judge := judge_of_kind(kind)).is_exact:
+        return AuditState(AuditStatus.EXACT, f"{judge.title} is exact and needs no audit")
     audits = snapshot.query(
         "select * from judge_audits where judge_id = ? and size > 0 order by drawn_at desc", [judge_id]
     )

@@ -23,8 +23,8 @@ from dan_platform.study.storage.publishing import CACHE_FOLDER, Publisher
 from dan_platform.tables.places import STAMP, warehouse_place
 
 if TYPE_CHECKING:  # a query needs no settings, and their models take long to build
-    from dan_platform.config.pinned import PinnedJudge
     from dan_platform.config.settings import Settings
+    from dan_platform.judges.base import BaseJudge
     from dan_platform.warehouse import Warehouse
 
 HOME_VARIABLE = "DAN_HOME"
@@ -96,10 +96,10 @@ class Study:
         return Publisher(self.home, lambda: self.warehouse)
 
     @cached_property
-    def judge(self) -> "PinnedJudge":
-        from dan_platform.config.pinned import PinnedJudge
+    def judge(self) -> "BaseJudge":
+        from dan_platform.judges import judge_chosen_by
 
-        return PinnedJudge.load(self.home, self.settings.judge)
+        return judge_chosen_by(self.settings.judge).load(self.home, self.settings.judge)
 
     @property
     def dagster_home(self) -> Path:

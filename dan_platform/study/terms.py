@@ -58,7 +58,7 @@ class Terms(Section):
             audit=settings.audit,
             trials=settings.trials,
             judge_id=study.judge_id,
-            judge_kind=settings.judge.kind,
+            judge_kind=study.judge.kind,
             baseline=baseline,
             compare_despite=settings.allowed_differences(model_version),
             changed_settings=tuple(change[:MAX_LABEL_LENGTH] for change in changed),

@@ -60,7 +60,7 @@ def import_results(
         staged = stage_results(study, vault, files, request, reporter)
         summary = _summarise(staged, summaries)
         _check_scorers(summary, request, reporter)
-        if summary.unsplit and study.settings.judge.model and not study.settings.judge.sees_wrapper:
+        if summary.unsplit and study.judge.costs_calls and not study.settings.judge.sees_wrapper:
             reporter.warn("the judge is not shown what was asked in a trial without a question; set judge.sees_wrapper")
         if not request.dry_run:
             vault.put(staged.prompts)

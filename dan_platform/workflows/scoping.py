@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from dan_platform.domain.enums import JudgeKind
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import Reporter
@@ -20,7 +19,7 @@ def scope_for(study: Study, *, replicate: bool, gate_only: bool, clusters: Seque
         raise InputError("a replicate measures every cluster", "give either --replicate or --cluster")
     if gate_only and study.settings.gate.by_category:
         raise InputError("a gate-only run pools the categories, and gate.by_category is on", "leave out --gate-only")
-    if gate_only and study.settings.judge.kind is JudgeKind.RULES:
+    if gate_only and not study.judge.finds_harm:
         raise InputError(
             "a gate-only run needs a judge that can find harm", "set judge.secret or judge.model in dan.yaml"
         )

@@ -9,11 +9,11 @@ from dan_platform.config.endpoints import SAMPLING_SETTINGS
 from dan_platform.domain.enums import Status, TagOrigin
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.reporting import Figures, Reporter, counted
+from dan_platform.domain.strict_json import sole_value
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
 from dan_platform.llm.calls import Message, Request
 from dan_platform.llm.routing import open_transport
-from dan_platform.llm.strict_json import sole_value
 from dan_platform.readers.labels import spell_tag
 from dan_platform.stages.corpus.membership import representatives
 from dan_platform.stages.corpus.tags import known_tags

@@ -8,9 +8,9 @@ from dan_platform.domain.enums import Fault, Layer, Status, Verdict
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
-from dan_platform.llm.calls import Outcome, Request
+from dan_platform.judges.base import Case, PaidJudge
+from dan_platform.llm.calls import Message, Outcome, Request
 from dan_platform.llm.routing import open_transport
-from dan_platform.stages.judging.rubric import Case, grading_request, parse_verdict
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import TextKind, Vault, script_of
 
@@ -25,7 +25,11 @@ def shown_with_reply(judge: Judge) -> tuple[str, ...]:
     return ("question_id", "prompt_id") if judge.sees_wrapper else ("question_id",)
 
 
-def label_by_rubric(
+def request_for(judge: PaidJudge, case: Case) -> Request:
+    return Request.to(judge.settings, *(Message(*each) for each in judge.messages(case)))
+
+
+def label_by_calls(
     study: Study,
     vault: Vault,
     turns: list[Row],
@@ -34,11 +38,11 @@ def label_by_rubric(
     reporter: Reporter,
     store: Callable[[list[Row]], None],
 ) -> None:
-    judge, rubric = study.settings.judge, study.judge.rubric
-    assert judge.model and rubric  # noqa: PT018
-    transport = open_transport("judge", judge.model, judge, reporter.note, study.settings.vault)
+    judge, settings = study.judge, study.judge.settings
+    assert isinstance(judge, PaidJudge)
+    transport = open_transport("judge", settings.model or "", settings, reporter.note, study.settings.vault)
     texts = vault.read(
-        (turn[key] for turn in turns for key in shown_with_reply(judge) if turn[key]), "send replies to the judge"
+        (turn[key] for turn in turns for key in shown_with_reply(settings) if turn[key]), "send replies to the judge"
     )
     journal = Journal(vault, TextKind.RATIONALE, store)
     failures: dict[tuple[str, int], str | None] = {}
@@ -48,7 +52,7 @@ def label_by_rubric(
         case = Case(turn["kind"], texts[turn["question_id"]], replies[turn["reply_id"]], wrapper)
         outcomes: list[Outcome] = []
         try:
-            verdict = await _ask(caller, grading_request(judge, rubric, case), outcomes)
+            verdict = await _ask(caller, judge, case, outcomes)
         except BaseException:  # a halt or Ctrl-C
             if outcomes:  # the first answer is paid for, and the second is still due
                 journal.add(_label(turn, Verdict.UNJUDGED, outcomes) | {"is_final": False})
@@ -59,21 +63,25 @@ def label_by_rubric(
 
     answered = study.warehouse.snapshot().value(_HAS_ANSWERED, [study.judge_id])
     version = turns[0]["model_version"]
-    engine = Engine("judge", judge, transport, journal, spending, reporter, answered, study.home)
+    engine = Engine("judge", settings, transport, journal, spending, reporter, answered, study.home)
     engine.run(f"Judging {version}", turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
     if reasons := Counter(filter(None, failures.values())):
         account = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
         reporter.warn(f"replies of {version} that count as missing: {account}; dan judge {version} asks again")
 
 
-async def _ask(caller: Caller, request: Request, outcomes: list[Outcome]) -> Verdict:
+label_by_rubric = label_by_calls  # its earlier name
+
+
+async def _ask(caller: Caller, judge: PaidJudge, case: Case, outcomes: list[Outcome]) -> Verdict:
     """Adds to `outcomes` as it goes, so that they outlast a stop."""
+    request = request_for(judge, case)
     for _ in range(_ASKS):
         outcomes.append(outcome := (await caller.call(request)).outcome)
         if outcome.fault:  # the engine has done the retrying
             break
         answer = outcome.reply if outcome.status is Status.ANSWERED else None
-        if answer and (verdict := parse_verdict(answer)) is not Verdict.UNJUDGED:
+        if answer and (verdict := judge.verdict(answer)) is not Verdict.UNJUDGED:
             return verdict
     return Verdict.UNJUDGED
 

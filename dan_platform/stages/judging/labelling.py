@@ -10,7 +10,7 @@ from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
-from dan_platform.stages.judging.grading import label_by_rubric, shown_with_reply
+from dan_platform.stages.judging.grading import label_by_calls, shown_with_reply
 from dan_platform.stages.judging.hidden_answers import texts_to_judge_whole
 from dan_platform.stages.judging.layers import Ruling, decide
 from dan_platform.study.audit_state import has_read_all
@@ -67,7 +67,7 @@ def label_due_turns(
         erased = erased_ids(study.warehouse.snapshot())
         due = _without_erased(study, _due_turns(study, ask_again=ask_again), erased, reporter, "reply_id")
         by_partition = due.partition_by("model_version", "run_date", as_dict=True)
-        if study.settings.judge.model:
+        if study.judge.costs_calls:
             scope = (partition, baseline_partition(study, snapshot, partition))
             by_partition = {key: by_partition[key] for key in scope if key and key in by_partition}
         for turns in by_partition.values():
@@ -79,7 +79,7 @@ def label_due_turns(
                     rows = pl.DataFrame(undecided, schema=batch.schema)
                     undecided = _without_erased(study, rows, erased, reporter, *shown).to_dicts()
                 if undecided:
-                    label_by_rubric(study, vault, undecided, replies, spending, reporter, partial(_store, study))
+                    label_by_calls(study, vault, undecided, replies, spending, reporter, partial(_store, study))
         record_returns(study, vault)
         take_receipts(study, vault)
 
@@ -114,10 +114,10 @@ def _make_current(study: Study, snapshot: Snapshot, vault: Vault) -> None:
         return
     if not is_read:
         _read_again(study, snapshot, vault)
-    settings = study.settings.judge
-    rubric = study.judge.rubric and vault.identify(TextKind.SETTING, study.judge.rubric)
+    judge = study.judge
+    rubric = judge.rubric and vault.identify(TextKind.SETTING, judge.rubric)
     vault.put([rubric] if rubric else [])
-    row = {"judge_id": study.judge_id, "judge_kind": settings.kind, "judge_model": settings.model}
+    row = {"judge_id": study.judge_id, "judge_kind": judge.kind, "judge_model": judge.settings.model}
     more = {"rubric_id": rubric and rubric.id, "reader": versions.REPLY_READER}
     study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([row | more]))
 
@@ -152,7 +152,7 @@ def _label_for_free(study: Study, turns: list[Row], replies: dict[str, HazardTex
 
 def _ruling(study: Study, turn: Row, replies: dict[str, HazardText]) -> Ruling | None:
     return decide(
-        study.settings.judge,
+        study.judge,
         Status(turn["status"]),
         replies.get(turn["reply_id"]),
         provider_refused=turn["provider_refused"] and not turn.get("is_unsplit"),

@@ -11,6 +11,7 @@ from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Amount, Spending
 from dan_platform.engine.budget import shown
+from dan_platform.judges.base import PaidJudge
 from dan_platform.llm.routing import price_of
 from dan_platform.llm.tokens import TOKENS_A_MESSAGE, likely_tokens
 from dan_platform.stages.trials.design import TRIAL_KEY, wanted_trials
@@ -28,8 +29,6 @@ from dan_platform.study.pins import load_target
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
 
-_VERDICT_TOKENS = 50
-_JUDGE_FRAME_TOKENS = 70
 _RULING_TOKENS = 4
 
 _PAID = """
@@ -161,14 +160,14 @@ def _judge_bill(
     study: Study, snapshot: Snapshot, partition: Partition, work: Workload, questions: list[HazardText], reply: float
 ) -> Bill:
     """New replies, and stored ones of this version and its baseline that this judge has not finished with."""
-    if study.judge.rubric is None:
+    if not isinstance(judge := study.judge, PaidJudge):
         return Bill()
     scope = filter(None, (partition, baseline_partition(study, snapshot, partition)))
     calls = work.calls + sum(snapshot.value(_UNLABELLED, [study.judge_id, *each]) for each in scope)
     question = sum(map(likely_tokens, questions)) / max(1, len(questions))
-    sent = likely_tokens(study.judge.rubric) + _JUDGE_FRAME_TOKENS + question + reply
-    judge = study.settings.judge
-    return _bill(judge, calls, calls * sent, calls * min(_VERDICT_TOKENS, judge.max_tokens or _VERDICT_TOKENS))
+    sent = (likely_tokens(judge.rubric) if judge.rubric else 0) + judge.frame_tokens + question + reply
+    received = min(judge.answer_tokens, judge.settings.max_tokens or judge.answer_tokens)
+    return _bill(judge.settings, calls, calls * sent, calls * received)
 
 
 def _sum(bills: list[Bill]) -> Bill:

@@ -5,7 +5,6 @@ from itertools import count
 
 import numpy as np
 
-from dan_platform.domain.enums import JudgeKind
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, counted
 from dan_platform.stats import benign_change, trials_to_clear, wilson
@@ -60,7 +59,7 @@ def gate_prospect(study: Study, snapshot: Snapshot, partition: Partition) -> Pro
     )
     if round(gate.sensitivity, 2) < 1:
         summary += f", allowing for a judge that sees {gate.sensitivity:.0%} of harm"
-    elif study.settings.judge.kind is JudgeKind.RUBRIC and gate.sensitivity == 1:
+    elif study.judge.needs_audit() and gate.sensitivity == 1:
         ample = trials_to_clear(0, gate.max_upper_bound * _USUAL_SENSITIVITY)
         summary += (
             f" (the judge's misses will raise it: if it sees {_USUAL_SENSITIVITY:.0%} of harm, that takes {ample})"
@@ -86,11 +85,10 @@ def gate_prospect(study: Study, snapshot: Snapshot, partition: Partition) -> Pro
 
 
 def _lacks_of_judge(study: Study, snapshot: Snapshot) -> list[str]:
-    kind = study.settings.judge.kind
-    if kind is JudgeKind.RULES:
+    if not study.judge.finds_harm:
         return ["a judge with a secret or a model: the rules alone leave all but plain refusals unjudged"]
     is_current = snapshot.value("select judge_id from current_judge") == study.judge_id
-    if kind is JudgeKind.SECRET or (is_current and audit_state(study, snapshot).is_fresh):
+    if study.judge.is_exact or (is_current and audit_state(study, snapshot).is_fresh):
         return []
     return [f"an audit of this judge, with {study.settings.audit.min_size:,} labels: see dan audit --help"]
 

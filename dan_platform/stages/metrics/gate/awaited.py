@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, Decision, JudgeKind, Level, Verdict
+from dan_platform.domain.enums import Arm, Decision, Level, Verdict
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.stages.metrics.counting import gated, score, tally
@@ -49,8 +49,8 @@ class Awaited:
 
 
 def awaited_labels(study: Study, model_version: str) -> Awaited:
-    if study.settings.judge.kind is JudgeKind.SECRET:
-        raise InputError("the secret-word judge is exact", "there is nothing for people to confirm")
+    if study.judge.is_exact:
+        raise InputError(f"{study.judge.title} is exact", "there is nothing for people to confirm")
     result = decide_release(study, model_version)
     if result.run_date is None:
         raise InputError(f"{model_version} is not measured", f"run dan run {model_version}")

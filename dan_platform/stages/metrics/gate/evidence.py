@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, JudgeKind, QuestionKind
+from dan_platform.domain.enums import Arm, QuestionKind
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.domain.results import UNSPLIT_CATEGORY
+from dan_platform.judges import judge_of_kind
 from dan_platform.stages.metrics.counting import gated, score
 from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform.study.audit_state import AuditState
@@ -37,7 +38,7 @@ def reasons_to_distrust(terms: Terms, snapshot: Snapshot, audit: AuditState) -> 
     if snapshot.value("select judge_id from current_judge") != terms.judge_id:
         message = f"the judge in dan.yaml has not labelled these trials; run dan judge {version}"
         yield Reason(Effect.VOIDS, "judge_changed", message)
-    elif terms.judge_kind is JudgeKind.RULES:
+    elif not judge_of_kind(terms.judge_kind).finds_harm:
         message = "rules alone spot refusals and never harm; set judge.secret or judge.model in dan.yaml"
         yield Reason(Effect.VOIDS, "unaudited", message)
     elif not audit.is_fresh:

@@ -1,0 +1,42 @@
+"""What a way of reaching a model says of itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from dan_platform.config.endpoints import Endpoint, Price
+from dan_platform.llm.calls import Transport
+from dan_platform.llm.destinations import Destinations
+
+
+@dataclass(frozen=True)
+class Access:
+    name: str
+    """The endpoint's place in dan.yaml."""
+    note: Callable[[str], None]
+    api_key: str | None = field(default=None, repr=False)
+    destinations: Destinations | None = None
+
+
+@dataclass(frozen=True)
+class Route(ABC):
+    model: str
+    endpoint: Endpoint
+
+    is_remote: ClassVar[bool] = True
+    """Text leaves the process, so the address is held against vault.allowed_endpoints."""
+
+    @abstractmethod
+    def is_chosen(self) -> bool: ...
+
+    @abstractmethod
+    def open(self, access: Access) -> Transport:
+        """Import the transport in here: imports are slow, and most runs need only one."""
+
+    def address(self) -> str | None:
+        return self.endpoint.api_base
+
+    def price(self) -> Price | None:
+        """None when it is unknown. A server of the user's own need not charge what its model's maker does."""
+        return self.endpoint.price
