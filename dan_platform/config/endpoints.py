@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from dan_platform.config.fields import Count, Day, Label, ModelVersion, Section, VariableName, is_address, not_blank
-from dan_platform.domain.enums import Truncation
+from dan_platform.domain.enums import JudgeKind, Truncation
 
 LOCAL_PREFIX = "local/"
 SamplingSetting = Literal["temperature", "top_p", "max_tokens"]
@@ -135,3 +135,8 @@ class Judge(Endpoint):
         if self.rubric_file and not self.model:
             raise ValueError("has a rubric_file but no model to apply it")
         return self
+
+    @property
+    def kind(self) -> JudgeKind:
+        """For programs written against an earlier release. The product asks `Study.judge`."""
+        return JudgeKind.SECRET if self.secret else JudgeKind.RUBRIC if self.model else JudgeKind.RULES
