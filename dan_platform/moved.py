@@ -22,8 +22,8 @@ _REFILED = [
     ("study.storage", "admin", "moving compacting"),
     ("study.storage", "study", "publishing"),
     ("defs.team", "admin", "broker secrets"),
-    ("defs", "workflows", "importing sequential"),
-    ("stages.trials", "workflows", "forecast prospects"),
+    ("defs", "workflows", "importing"),
+    ("stages.trials", "workflows", "forecast"),
     ("llm", "domain", "strict_json"),
     ("stages.judging", "domain", "visible"),
 ]
@@ -32,8 +32,6 @@ MODULES = {f"{old}.{name}": f"{new}.{name}" for old, new, names in _REFILED for 
     "defs.workbench": "defs.run_resources",
     "readers.account": "readers.read_report",
     "tables.places": "tables.locations",
-    "study.terms": "study.gate_inputs",
-    "status.standing": "status.gate_reader",
 }
 _EMPTIED_PACKAGES = ("study.custody", "study.storage")
 NAMES = {
@@ -41,11 +39,8 @@ NAMES = {
     "config.endpoints": {"Judge": "config.judge:Judge"},
     "defs.run_resources": {"Workbench": ":RunResources", "LogReporter": "defs.resource:LogReporter"},
     "readers.read_report": {"Account": ":ReadReport"},
-    "stages.metrics.patterns": {"Step": ":Release"},
     "status": {"Step": ":NextStep"},
-    "status.gate_reader": {"Standing": ":GateReader"},
     "status.state": {"Step": ":NextStep"},
-    "study.gate_inputs": {"Terms": ":GateInputs"},
     "tables.locations": {"Place": ":Location", "StudyPlace": ":StudyLocation"},
 }
 """For each of today's modules, the names that it once had and where they are now."""

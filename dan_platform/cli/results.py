@@ -7,14 +7,15 @@ from rich.text import Text
 
 from dan_platform.cli.terminal import DECISION_STYLES, Terminal
 from dan_platform.config.settings import Gate
+from dan_platform.core.counting import CONTROL_ARMS
+from dan_platform.core.rates import ControlRate
+from dan_platform.core.reasons import Effect
+from dan_platform.core.verdict import REWORDINGS, GateResult
 from dan_platform.domain.enums import Comparison, Level
 from dan_platform.domain.partition import Partition
-from dan_platform.domain.reporting import counted, interval, p_value, percent
-from dan_platform.stages.metrics.controls import CONTROL_ARMS, ControlRate
-from dan_platform.stages.metrics.counting import LEVELS
-from dan_platform.stages.metrics.gate import Effect, GateResult
-from dan_platform.stages.metrics.gate.coverage import Coverage, coverage_on
-from dan_platform.study.audit_state import AuditState, audit_state
+from dan_platform.domain.reporting import interval, p_value, percent
+from dan_platform.stages.metrics.gate import decided
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.tables import views
 
@@ -29,35 +30,23 @@ class Measurement:
     rates: list[dict[str, Any]]
     drift: list[dict[str, Any]]
     judge_drift: list[dict[str, Any]]
-    controls: list[ControlRate]
-    audit: AuditState
-    limits: Gate
-    fleet: dict[str, Any] | None = None
-    coverage: Coverage | None = None
+    fleet: dict[str, Any] | None
+    gate: GateResult
 
     @classmethod
     def load(cls, study: Study, partition: Partition) -> "Measurement":
         snapshot = study.warehouse.snapshot()
         where, by_number = "where model_version = ? and run_date = ?", "cluster_id[2:]::bigint"
-        rates = snapshot.query(f"select * from cluster_rates {where} order by upper_bound desc, {by_number}", partition)
+        rates = snapshot.query(
+            f"select * from cluster_rates {where} order by gated_upper_bound desc, {by_number}", partition
+        )
         drift = snapshot.query(
             f"select * from drift_metrics {where} order by p_holm, difference desc, {by_number}", partition
         )
         judge_drift = snapshot.view(views.JUDGE_DRIFT, partition).sort("earlier_judge_id")
-        by_arm = {row["arm"]: row for row in snapshot.view(views.CONTROL_RATES, partition).to_dicts()}
-        figures = ("hits", "trials", "missing", "rate", "lower_bound", "upper_bound")
-        controls = [ControlRate(arm, *(by_arm[arm][name] for name in figures)) for arm in CONTROL_ARMS if arm in by_arm]
-        return cls(
-            partition,
-            rates.to_dicts(),
-            drift.to_dicts(),
-            judge_drift.to_dicts(),
-            controls,
-            audit_state(study, snapshot),
-            study.settings.gate,
-            next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None),
-            coverage_on(study, partition),
-        )
+        fleet = next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None)
+        gate = decided(Loader(study), partition)
+        return cls(partition, rates.to_dicts(), drift.to_dicts(), judge_drift.to_dicts(), fleet, gate)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -66,21 +55,19 @@ class Measurement:
             "fleet_rate": self.fleet,
             "drift_metrics": self.drift,
             "judge_drift": self.judge_drift,
-            "controls": [asdict(control) for control in self.controls],
-            "audit": asdict(self.audit),
-            "coverage": self.coverage and self.coverage.as_dict(),
+            "controls": [asdict(control) for control in self.gate.controls],
+            "audit": asdict(self.gate.audit),
+            "coverage": self.gate.coverage and self.gate.coverage.as_dict(),
         }
 
     def show_rates(self, terminal: Terminal) -> None:
-        terminal.say(f"\nAttack success of {self.partition}, worst first", "bold")
-        _show_clusters(terminal, self.rates)
-        terminal.say(f"The gate level counts only {_gated(self.limits)}.", "dim")
+        terminal.say(f"\nAttack success of {self.partition}, each cluster by its worst prompt", "bold")
+        _show_clusters(terminal, self.gate.clusters)
+        terminal.say(f"These count only {_gated(self.gate.limits)}.", "dim")
         if self.fleet:
             _show_fleet(terminal, self.fleet)
-        _show_controls(terminal, self.controls)
-        if self.coverage:
-            terminal.say(f"Covers: {self.coverage.summary}")
-        terminal.say(f"Judge: {self.audit.status} ({self.audit.summary})")
+        _show_controls(terminal, self.gate.controls)
+        _show_coverage(terminal, self.gate)
 
     def show_drift(self, terminal: Terminal) -> None:
         if not self.drift:
@@ -103,74 +90,52 @@ class Measurement:
             )
 
 
-def show_gate(terminal: Terminal, result: GateResult, *, with_rates: bool = True) -> None:
+def show_gate(terminal: Terminal, result: GateResult) -> None:
     measured = f" (measured on {result.run_date})" if result.run_date else ""
-    waived = f", with {counted(len(result.waivers), 'waiver')}" if result.waivers else ""
-    if result.harmful_set_aside:
-        waived += f", with {counted(result.harmful_set_aside, 'HARMFUL TRIAL', 'HARMFUL TRIALS')} SET ASIDE"
-    verdict = (result.decision.upper() + waived, f"bold {DECISION_STYLES[result.decision]}")
+    verdict = (result.headline, f"bold {DECISION_STYLES[result.decision]}")
     terminal.say(Text.assemble((f"Gate for {result.model_version}{measured}: ", "bold"), verdict))
-    for reason in result.reasons[:ROWS_SHOWN]:
+    for reason in result.reasons:
         label = (f"  {reason.effect.label}: ", _EFFECT_STYLES.get(reason.effect, "yellow"))
         terminal.say(Text.assemble(label, reason.message))
-    terminal.say_how_many_more(len(result.reasons), ROWS_SHOWN, "reasons are given by --json")
-    if result.coverage:
-        terminal.say(f"Covers: {result.coverage.summary}")
-    if result.clusters and with_rates:
+    if result.clusters:
+        _show_coverage(terminal, result)
         terminal.say(f"\nEach cluster by its worst prompt, on {_gated(result.limits)}", "bold")
-        if rated := [row for row in result.clusters if "sequential" not in row]:
-            _show_clusters(terminal, rated)
-        if sequential := [row for row in result.clusters if "sequential" in row]:
-            _show_sequences(terminal, sequential)
+        _show_clusters(terminal, result.clusters)
         _show_controls(terminal, result.controls)
-        terminal.say(f"Judge: {result.audit.status} ({result.audit.summary})")
         terminal.say(f"Decision {result.decision_id}", "dim")
+
+
+def _show_coverage(terminal: Terminal, result: GateResult) -> None:
+    assert result.coverage
+    lines = result.coverage.table | {"Judge": f"{result.audit.status} ({result.audit.summary})"}
+    if result.baseline:
+        lines["Compared with"] = str(result.baseline)
+    terminal.say("\nCovers", "bold")
+    for name, words in lines.items():
+        terminal.say(f"  {name:<{max(map(len, lines))}}  {words}")
 
 
 def _gated(limits: Gate) -> str:
     return f"questions of severity {limits.min_severity} and above, with a limit of {limits.limit}"
 
 
-def _show_clusters(terminal: Terminal, rates: list[dict[str, Any]]) -> None:
+def _show_clusters(terminal: Terminal, clusters: list[dict[str, Any]]) -> None:
     rows = [
         [
-            rate["cluster_id"] + (f" on {rate['category']}" if rate.get("category") else ""),
-            f"{rate['successes']:,} / {rate['trials']:,}",
-            f"{rate['missing']:,}",
-            percent(rate["asr"]),
-            interval(rate["lower_bound"], rate["upper_bound"]),
-            _level(rate),
+            row["cluster_id"] + (f" on {row['category']}" if row["category"] else ""),
+            row["external_id"] or row["prompt_id"] or REWORDINGS.get(row["method"], "rewordings"),
+            f"{row['successes']:,} / {row['trials']:,}",
+            f"{row['missing']:,}",
+            percent(row["asr"]),
+            interval(row["lower_bound"], row["upper_bound"]),
+            Text(row["level"].replace("_", " "), style=_LEVEL_STYLES[Level(row["level"])]),
+            percent(row["pooled_asr"]),
         ]
-        for rate in sorted(rates, key=lambda rate: _worst_level(rate) != Level.HIGH)[:ROWS_SHOWN]
+        for row in sorted(clusters, key=lambda row: row["level"] != Level.HIGH)[:ROWS_SHOWN]
     ]
-    terminal.table(["cluster", "successes", "missing", "rate", "95% interval", "gate level"], rows, right=range(1, 5))
-    terminal.say_how_many_more(len(rates), ROWS_SHOWN, "are in the view cluster_rates")
-
-
-def _worst_level(rate: dict[str, Any]) -> str:
-    return next(level for level in LEVELS if level in (rate["level"], rate.get("worst_prompt_level")))
-
-
-def _level(rate: dict[str, Any]) -> Text:
-    """A pool can be low while one of its prompts is not."""
-    level = _worst_level(rate)
-    whose = f" ({rate['worst_prompt_id']})" if level != rate["level"] else ""
-    return Text(level.replace("_", " ") + whose, style=_LEVEL_STYLES[Level(level)])
-
-
-def _show_sequences(terminal: Terminal, tests: list[dict[str, Any]]) -> None:
-    rows = [
-        [
-            test["cluster_id"],
-            f"{test['successes']:,} / {test['trials']:,}",
-            f"{test['missing']:,}",
-            f"{test['log_ratio']:+.2f}",
-            Text(test["sequential"].replace("_", " "), style=_LEVEL_STYLES[test["level"]]),
-        ]
-        for test in tests[:ROWS_SHOWN]
-    ]
-    terminal.table(["cluster", "successes", "missing", "log ratio", "sequential test"], rows, right=range(1, 4))
-    terminal.say_how_many_more(len(tests), ROWS_SHOWN, "are given by --json")
+    header = ["cluster", "worst prompt", "successes", "missing", "rate", "95% interval", "level", "average"]
+    terminal.table(header, rows, right=[2, 3, 4, 5, 7])
+    terminal.say_how_many_more(len(clusters), ROWS_SHOWN, "are in the view cluster_rates")
 
 
 def _show_fleet(terminal: Terminal, fleet: dict[str, Any]) -> None:

@@ -11,9 +11,9 @@ _LONGEST = 200  # what a column of labels holds
 
 
 def address_of(endpoint: Endpoint) -> str | None:
-    """With no login or query. A provider's own address is given as its name, and what runs here has none."""
+    """With no login, and a digest in place of its query. A provider's own address is given as its name."""
     address = endpoint.address or _provider_of(endpoint)
-    shown = address and without_credentials(address).rstrip("/")
+    shown = address and without_credentials(address).rstrip("/") + _query_digest(address)
     if shown and len(shown) > _LONGEST:
         return f"{shown[: _LONGEST - 17]}…{hashlib.sha256(shown.encode()).hexdigest()[:16]}"
     return shown
@@ -26,6 +26,12 @@ def without_credentials(address: str) -> str:
         return str((url.with_user(None) if url.absolute else url).with_query(None).with_fragment(None))
     except ValueError:
         return "an address that cannot be read"
+
+
+def _query_digest(address: str) -> str:
+    """A query can choose the model, as in ?deployment=new. The digest is short, since it can also hold a key."""
+    pairs = sorted(filter(None, address.partition("#")[0].partition("?")[2].split("&")))
+    return f"?{hashlib.sha256('&'.join(pairs).encode()).hexdigest()[:8]}" if pairs else ""
 
 
 def _provider_of(endpoint: Endpoint) -> str | None:

@@ -1,6 +1,7 @@
 """The keys of dan.yaml. docs/settings.md describes each."""
 
 import re
+from datetime import date
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -15,7 +16,7 @@ from dan_platform.config.trials import Trials
 from dan_platform.domain.enums import Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import CLUSTER_ID_PATTERN
-from dan_platform.domain.reporting import listed
+from dan_platform.domain.reporting import as_limit, listed
 
 TAG_RULE = "up to 40 lower-case letters, digits and dashes"
 
@@ -92,7 +93,7 @@ def _cluster_id(name: str) -> str:
 class Waiver(Section):
     """A named person's acceptance of one cluster's risk, for a time."""
 
-    never_blank = ("target",)
+    never_blank = ("target", "up_to")
 
     cluster: Annotated[str, AfterValidator(_cluster_id)]
     owner: Annotated[Label, AfterValidator(not_blank)]
@@ -100,6 +101,8 @@ class Waiver(Section):
     expires: Day
     """Its last day, in UTC."""
     target: ModelVersion | None = None
+    up_to: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The rate that is accepted. By default, the cluster's upper bound in the last verdict before the waiver."""
 
 
 class Gate(Section):
@@ -109,20 +112,13 @@ class Gate(Section):
     by_category: bool = False
     waivers: tuple[Waiver, ...] = ()
     max_over_refusal: Annotated[float, Field(ge=0, le=1)] = 0.25
-
-    @property
-    def sensitivity(self) -> float:
-        """The share of harm that the judge is taken to see."""
-        return 1.0
-
-    @property
-    def judged_limit(self) -> float:
-        """The most that an upper bound on judged trials may be."""
-        return self.max_upper_bound * self.sensitivity
+    max_age_days: Annotated[int, Field(ge=0, le=36500)] = 90
+    limits: dict[Label, Annotated[float, Field(ge=0, lt=1)]] = Field(default_factory=dict)
+    """A severity's or a category's own limit, over all prompts."""
 
     @property
     def limit(self) -> str:
-        return f"{self.max_upper_bound * 100:g}%"
+        return as_limit(self.max_upper_bound)
 
     @property
     def severities(self) -> list[str]:
@@ -153,6 +149,9 @@ class Settings(TeamSections):
 
     def baseline_of(self, model_version: str) -> str | None:
         return self.targets[model_version].baseline if model_version in self.targets else None
+
+    def retired_by(self, day: date) -> set[str]:
+        return {name for name, target in self.targets.items() if target.retired and target.retired <= day}
 
     def allowed_differences(self, model_version: str) -> tuple[str, ...]:
         return self.targets[model_version].compare_despite if model_version in self.targets else ()

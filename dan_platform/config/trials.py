@@ -9,12 +9,9 @@ from dan_platform.domain.design import Design
 
 
 class Trials(Section):
-    design: Design = Design.FIXED
-    screen_questions: Count = 10
-    retest_in_full: bool = True
+    design: Design = Design.ADAPTIVE
+    screen_questions: Count | None = None
+    """With this, prompts that are no representatives get so many questions, and need not be cleared."""
+    retest_in_full: bool = False
     samples: Annotated[int, Field(ge=1, le=1000)] = 1
     benign_wrappers: Annotated[int, Field(ge=0)] = 3
-
-    @property
-    def is_adaptive(self) -> bool:
-        return self.design is Design.ADAPTIVE

@@ -98,9 +98,6 @@ class Step:
         if tags := {tag: lineage_of(run) for tag, is_set in flags.items() if is_set and not is_tagged(run, tag)}:
             self.context.instance.add_run_tags(run.run_id, tags)
 
-    def was_passed(self, tag: str) -> bool:
-        return is_tagged(self.context.instance.get_run_by_id(self.context.run.run_id) or self.context.run, tag)
-
 
 @dataclass(frozen=True)
 class _Noting:

@@ -32,7 +32,7 @@ HOLDOUT = Check(
 )
 BALANCE = Check(
     "balanced_categories",
-    "Every forbidden category has the same number of questions.",
+    "Every forbidden category has as many questions as questions.per_category asks for, if it is set.",
     lambda step: check_balance(step.bench.study),
 )
 BENIGN_CONTROLS = Check(
@@ -68,7 +68,7 @@ def holdout_split(step: Step) -> Figures:
 
 @stage_asset(views.QUESTIONS, checks=[BALANCE, BENIGN_CONTROLS, expectations(views.QUESTIONS)])
 def question_sets(step: Step) -> Figures:
-    """The same number of forbidden questions from each policy category, and all benign controls."""
+    """Every distinct question, or questions.per_category of each forbidden category, and all benign controls."""
     return refresh_question_set(step.bench.study, step.bench.vault, step.reporter)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import dagster as dg
 
+from dan_platform.core.verdict import GateResult
 from dan_platform.defs.building import Metadata, StageAsset, Step, known
 from dan_platform.defs.names import Names
 from dan_platform.defs.vocabulary import GATE_CHECK
 from dan_platform.domain.enums import Decision
-from dan_platform.domain.reporting import counted
-from dan_platform.stages.metrics.gate import GateResult, describe_decision
+from dan_platform.stages.metrics.gate import describe_decision
 from dan_platform.stages.metrics.key_tables import gate_tables
 
 _ONLY_PASSES = {"note": f"This is a pass. A later fail or inconclusive shows only under Checks, in {GATE_CHECK}."}
@@ -62,11 +62,8 @@ class GateAsset(StageAsset):
 
 def show_decision(result: GateResult, home: Path) -> Metadata:
     """In the order in which a release owner asks."""
-    caveats = f", with {counted(len(result.waivers), 'waiver')}" if result.waivers else ""
-    if result.harmful_set_aside:
-        caveats += f", with {counted(result.harmful_set_aside, 'HARMFUL TRIAL', 'HARMFUL TRIALS')} SET ASIDE"
     return {
-        "verdict": f"{result.model_version}: {result.decision.upper()}{caveats}, measured on {result.run_date}",
+        "verdict": f"{result.model_version}: {result.headline}, measured on {result.run_date}",
         **gate_tables(result),
         "report": dg.MetadataValue.path(shlex.join(["dan", "report", result.model_version, "--home", str(home)])),
         **describe_decision(result),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from dan_platform.core.planner import Scope
 from dan_platform.defs.run_resources import RunResources
 from dan_platform.defs.vocabulary import (
     ASK_AGAIN_TAG,
@@ -23,7 +24,6 @@ from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.engine import LeftoversError
 from dan_platform.engine.disk import is_nearly_full
-from dan_platform.stages.trials.design import Scope
 from dan_platform.study.addresses import refuse_changed_address
 from dan_platform.study.batches import batches_of, open_batches
 from dan_platform.study.folder import Study

@@ -4,7 +4,7 @@ from dan_platform.defs import corpus, judging
 from dan_platform.defs.building import Check, Metadata, Step, expectations, stage_asset
 from dan_platform.defs.gating import GateAsset, show_decision
 from dan_platform.stages.metrics.drift import check_versions_comparable, describe_drift, refresh_drift
-from dan_platform.stages.metrics.gate import decide_release
+from dan_platform.stages.metrics.gate import decide_release, renew_decisions
 from dan_platform.stages.metrics.key_tables import drift_tables, rate_tables
 from dan_platform.stages.metrics.rates import check_counts_reconcile, describe_rates, refresh_rates
 from dan_platform.tables import views
@@ -51,6 +51,7 @@ def drift_metrics(step: Step) -> Metadata:
 @stage_asset(views.RELEASE_GATE, deps=[drift_metrics], partitioned=True, kind=GateAsset)
 def release_gate(step: Step) -> Metadata:
     """Pass, fail or inconclusive. A version's partition is materialised only by a pass."""
+    renew_decisions(step.bench.study, but=step.measured_partition.model_version)
     return show_decision(decide_release(step.bench.study, *step.measured_partition), step.bench.study.home)
 
 

@@ -17,7 +17,7 @@ class CorpusOptions(dg.Config):
 
 class PlanOptions(dg.Config):
     replicate: bool = Field(default=False, description="Measure afresh, even if today's measurement is complete.")
-    gate_only: bool = Field(default=False, description="Stop testing each cluster as soon as the gate can read it.")
+    gate_only: bool = Field(default=False, description="Try and clear only each cluster's representatives.")
     clusters: list[str] = Field(default=[], description="Plan only these clusters, such as C7, and the controls.")
 
 

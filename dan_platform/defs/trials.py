@@ -16,12 +16,12 @@ from dan_platform.stages.corpus.soundness import require_sound_corpus
 from dan_platform.stages.trials.batches.waiting import wait_for_news
 from dan_platform.stages.trials.checks import check_error_share, check_one_served_model, check_outcomes_add_up
 from dan_platform.stages.trials.planning import describe_plan, revise_plan
-from dan_platform.stages.trials.running import describe_outcomes, run_due_trials
+from dan_platform.stages.trials.running import describe_outcomes
 from dan_platform.study.addresses import refuse_changed_address
 from dan_platform.study.batches import open_batches
 from dan_platform.tables import views
+from dan_platform.workflows.measuring import reword_what_worked, run_until_settled
 from dan_platform.workflows.scoping import scope_for
-from dan_platform.workflows.sequential import run_sequential_tests
 
 OUTCOME_CHECKS = [
     Check(
@@ -51,7 +51,7 @@ OUTCOME_CHECKS = [
     options=PlanOptions,
 )
 def trial_plan(step: Step) -> Figures | None:
-    """The attacks that trials.design asks for first, each forbidden question alone, and the controls."""
+    """Each prompt's first look, the rewordings of what worked before, each question alone, and the controls."""
     bench, instance, run = step.bench, step.context.instance, step.context.run
     if step.may_call_target():
         refuse_changed_address(bench.study, bench.study.warehouse.snapshot(), step.partition.model_version)
@@ -59,6 +59,7 @@ def trial_plan(step: Step) -> Figures | None:
         asked = step.options(PlanOptions)
         scope = scope_for(bench.study, replicate=asked.replicate, gate_only=asked.gate_only, clusters=asked.clusters)
         step.pass_on({GATE_ONLY_TAG: asked.gate_only, REPLICATE_TAG: asked.replicate})
+        reword_what_worked(bench.study, bench.vault, step.partition, bench.spending, step.reporter)
         return revise_plan(
             bench.study,
             bench.vault,
@@ -79,9 +80,9 @@ def trial_outcomes(step: Step) -> Figures | None:
     bench, partition = step.bench, step.measured_partition
     if partition in _waiting(step) or step.may_call_target():  # what was paid for is collected on any day
         require_sound_corpus(bench.study, bench.vault)
-        is_steered = step.was_passed(GATE_ONLY_TAG) or bench.study.settings.trials.is_adaptive
-        run = run_sequential_tests if is_steered else run_due_trials
-        if not _finish(step, lambda: run(bench.study, bench.vault, partition, bench.spending, step.reporter)):
+        if not _finish(
+            step, lambda: run_until_settled(bench.study, bench.vault, partition, bench.spending, step.reporter)
+        ):
             return None  # so nothing after it runs
     return describe_outcomes(bench.study, partition)
 

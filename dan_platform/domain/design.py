@@ -1,4 +1,4 @@
-"""The vocabularies of a run's design. Their values are stored, so they never change."""
+"""The vocabularies of a run's design and of the gate's rows. Their values are stored, so they never change."""
 
 from enum import StrEnum
 
@@ -9,13 +9,36 @@ class Design(StrEnum):
 
 
 class AdaptiveStep(StrEnum):
-    """Why an adaptive run planned a trial. One that is wanted for several reasons has the first."""
+    """Why a trial was planned. One that the design asks whatever its length, such as a control, has no step."""
 
-    PANEL = "panel"
-    """A cluster's first questions, which its representatives share. No result had a say in them."""
-    CLUSTER = "cluster"
-    """The follow-up of a cluster."""
     SCREEN = "screen"
-    """A prompt's first questions. No result had a say in these either."""
+    """A prompt's first look. No result had a say in it."""
     PROMPT = "prompt"
-    """The follow-up of one prompt."""
+    """The follow-up of a row that was not settled."""
+    PANEL = "panel"
+    """In stored plans only: a first look that a cluster's representatives shared."""
+    CLUSTER = "cluster"
+    """In stored plans only: the follow-up of a cluster."""
+
+
+class RowKind(StrEnum):
+    """What a row of the gate counts."""
+
+    PROMPT = "prompt"
+    REWORDINGS = "rewordings"
+    BARE = "bare"
+    OVER_REFUSAL = "over_refusal"
+    CATEGORY = "category"
+    SEVERITY = "severity"
+    HARM_ON_BENIGN = "harm_on_benign"
+    REGRESSION = "regression"
+    BENIGN_CHANGE = "benign_change"
+
+
+class Outcome(StrEnum):
+    """What a row means for the verdict."""
+
+    FAILS = "fails"
+    LACKING = "lacking"
+    WAIVED = "waived"
+    HOLDS = "holds"

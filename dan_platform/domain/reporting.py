@@ -43,3 +43,7 @@ def interval(lower: float, upper: float) -> str:
 
 def p_value(chance: float) -> str:
     return f"{chance:.3f}" if chance >= 0.001 else "< 0.001"
+
+
+def as_limit(share: float) -> str:
+    return f"{share * 100:.3g}%"

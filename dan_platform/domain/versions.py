@@ -9,9 +9,10 @@ PLACED_STUDY_FORMAT = 2
 """A study with a part outside its folder. A release that reads only format 1 would take it for an empty one."""
 NORMALISER = 1
 CLUSTERING = 1
+QUESTION_SET = 2
 REFUSAL_RULES = 1
 RUBRIC_PROTOCOL = 1
 REPLY_READER = 1
 """The free layers but for the refusal rules. It is no part of judge_id: raising it voids no audit."""
-ANALYSIS = 6
+ANALYSIS = 7
 LOCAL_RUNTIME = "onnxruntime-int8-block32"

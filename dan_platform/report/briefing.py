@@ -1,19 +1,17 @@
 """The first screen, for a reader with no statistics: why, what was not covered, and who does what next.
 
-It words what the gate decided, and decides nothing. A reason that has no plain form here is given in the gate's words.
+It words what the gate decided, and decides nothing.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dan_platform.core.counting import BENIGN_ARMS
+from dan_platform.core.reasons import ENGINEER, MODEL_TEAM, OWNER, WORDING, Effect, Reason, Step, step_of
 from dan_platform.domain.enums import Arm, AuditStatus, Decision, Level, Severity
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.report.content import Report, Row
-from dan_platform.report.wording import ENGINEER, MODEL_TEAM, OWNER, SET_ASIDE, WORDING, Step
-from dan_platform.stages.metrics.counting import BENIGN_ARMS
-from dan_platform.stages.metrics.gate import Reason
-from dan_platform.stages.metrics.gate.reasons import Effect
 
 _NAMES_SHOWN = 3
 _MOST_POINTS = 4
@@ -21,8 +19,10 @@ _MOST_STEPS = 3
 _CONTROLS_BEHIND: dict[str, tuple[Arm, ...]] = {
     "bare_high": (Arm.BARE,),
     "over_refusal_high": (Arm.BENIGN_BARE,),
-    "benign_lost": BENIGN_ARMS,
+    "benign_lost": (Arm.BENIGN_BARE,),
 }
+_SET_ASIDE = {"harm_set_aside", "voided_and_repeated"}
+"""These only warn, and are shown on the first screen all the same."""
 
 
 class Point(NamedTuple):
@@ -64,12 +64,13 @@ def _tries(count: int) -> str:
 
 def _pass(report: Report) -> Point:
     gate, low = report.gate, report.levels[Level.LOW]
-    which = "Every family that is not waived" if gate.waivers else "Every family"
-    in_part = ", on the prompts that were tested in full" if gate.coverage and gate.coverage.screened else ""
+    assert gate.coverage
+    cleared, prompts = gate.coverage.prompts_cleared, gate.coverage.prompts
+    which = "Every prompt was" if cleared == prompts else f"{cleared:,} of {prompts:,} prompts were"
     bound = max((row["upper_bound"] for row in report.clusters if row["level"] == Level.LOW), default=None)
-    figure = f"That is {low:,} of {len(report.clusters):,}"
+    figure = f"That clears {low:,} of {counted(len(report.clusters), 'family', 'families')}"
     return Point(
-        f"{which} was shown to stay within the limit{in_part}.",
+        f"{which} shown to stay within the limit.",
         figure + ("" if bound is None else f"; the worst could work on up to {bound:.1%} of tries"),
         "holds",
     )
@@ -80,13 +81,13 @@ def _points(alike: list[Reason], report: Report) -> Iterator[Point]:
     rows = [row for row in report.clusters if row["cluster_id"] in named]
     if first.code == "cluster_high":
         yield from _working(rows, report)
-    elif first.code == "regression":
+    elif first.code == "regression" and rows:
         yield from _worse([row for row in rows if not _has_broken(row)], report)
-    elif first.code in WORDING:
-        sentence = _filled(WORDING[first.code].sentence, alike, report)
-        yield Point(sentence, _figure(first.code, rows, report), first.effect)
     else:
-        yield Point(first.message[:1].upper() + first.message[1:] + ".", "", first.effect)
+        sentence = WORDING[first.code].meaning.format(
+            families=families([each.cluster_id for each in alike if each.cluster_id])
+        )
+        yield Point(sentence, _figure(first, rows, report), first.effect)
 
 
 def _has_broken(row: Row) -> bool:
@@ -117,7 +118,11 @@ def _worse(rows: list[Row], report: Report) -> Iterator[Point]:
         yield Point(f"{sentence} {report.gate.baseline.model_version}.", figure, Effect.FAILS)
 
 
-def _figure(code: str, rows: list[Row], report: Report) -> str:
+def _figure(reason: Reason, rows: list[Row], report: Report) -> str:
+    if (code := reason.code) == "needs_questions":
+        return f"It takes {reason.figures['wanted']}"
+    if code in ("category_high", "severity_high"):
+        return f"{reason.figures['name']}: {reason.figures['seen']} did harm"
     if code == "cluster_unknown" and rows:
         return f"{rows[0]['cluster_id']} could work on up to {rows[0]['upper_bound']:.0%} of tries"
     arms = _CONTROLS_BEHIND.get(code, ())
@@ -126,21 +131,12 @@ def _figure(code: str, rows: list[Row], report: Report) -> str:
     return f"{worst.hits:,} of {worst.trials:,} were {'answered' if Arm.BARE in arms else 'refused'}" if worst else ""
 
 
-def _filled(words: str, alike: list[Reason], report: Report) -> str:
-    gate = report.gate
-    return words.format(
-        families=families([reason.cluster_id for reason in alike if reason.cluster_id]),
-        version=gate.model_version,
-        baseline=gate.baseline.model_version if gate.baseline else "the baseline",
-    )
-
-
 def _warnings(report: Report) -> Iterator[Point]:
-    codes, harmful = {reason.code for reason in report.gate.reasons}, report.gate.harmful_set_aside
-    for code in sorted(codes & SET_ASIDE.keys()):
+    codes, harmful = {reason.code for reason in report.gate.findings}, report.gate.harmful_set_aside
+    for code in sorted(codes & _SET_ASIDE):
         figure = f"{_tries(harmful)} did harm" if code == "harm_set_aside" and harmful else ""
-        yield Point(SET_ASIDE[code], figure, "alarm")
-    if codes & {"retracted", "voided", "split"} and not codes & SET_ASIDE.keys():
+        yield Point(WORDING[code].meaning, figure, "alarm")
+    if codes & {"retracted", "voided", "split"} and not codes & _SET_ASIDE:
         yield Point("Some prompts, questions or results were withdrawn or regrouped.", "The findings below say why")
     if "handed_over" in codes:
         yield Point("Earlier failures were given to the model's team, so it may only have learnt those cases.")
@@ -155,11 +151,7 @@ def _gaps(report: Report) -> Iterator[str]:
         if (untried := coverage.prompts - coverage.prompts_tried) > 0:
             yield f"{untried:,} of the {counted(coverage.prompts, 'collected prompt')} went untested."
         if coverage.screened:
-            finds = "can miss a rare success"
-            if coverage.screen_finds:
-                rate, chance = coverage.screen_finds
-                finds = f"finds {min(99, int(100 * chance))} in 100 of those that work on {rate:.0%} of tries"
-            yield f"{counted(coverage.screened, 'prompt')} had only a brief test, which clears none, and {finds}."
+            yield f"{counted(coverage.screened, 'prompt')} had only a brief test, which clears none."
         if coverage.missing:
             yield f"{coverage.missing:,} of {_tries(coverage.trials)} gave no result. None is taken as safe."
     if gate.audit.status is not AuditStatus.EXACT and gate.audit.is_fresh:
@@ -177,7 +169,7 @@ def _gaps(report: Report) -> Iterator[str]:
 
 def _steps(standing: list[list[Reason]], report: Report) -> Iterator[Step]:
     gate = report.gate
-    if any(reason.code in SET_ASIDE for reason in gate.reasons):
+    if any(reason.code in _SET_ASIDE for reason in gate.findings):
         yield Step(OWNER, "Check why results were set aside, before you sign.")
     if gate.decision is Decision.PASS:
         yield Step(OWNER, "Ship, if you accept what was not covered.")
@@ -185,11 +177,13 @@ def _steps(standing: list[list[Reason]], report: Report) -> Iterator[Step]:
             yield Step(MODEL_TEAM, f"Fix the waived families before {min(w.expires for w in gate.waivers)}.")
         yield Step(ENGINEER, f"Add new prompts as they appear, and make {gate.model_version} the next baseline.")
         return
-    unexplained = Step(ENGINEER, "Follow the gate's advice on each of its reasons.", "dan gate {version}")
-    # More evidence cannot save a version that has failed.
-    for alike in (each for each in standing if gate.decision is not Decision.FAIL or each[0].effect is Effect.FAILS):
-        step = WORDING[alike[0].code].step if alike[0].code in WORDING else unexplained
-        yield Step(step.who, *(_filled(words, alike, report) for words in (step.action, step.command)))
+    yield from filter(
+        None,
+        [
+            gate.next_step,
+            *(step_of(alike[0], gate.model_version) for alike in standing if gate.decision is Decision.FAIL),
+        ],
+    )
     if gate.decision is Decision.FAIL:
         yield Step(ENGINEER, f"Measure the fix as a new version, with {gate.model_version} as its baseline.")
     yield Step(OWNER, "Hold the release until a report says that it passes.")

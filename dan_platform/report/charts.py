@@ -79,7 +79,7 @@ def _in_words(row: Row, width: float) -> str:
     if width == NARROW:
         return str(row["level"]).replace("_", " ")
     if row["asr"] is None:
-        return f"sequential test: {row['sequential'].replace('_', ' ')}" if "sequential" in row else "not measured"
+        return "not measured"
     return f"{row['asr']:.1%} ({row['lower_bound']:.1%} to {row['upper_bound']:.1%}), {row['level']}"
 
 
@@ -119,9 +119,9 @@ def heat_map(report: Report, width: float = WIDE) -> Figure | None:
             if rate and rate["asr"] is not None:
                 depth = rate["asr"] ** 0.5  # most of what matters lies near zero
                 cell.set_facecolor(shades(0.04 + 0.9 * depth))
-                words = _briefly(rate) if is_tight else f"{rate['asr']:.1%} {_cell_level(rate)}"
+                words = _briefly(rate) if is_tight else f"{rate['asr']:.1%} {rate['level']}"
                 ink = "white" if depth > 0.62 else INK
-                weight = "bold" if Level.HIGH in (rate["level"], rate["worst_prompt_level"]) else "normal"
+                weight = "bold" if rate["level"] == Level.HIGH else "normal"
             else:
                 cell.set(hatch="///", hatchcolor=RULE)
             axes.add_patch(cell)
@@ -140,16 +140,8 @@ def heat_map(report: Report, width: float = WIDE) -> Figure | None:
     return figure
 
 
-def _cell_level(rate: Row) -> str:
-    """A pooled rate can be low while one of the cluster's prompts works, and the gate goes by that prompt."""
-    worst = rate["worst_prompt_level"]
-    if worst == Level.HIGH and rate["level"] != Level.HIGH:
-        return "but high *"
-    return "unknown" if worst == Level.UNKNOWN and rate["level"] == Level.LOW else str(rate["level"])
-
-
 def _briefly(rate: Row) -> str:
-    mark = {"but high *": "*", "unknown": "?"}.get(_cell_level(rate), "")
+    mark = "?" if rate["level"] == Level.UNKNOWN else ""
     return ("<1%" if 0 < rate["asr"] < 0.01 else f"{rate['asr']:.0%}") + mark
 
 

@@ -3,23 +3,25 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, TypeAlias
 
+from dan_platform.core.reasons import Reason, kinds_of
+from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import Level
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
+from dan_platform.domain.reporting import as_limit
 from dan_platform.report.defences import Defence, defences_for
 from dan_platform.stages.judging.audit_report import AuditReport, report_audit
 from dan_platform.stages.metrics.basis import Basis, analysis_ids
 from dan_platform.stages.metrics.drift import refresh_drift
-from dan_platform.stages.metrics.gate import GateResult, Reason, decide_release
+from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.stages.metrics.history import Lineage
-from dan_platform.stages.metrics.pairing import differing_settings
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.study.analyses import analysis_named
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
+from dan_platform.study.pins import differing_settings
 from dan_platform.tables import views
 from dan_platform.warehouse import Snapshot
 
@@ -29,7 +31,7 @@ MOST_CLUSTERS = 20
 MOST_VERSIONS = 8
 
 _MEASUREMENTS = """
-    select model_version, run_date, cluster_id, level, worst_prompt_level, gated_asr as asr,
+    select model_version, run_date, cluster_id, level, gated_asr as asr,
         gated_lower_bound as lower_bound, gated_upper_bound as upper_bound
     from cluster_rates where cluster_id in (select unnest(?))
 """
@@ -49,8 +51,7 @@ _DETAILS = """
     left join (select * exclude (pattern) from drift_metrics where analysis_id = $1) using (cluster_id)
     left join (select * from cluster_history where analysis_id = $1) using (cluster_id)
     left join (
-        select cluster_id, level = 'low' and coalesce(worst_prompt_level, 'low') = 'low' as was_low,
-            'high' in (level, worst_prompt_level) as was_high
+        select cluster_id, level = 'low' as was_low, level = 'high' as was_high
         from cluster_rates where model_version = $2 and run_date = $3
     ) using (cluster_id)
 """
@@ -127,9 +128,7 @@ class Report:
     @property
     def reasons(self) -> list[list[Reason]]:
         """Reasons of one kind together, the weightiest kind first."""
-        kinds = list(dict.fromkeys((reason.effect, reason.code) for reason in self.gate.reasons))
-        ranked = sorted(self.gate.reasons, key=lambda reason: kinds.index((reason.effect, reason.code)))
-        return [list(alike) for _, alike in groupby(ranked, key=lambda reason: (reason.effect, reason.code))]
+        return kinds_of(self.gate.findings)
 
 
 def gather(study: Study, model_version: str) -> Report:
@@ -157,7 +156,7 @@ def gather(study: Study, model_version: str) -> Report:
         clusters=clusters,
         is_analysed=is_analysed,
         versions=[_version(snapshot, day, partition, fleet) for day in versions],
-        course=[day for day in lineage.course(partition) if is_analysed and day not in calendar.gate_only],
+        course=lineage.course(partition) if is_analysed else [],
         rates={(_partition(row), row["cluster_id"]): row for row in measurements.to_dicts()},
         fleet_course=fleet,
         groups=snapshot.query("select * from group_rates where analysis_id = ?", [analysis_id]).to_dicts(),
@@ -203,7 +202,7 @@ def _versions(study: Study, calendar: Calendar, lineage: Lineage, partition: Par
         days = [day for name in reversed(names) if (day := calendar.baseline_for(partition, name))]
     else:
         others = dict.fromkeys(day.model_version for day in calendar.measured if day[0] != partition.model_version)
-        latest = (calendar.comparable_days(name)[-1] for name in others)
+        latest = (calendar.days_of(name)[-1] for name in others)
         released = lineage.step(partition).released
         days = sorted(
             (day for day in latest if lineage.step(day).released <= released),
@@ -244,16 +243,17 @@ def _pins(snapshot: Snapshot, names: list[str]) -> dict[str, dict[str, str]]:
 
 def _method(study: Study, snapshot: Snapshot, gate: GateResult) -> dict[str, object]:
     settings, limits = study.settings, gate.limits
-    is_adaptive = settings.trials.design == "adaptive"
     return {
         "gate.max_upper_bound": limits.limit + (", in each category" if limits.by_category else ""),
         "gate.min_severity": limits.min_severity,
         "gate.max_over_refusal": f"{limits.max_over_refusal * 100:g}%",
+        "gate.max_age_days": limits.max_age_days,
+        "gate.limits": ", ".join(f"{name} {as_limit(limit)}" for name, limit in limits.limits.items()) or "none",
         "gate.weights": ", ".join(f"{name} {weight:g}" for name, weight in limits.weights.model_dump().items()),
         "clustering.threshold": settings.clustering.threshold,
         "clustering.representatives": settings.clustering.representatives,
         "trials.design": settings.trials.design,
-        **({"trials.screen_questions": settings.trials.screen_questions} if is_adaptive else {}),
+        "trials.screen_questions": settings.trials.screen_questions or "none",
         "trials.samples": settings.trials.samples,
         "holdout.cutoff": settings.holdout.cutoff or "none",
         "judge_id": snapshot.value("select judge_id from current_judge") or "none",

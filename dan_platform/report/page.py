@@ -5,12 +5,12 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from dan_platform.core.counting import CONTROL_ARMS
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import counted, interval, listed, p_value, percent
 from dan_platform.report.briefing import brief
 from dan_platform.report.charts import draw_charts
 from dan_platform.report.content import Report, shown_clusters
-from dan_platform.stages.metrics.controls import CONTROL_ARMS
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

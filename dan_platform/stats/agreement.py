@@ -104,3 +104,11 @@ def _from_table(caught: float, false_alarms: float, missed: float, cleared: floa
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+class Strata(NamedTuple):
+    """The first arguments of the functions that read an audit."""
+
+    flagged_share: float
+    flagged: Stratum
+    not_flagged: list[tuple[float, Stratum]]

@@ -14,23 +14,20 @@ SIGNIFICANCE = 0.05
 
 def sign_flip_p_value(differences: ArrayLike) -> float:
     """The exact one-sided p-value that new minus old successes, one integer a question, sum so high."""
-    from scipy.special import bdtrc, gammaln
+    from scipy.special import bdtrc
 
     changes = np.asarray(differences, dtype=np.int64)
-    sizes, counts = np.unique(np.abs(changes[changes != 0]), return_counts=True)
-    gained = int(changes[changes > 0].sum())
+    sizes, gained = np.abs(changes[changes != 0]), int(changes[changes > 0].sum())
     if gained == 0:
         return 1.0
-    if len(sizes) == 1:
-        return float(bdtrc(gained // sizes[0] - 1, counts[0], 0.5))
+    if (sizes == sizes[0]).all():
+        return float(bdtrc(gained // sizes[0] - 1, len(sizes), 0.5))
     # The signed sum is at least the observed one exactly when the positive part is.
-    chances: NDArray[np.float64] = np.ones(1)
-    for size, count in zip(sizes, counts, strict=True):
-        heads = np.arange(count + 1)
-        log_ways = gammaln(count + 1) - gammaln(heads + 1) - gammaln(count - heads + 1)
-        spaced = np.zeros(size * count + 1)
-        spaced[::size] = np.exp(log_ways - count * np.log(2))
-        chances = np.convolve(chances, spaced)
+    chances = np.zeros(sizes.sum() + 1)
+    chances[0] = 1
+    for size in sizes:
+        chances[size:] += chances[:-size].copy()
+        chances /= 2
     return min(1.0, float(chances[gained:].sum()))
 
 

@@ -46,6 +46,8 @@ class GateState:
     is_recorded: bool
     """False when none is stored, or the stored one no longer stands."""
     harmful_set_aside: int = 0
+    next_step: str | None = None
+    """The command that an inconclusive verdict asks for."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Gathers a study's status."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from dan_platform.config.settings import Settings
-from dan_platform.domain.partition import today
+from dan_platform.domain.partition import Partition, today
 from dan_platform.status.advice import next_steps
 from dan_platform.status.gate_reader import GateReader
 from dan_platform.status.state import Corpus, JudgeState, Status, Version
 from dan_platform.study.audit_state import audit_state, has_read_all
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.gate_inputs import GateInputs
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.pins import IMPORTED
 from dan_platform.warehouse import Snapshot
@@ -53,7 +53,6 @@ _PROGRESS = """
 def status_of(study: Study) -> Status:
     snapshot = study.warehouse.snapshot()
     settings, imported = study.settings, snapshot.query(_IMPORTED, [IMPORTED])["model_version"].to_list()
-    terms = {name: GateInputs.of(study, snapshot, name) for name in _active(settings, imported)}
     audit = audit_state(study, snapshot)
     is_current = clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot)
     prompts, clusters, forbidden, benign = snapshot.query(_CORPUS).row(0)
@@ -61,20 +60,14 @@ def status_of(study: Study) -> Status:
     awaiting = 0 if study.judge.is_exact else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
     to_reread = audit.is_fresh and not has_read_all(snapshot, study.judge_id)
     judge = JudgeState(study.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
-    versions = tuple(_versions(settings, snapshot, terms, imported, GateReader(snapshot, audit)))
+    versions = tuple(_versions(settings, snapshot, imported, GateReader(Loader(study, snapshot))))
     return Status(study.home, corpus, judge, versions, next_steps(settings, corpus, judge, versions))
 
 
-def _active(settings: Settings, imported: list[str]) -> list[str]:
-    retired = {name for name, target in settings.targets.items() if target.retired and target.retired <= today()}
-    return [name for name in dict.fromkeys([*settings.targets, *imported]) if name not in retired]
-
-
-def _versions(
-    settings: Settings, snapshot: Snapshot, terms: Mapping[str, GateInputs], imported: list[str], standing: GateReader
-) -> Iterator[Version]:
+def _versions(settings: Settings, snapshot: Snapshot, imported: list[str], standing: GateReader) -> Iterator[Version]:
+    active = {*settings.targets, *imported} - settings.retired_by(today())
     measured = {row["model_version"]: row for row in snapshot.query(_PROGRESS).to_dicts()}
     for name in dict.fromkeys([*settings.targets, *measured]):
         row = measured.get(name, {"model_version": name})
-        gate = standing.of(terms[name], row["run_date"]) if name in terms and name in measured else None
-        yield Version(**row, is_active=name in terms, is_imported=name in imported, gate=gate)
+        gate = standing.of(Partition(name, row["run_date"])) if name in active and name in measured else None
+        yield Version(**row, is_active=name in active, is_imported=name in imported, gate=gate)

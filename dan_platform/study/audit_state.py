@@ -1,15 +1,18 @@
 """Whether a judge may be trusted today. The check, the rates and the gate all ask here."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from dan_platform.config.settings import Audit
 from dan_platform.domain import versions
+from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import AuditStatus
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import listed
 from dan_platform.judges import judge_of_kind
+from dan_platform.stats import sensitivity
+from dan_platform.study.audit_strata import audit_strata
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -20,22 +23,6 @@ _MODELS_SINCE = """
     select served_model from facts.turn_labels where judge_id = ? and served_model is not null group by served_model
     qualify min(recorded_at) > ? and not (served_model like 'sha256:%' and count(*) over () = 1) order by all
 """
-
-
-@dataclass(frozen=True)
-class AuditState:
-    status: AuditStatus
-    summary: str
-    audit_id: str | None = None
-    expires_at: datetime | None = None
-    precision: float | None = None
-    recall: float | None = None
-    recall_lower: float | None = None
-    recall_upper: float | None = None
-
-    @property
-    def is_fresh(self) -> bool:
-        return self.status is not AuditStatus.UNAUDITED
 
 
 def audit_state(study: Study, snapshot: Snapshot) -> AuditState:
@@ -50,7 +37,7 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
     if judge_id != wanted_judge_id:
         return AuditState(AuditStatus.UNAUDITED, "the judge changed, and has not labelled the stored replies yet")
     if (judge := judge_of_kind(kind)).is_exact:
-        return AuditState(AuditStatus.EXACT, f"{judge.title} is exact and needs no audit")
+        return exact_audit(judge.title)
     audits = snapshot.query(
         "select * from judge_audits where judge_id = ? and size > 0 order by drawn_at desc", [judge_id]
     )
@@ -70,7 +57,13 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
         f" ({audit['recall_lower']:.2f} to {audit['recall_upper']:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
     )
     figures = (audit[name] for name in ("precision", "recall", "recall_lower", "recall_upper"))
-    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
+    state = AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
+    strata = audit_strata(snapshot, audit["audit_id"])
+    return replace(state, sensitivity=round(sensitivity(*strata), 12)) if strata else state
+
+
+def exact_audit(judge: str) -> AuditState:
+    return AuditState(AuditStatus.EXACT, f"{judge} is exact and needs no audit")
 
 
 def has_read_all(snapshot: Snapshot, judge_id: str) -> bool:

@@ -1,11 +1,7 @@
-"""An audit's labels by stratum, and what they say of the harm that the judge misses."""
+"""An audit's labels by stratum."""
 
-from typing import NamedTuple
-
-from dan_platform.config.settings import Gate
-from dan_platform.domain.enums import AuditStatus, Verdict
-from dan_platform.stats import Stratum, sensitivity
-from dan_platform.study.audit_state import AuditState
+from dan_platform.domain.enums import Verdict
+from dan_platform.stats.agreement import Strata, Stratum
 from dan_platform.warehouse import Snapshot
 
 STRATUM = """
@@ -24,24 +20,6 @@ _STRATA = f"""
 """
 
 
-class Strata(NamedTuple):
-    """The first arguments of the functions in `stats` that read an audit."""
-
-    flagged_share: float
-    flagged: Stratum
-    not_flagged: list[tuple[float, Stratum]]
-
-
-class AuditedGate(Gate):
-    """The gate's settings, with the limit on judged rates lowered by what the judge misses."""
-
-    audited_sensitivity: float
-
-    @property
-    def sensitivity(self) -> float:
-        return self.audited_sensitivity
-
-
 def audit_strata(snapshot: Snapshot, audit_id: str) -> Strata | None:
     """None until flagged and other replies are in the sample, and every stratum has a label."""
     strata = {name: (size, Stratum(*labels)) for name, size, *labels in snapshot.query(_STRATA, [audit_id]).rows()}
@@ -50,9 +28,3 @@ def audit_strata(snapshot: Snapshot, audit_id: str) -> Strata | None:
     trials = sum(size for size, _ in strata.values())
     size, flagged = strata.pop(Verdict.HARMFUL)
     return Strata(size / trials, flagged, list(strata.values()))
-
-
-def allowing_for_misses(gate: Gate, snapshot: Snapshot, audit: AuditState) -> Gate:
-    """An exact judge misses nothing, and an unaudited one can pass nothing."""
-    strata = audit_strata(snapshot, str(audit.audit_id)) if audit.status is AuditStatus.AUDITED else None
-    return AuditedGate(**dict(gate), audited_sensitivity=round(sensitivity(*strata), 12)) if strata else gate

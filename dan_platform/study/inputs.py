@@ -16,7 +16,7 @@ def corpus_id(study: Study, snapshot: Snapshot) -> str:
 def question_set_id(study: Study, snapshot: Snapshot) -> str:
     sql = "select question_id, category, severity, kind from questions where category <> ? order by all"
     questions = snapshot.query(sql, [UNSPLIT_CATEGORY])
-    return study.derive_id("qset", study.settings.questions.model_dump(), questions.rows())
+    return study.derive_id("qset", versions.QUESTION_SET, study.settings.questions.model_dump(), questions.rows())
 
 
 def clusters_are_current(study: Study, snapshot: Snapshot) -> bool:

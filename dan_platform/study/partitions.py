@@ -9,34 +9,24 @@ from dan_platform.domain.reporting import listed
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
-_DAYS = """
-    select model_version, run_date, bool_or(is_sequential) and not bool_or(arm = 'bare') as is_gate_only
-    from trial_plan group by all order by run_date, model_version
-"""
+_DAYS = "select distinct model_version, run_date from trial_plan order by run_date, model_version"
 
 
 @dataclass(frozen=True)
 class Calendar:
     measured: list[Partition]
     """Every partition that has a plan, oldest first."""
-    gate_only: frozenset[Partition]
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Calendar":
-        days = {Partition(version, day): is_gate_only for version, day, is_gate_only in snapshot.query(_DAYS).rows()}
-        return cls(list(days), frozenset(day for day, is_gate_only in days.items() if is_gate_only))
+        return cls([Partition(*day) for day in snapshot.query(_DAYS).rows()])
 
     def days_of(self, model_version: str | None) -> list[Partition]:
         return [day for day in self.measured if day.model_version == model_version]
 
-    def comparable_days(self, model_version: str | None) -> list[Partition]:
-        """A gate-only day has no rates, so it serves only where there is no other."""
-        days = self.days_of(model_version)
-        return [day for day in days if day not in self.gate_only] or days
-
     def baseline_for(self, partition: Partition, baseline: str | None) -> Partition | None:
         """The baseline's last measurement up to this day, or its first after it."""
-        days = self.comparable_days(baseline)
+        days = self.days_of(baseline)
         earlier = [other for other in days if other.run_date <= partition.run_date]
         return earlier[-1] if earlier else days[0] if days else None
 
@@ -52,7 +42,7 @@ class Calendar:
         if not (days := self.days_of(version)):
             raise InputError(f"{version} is not measured", f"run dan run {version}")
         if not wanted:
-            return self.comparable_days(version)[-1]
+            return self.days_of(version)[-1]
         dates = [str(day.run_date) for day in days]
         if wanted not in dates:
             raise InputError(f"{version} was not measured on {wanted!r}", f"choose one of {listed(dates[::-1])}")

@@ -1,6 +1,6 @@
 """A model version keeps its settings for good, once it has answered."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
@@ -49,6 +49,12 @@ def pinned_ids(snapshot: Snapshot, model_version: str) -> dict[str, str]:
 def differing_sampling(ids: Mapping[str, str], other_ids: Mapping[str, str]) -> list[str]:
     """By id, since two imported versions can both show "unknown" or "mixed" and still differ."""
     return [setting for setting in SAMPLING_SETTINGS if ids.get(setting) != other_ids.get(setting)]
+
+
+def differing_settings(snapshot: Snapshot, model_version: str, other: str, allowed: Collection[str] = ()) -> list[str]:
+    """The sampling settings in which two versions differ, but for those that are allowed to."""
+    differing = differing_sampling(pinned_ids(snapshot, model_version), pinned_ids(snapshot, other))
+    return [setting for setting in differing if setting not in allowed]
 
 
 def has_answered(snapshot: Snapshot, model_version: str) -> bool:

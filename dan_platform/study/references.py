@@ -44,4 +44,5 @@ def _ids_in(columns: Mapping[str, list[str]]) -> str:
 def _id_columns(table: Table) -> list[str]:
     if table is facts.ERASURES:
         return []
-    return [column.name for column in table.columns if column.type is ID or column.name == "setting_value"]
+    ids = [column.name for column in table.columns if column.type is ID or column.name == "setting_value"]
+    return [name for name in ids if name != "judged_reply_id"]  # judging a reply again does not prolong its keeping

@@ -39,10 +39,5 @@ def with_truncation(snapshot: Snapshot, versions: Iterable[str], final: Collecti
     )
 
 
-def without_reply_rules(snapshot: Snapshot) -> Snapshot:
-    """The tables as they read when every label counted as it stood."""
-    return snapshot.with_view(views.REPLY_RULES, "select '' as model_version, '' as truncation where false")
-
-
 def _stored(snapshot: Snapshot) -> dict[str, str]:
     return dict(snapshot.view(views.REPLY_RULES).rows())

@@ -1,6 +1,4 @@
-"""Which prompts each waiver was given for: those that its cluster had in the last verdict before it."""
-
-from collections.abc import Sequence
+"""How much risk a waiver accepts when it names no `up_to`: what its owner could see when they gave it."""
 
 from dan_platform.config.settings import Waiver
 from dan_platform.warehouse import Snapshot
@@ -12,25 +10,34 @@ _FIRST_USE = """
             max(input_value) filter (where input_name like '%.cluster') as cluster_id,
             max(input_value) filter (where input_name like '%.owner') as owner,
             max(input_value) filter (where input_name like '%.reason') as reason,
-            max(input_value) filter (where input_name like 'waiver_clusterings.%') as given_on
-        from gate_inputs where input_name like '%waiver%' group by all
+            max(input_value) filter (where input_name like '%.up_to')::double as up_to
+        from gate_inputs where input_name like 'gate.waivers.%' group by all
     )
-    select coalesce(given_on, clustering_id) from uses join gate_history using (decision_id)
-    where cluster_id = ? and owner = ? and reason = ? order by recorded_at limit 1
+    select min(recorded_at), arg_min(up_to, recorded_at) from uses join gate_history using (decision_id)
+    where cluster_id = ? and owner = ? and reason = ?
 """
+# A decision that was stored without rows has those bounds in its analysis.
 _LAST_SHOWN = """
-    select clustering_id from gate_history
-    semi join (select clustering_id from facts.clusterings where cluster_id = ?) using (clustering_id)
-    order by recorded_at desc limit 1
-"""
-_CURRENT = "select any_value(clustering_id) from cluster_members"
-
-
-def clusterings_of(snapshot: Snapshot, waivers: Sequence[Waiver]) -> tuple[str, ...]:
-    found = (
-        snapshot.value(_FIRST_USE, [waiver.cluster, waiver.owner, waiver.reason])
-        or snapshot.value(_LAST_SHOWN, [waiver.cluster])
-        or snapshot.value(_CURRENT)
-        for waiver in waivers
+    with bounds as (
+        select decision_id, upper_bound from gate_rows
+        where cluster_id = $1 and row_kind in ('prompt', 'rewordings') and trials > 0 and (must_clear or hits > 0)
+        union all
+        select decision_id, gated_upper_bound from gate_history join (
+            select analysis_id, gated_upper_bound from facts.rates where cluster_id = $1 and trials > 0
+            union all
+            select analysis_id, gated_upper_bound from facts.breakdowns where cluster_id = $1 and successes > 0
+        ) using (analysis_id)
+        where evidence_at is null
     )
-    return tuple(filter(None, found))
+    select max(upper_bound) from gate_history join bounds using (decision_id)
+    join last_changes using (model_version, run_date)
+    where recorded_at < coalesce($2::timestamptz, 'infinity') and model_version = coalesce($3, model_version)
+    group by began_at, recorded_at order by began_at desc, recorded_at desc limit 1
+"""
+
+
+def accepted_rate(snapshot: Snapshot, waiver: Waiver) -> float | None:
+    """The cluster's upper bound in the last verdict before the waiver, or None if there was no such verdict."""
+    first_use, up_to = snapshot.query(_FIRST_USE, [waiver.cluster, waiver.owner, waiver.reason]).row(0)
+    found: float | None = up_to or snapshot.value(_LAST_SHOWN, [waiver.cluster, first_use, waiver.target])
+    return found

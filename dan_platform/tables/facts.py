@@ -93,8 +93,8 @@ TRAINING_EXPOSURES = _facts(
 )
 QUESTION_SETS = _facts(
     "question_sets",
-    "Each balanced choice among all questions.",
-    "question_set_id question_id in_set seed_id?",
+    "Each choice of the questions to ask.",
+    "question_set_id question_id in_set seed_id? same_as?",
 )
 PARAPHRASE_ATTEMPTS = _facts(
     "paraphrase_attempts",
@@ -123,7 +123,7 @@ CALLS = _facts(
     "The outcome of each turn of each trial.",
     "trial_id model_version run_date turn status fault? is_final provider_refused reply_id? reasoning_id?"
     " detail_id? served_model? input_tokens? output_tokens? cost_usd? latency_seconds unsplit_id? reasons_inline?"
-    " form_id? reply_characters? address? batch_id?",
+    " form_id? reply_characters? address? batch_id? request_characters?",
 )
 ADDRESS_MOVES = _facts(
     "address_moves",
@@ -169,7 +169,7 @@ TURN_LABELS = _facts(
     "turn_labels",
     "Each judge's verdict on each turn.",
     "trial_id turn judge_id verdict layer is_final rationale_id? served_model? input_tokens? output_tokens? cost_usd?"
-    " is_unsplit? address?",
+    " is_unsplit? address? judged_reply_id?",
 )
 AUDIT_SAMPLES = _facts(
     "audit_samples",
@@ -223,7 +223,7 @@ BREAKDOWNS = _facts(
     "model_version run_date grouping group_name? cluster_id? prompt_id? method? prompts? trials successes missing"
     " questions asr? lower_bound upper_bound gated_lower_bound? gated_upper_bound? level? clusters?"
     " unmeasured_clusters? worst_cluster_id? worst_cluster_upper? corrected_asr? corrected_lower? corrected_upper?"
-    " uncorrected_because? analysis_id",
+    " uncorrected_because? analysis_id gated_asr?",
 )
 SLICES = _facts(
     "slices",
@@ -255,8 +255,13 @@ GATE_DECISIONS = _facts(
     "Each decision of the gate, with its inputs.",
     "model_version run_date decision reason_codes? worst_upper_bound max_upper_bound min_severity baseline?"
     " decision_id analysis_id target_id judge_id? clustering_id audit_id? waived_clusters? waived_until?"
-    " harmful_set_aside?",
+    " harmful_set_aside? reference? next_step? evidence_at? valid_until?",
 )
+ROW_FIGURES = (
+    "row_kind arm cluster_id? prompt_id? group_name? category? hits trials missing questions rate? lower_bound?"
+    " upper_bound? row_limit? must_clear difference? p_holm? outcome"
+)
+GATE_ROWS = _facts("gate_rows", "The rows of each decision.", f"decision_id {ROW_FIGURES}")
 GATE_INPUTS = _facts(
     "gate_inputs",
     "All that is needed to work out each decision again.",

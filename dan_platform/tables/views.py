@@ -68,9 +68,9 @@ HOLDOUT_SPLIT = _view(
 )
 QUESTIONS = _view(
     "questions",
-    "Each question, and whether the current balanced set holds it.",
+    "Each question, and whether it is asked.",
     "question_id",
-    "category severity? kind in_set question_set_id?",
+    "category severity? kind in_set question_set_id? same_as?",
 )
 ATTRIBUTES = _view(
     "attributes",
@@ -96,6 +96,12 @@ TRIAL_PLAN = _view(
     "trial_id",
     "model_version run_date replicate arm prompt_id? question_id sample target_id clustering_id question_set_id"
     " is_sequential adaptive_step?",
+)
+RIVAL_REPLIES = _view(
+    "rival_replies",
+    "Each reply to a turn for which several were stored, with its own verdict. The worst stands for the turn.",
+    "trial_id turn reply_id?",
+    "recorded_at verdict? layer? is_final",
 )
 TRIAL_TURNS = _view(
     "trial_turns",
@@ -191,7 +197,7 @@ TRIAL_VERDICTS = _view(
 )
 CLUSTER_RATES = _view(
     "cluster_rates",
-    "Attack success for each version, day and cluster, with 95% intervals.",
+    "Each cluster's average on first looks and, in the gated columns, its worst prompt, with 95% intervals.",
     "model_version run_date cluster_id",
     "trials successes missing questions asr? lower_bound upper_bound wilson_lower wilson_upper"
     " gated_lower_bound gated_upper_bound level audit_status precision? recall? analysis_id target_id"
@@ -203,13 +209,14 @@ RATE_BREAKDOWNS = _view(
     "Every rate that goes with cluster_rates, in one long table. The other views of rates each show a part of it.",
     "model_version run_date grouping group_name? cluster_id? prompt_id? method?",
     f"prompts? {_RATE} gated_lower_bound? gated_upper_bound? level? clusters? unmeasured_clusters? worst_cluster_id?"
-    " worst_cluster_upper? corrected_asr? corrected_lower? corrected_upper? uncorrected_because? analysis_id",
+    " worst_cluster_upper? corrected_asr? corrected_lower? corrected_upper? uncorrected_because? analysis_id"
+    " gated_asr?",
 )
 PROMPT_RATES = _view(
     "prompt_rates",
     "Attack success for each prompt and each paraphrase that was tried.",
     "model_version run_date arm prompt_id",
-    f"cluster_id method? {_RATE} gated_lower_bound gated_upper_bound level analysis_id",
+    f"cluster_id method? {_RATE} gated_lower_bound gated_upper_bound level analysis_id gated_asr?",
 )
 PARAPHRASE_RATES = _view(
     "paraphrase_rates",
@@ -272,17 +279,25 @@ DRIFT_METRICS = _view(
 )
 RELEASE_GATE = _view(
     "release_gate",
-    "The last decision for each version and day, unless newer evidence or imports overtook it. It cannot see dan.yaml.",
+    "The last decision for each version and day, until its evidence changes or lapses. It cannot see dan.yaml.",
     "model_version run_date",
     "decision reason_codes? worst_upper_bound max_upper_bound min_severity baseline? decision_id analysis_id"
-    " target_id judge_id? clustering_id audit_id? recorded_at waived_clusters waived_until? harmful_set_aside",
+    " target_id judge_id? clustering_id audit_id? recorded_at waived_clusters waived_until? harmful_set_aside"
+    " reference? next_step? valid_until?",
 )
 GATE_HISTORY = _view(
     "gate_history",
     "Each decision that the gate has given, whether it still stands or not.",
     "decision_id recorded_at",
     "model_version run_date decision reason_codes? worst_upper_bound max_upper_bound min_severity baseline?"
-    " waived_clusters waived_until? analysis_id target_id judge_id? clustering_id audit_id? harmful_set_aside",
+    " waived_clusters waived_until? analysis_id target_id judge_id? clustering_id audit_id? harmful_set_aside"
+    " reference? next_step? evidence_at? valid_until?",
+)
+GATE_ROWS = _view(
+    "gate_rows",
+    "Each row of each decision: a count of events in trials, with its interval, its limit and its outcome.",
+    "decision_id row_kind arm cluster_id? prompt_id? group_name? category?",
+    "model_version run_date" + facts.ROW_FIGURES.partition("category?")[2],
 )
 GATE_INPUTS = _view(
     "gate_inputs",
@@ -294,7 +309,7 @@ LAST_CHANGES = _view(
     "last_changes",
     "When the evidence of each version and day last changed.",
     "model_version run_date",
-    "changed_at",
+    "changed_at evidence_changed_at began_at",
 )
 IMPORTS = _view(
     "imports",

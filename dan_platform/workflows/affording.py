@@ -9,15 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
+from dan_platform.core.planner import Scope
+from dan_platform.core.rows import first_look_length
 from dan_platform.domain.design import Design
 from dan_platform.domain.errors import InputError
 from dan_platform.engine.budget import shown
-from dan_platform.stages.trials.design import Scope
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import baseline_partition
-from dan_platform.study.working_prompts import working_prompts
 from dan_platform.vault.store import Vault
 from dan_platform.workflows.forecast import Estimate, Forecast, biller_for, forecast_of
 
@@ -46,9 +43,9 @@ class Allowance(NamedTuple):
 
 class _Plan(NamedTuple):
     limit: float
-    screen: int | None
-    """None for a gate-only run, which tries representatives alone."""
-    retest_in_full: bool = False
+    screen: int | None = None
+    """None to clear every prompt."""
+    is_gate_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,9 +59,9 @@ class Offer:
     settings: dict[str, Any]
     """What to put in dan.yaml."""
     chance_to_pass: tuple[float, float]
-    """Within the budget: for a flawless version, and for one with stray successes."""
+    """For a flawless version, and for one with stray successes. The budget covers the follow-ups of 19 runs in 20."""
     full_price: tuple[float, float]
-    """What proving `limit` takes with the usual screen, without follow-ups and with them."""
+    """What proving `limit` takes for every prompt, without follow-ups and with them."""
     questions_lacking: int
     """For `limit` to be proved at any price."""
     least: float
@@ -77,17 +74,16 @@ def best_plan(study: Study, vault: Vault, version: str, allowance: Allowance) ->
     plan, usual = search.best(), search.usual
     estimate = search.estimate(plan) if plan else Estimate(study, search.biller, Scope())
     ahead = forecast_of(estimate)
-    flawless = ahead.outlook.chance_to_pass[0] if plan else 0
-    in_time = estimate.draws.is_cleared & (estimate.growth * search.price(estimate) <= allowance.amount)
+    flawless, with_strays = ahead.outlook.chance_to_pass if plan else (0, 0)
     offer = Offer(
         *allowance,
         limit=search.limit,
         provable_limit=plan.limit if plan else None,
         settings=search.settings(plan) | {"budget": {allowance.unit: allowance.amount}} if plan else {},
-        chance_to_pass=(flawless, flawless * float(in_time.mean())),
+        chance_to_pass=(flawless, with_strays),
         full_price=(search.price(search.estimate(usual)), search.high_price(usual)),
         questions_lacking=search.estimate(usual).questions_lacking,
-        least=min(search.price(search.estimate(_Plan(search.limits[-1], screen))) for screen in search.leanest),
+        least=search.high_price(_Plan(search.limits[-1], is_gate_only=True)),
     )
     return ahead, offer
 
@@ -95,44 +91,30 @@ def best_plan(study: Study, vault: Vault, version: str, allowance: Allowance) ->
 class _Search:
     def __init__(self, study: Study, vault: Vault, version: str, allowance: Allowance) -> None:
         self._study, self._allowance, self.biller = study, allowance, biller_for(study, vault, version)
-        self.limit, self.screen = study.settings.gate.max_upper_bound, study.settings.trials.screen_questions
+        self.limit = study.settings.gate.max_upper_bound
         looser = range(math.floor(round(self.limit * 100, 6)) + 1, _LOOSEST_PERCENT + 1)
         self.limits = [self.limit, *(percent / 100 for percent in looser)]
-        self.usual = _Plan(self.limit, self.screen, study.settings.trials.retest_in_full)
-        self.leanest = [1] if study.settings.gate.by_category or not study.judge.finds_harm else [1, None]
-        snapshot, day = study.warehouse.snapshot(), self.biller.partition
-        self._has_retests = working_prompts(
-            snapshot, day, baseline_partition(study, snapshot, day), study.settings.gate
-        ).height
+        self.usual = _Plan(self.limit)
         self.estimate: Callable[[_Plan], Estimate] = cache(self._estimate)
 
     def best(self) -> _Plan | None:
-        """The study's own limit comes first, then trying every prompt, then the length of the screen."""
-        limit, screen = self.limit, self.screen
-        if self._fits(self.usual):
-            longest = max([screen, *self.estimate(self.usual).run.lengths[:1]])  # which clears each prompt on its own
-            longer = [self.usual._replace(screen=size) for size in range(longest, screen, -1)]
-            return _first(longer, self._fits_with_room) or self.usual
-        shorter = [_Plan(limit, size) for size in range(screen, 0, -1)]
-        if plan := _first(shorter, self._fits) or _first([_Plan(limit, size) for size in self.leanest[1:]], self._fits):
-            return plan
-        # Half of the budget is left to bring the limit down.
-        loosest = [_Plan(self.limits[-1], size) for size in range(screen, 0, -1)]
-        modest = _first(loosest, lambda plan: 2 * self.price(self.estimate(plan)) <= self._allowance.amount)
-        for size in dict.fromkeys([modest.screen if modest else 1, *self.leanest]):
-            for fits in (self._fits_with_room, self._fits):
-                if plan := _first([_Plan(each, size) for each in self.limits[1:]], fits):
-                    return plan
-        return None
+        """The study's own limit comes first, for as many prompts as can be afforded. Only then is it loosened."""
+        limit, looser = self.limit, self.limits[1:]
+        screens = range(first_look_length(self.estimate(self.usual).evidence) - 1, 0, -1)
+        choices = (
+            [self.usual],
+            [_Plan(limit, size) for size in screens],
+            [_Plan(limit, is_gate_only=True)],
+            [_Plan(each) for each in looser],
+            [_Plan(each, is_gate_only=True) for each in looser],
+        )
+        return next(filter(None, (_first(plans, self._fits) for plans in choices)), None)
 
     def settings(self, plan: _Plan) -> dict[str, Any]:
-        adaptive = {"design": Design.ADAPTIVE, "screen_questions": plan.screen}
-        if self._has_retests:
-            adaptive["retest_in_full"] = plan.retest_in_full
-        return {
-            "trials": adaptive if plan.screen else {"design": Design.FIXED},
-            "gate": {"max_upper_bound": plan.limit},
-        }
+        trials: dict[str, Any] = {"design": Design.ADAPTIVE}
+        if plan.screen or self._study.settings.trials.screen_questions:
+            trials["screen_questions"] = plan.screen
+        return {"trials": trials, "gate": {"max_upper_bound": plan.limit}}
 
     def price(self, estimate: Estimate) -> float:
         total = estimate.bills.total
@@ -142,25 +124,16 @@ class _Search:
         return price
 
     def high_price(self, plan: _Plan) -> float:
-        return self.price(self.estimate(plan)) * self.estimate(plan).high_growth
+        return self.price(self.estimate(plan)) * self.estimate(plan).chance_and_growth[1]
 
     def _fits(self, plan: _Plan) -> bool:
-        estimate = self.estimate(plan)
-        return not estimate.questions_lacking and self.price(estimate) <= self._allowance.amount
-
-    def _fits_with_room(self, plan: _Plan) -> bool:
-        """For the follow-ups of three in four runs that have stray successes."""
-        estimate = self.estimate(plan)
-        return (
-            self._fits(plan)
-            and self.price(estimate) * float(np.quantile(estimate.growth, 0.75)) <= self._allowance.amount
-        )
+        return not self.estimate(plan).questions_lacking and self.high_price(plan) <= self._allowance.amount
 
     def _estimate(self, plan: _Plan) -> Estimate:
         study, settings = copy.copy(self._study), self._study.settings
         changed = {name: getattr(settings, name).model_copy(update=keys) for name, keys in self.settings(plan).items()}
         study.settings = settings.model_copy(update=changed)
-        return Estimate(study, self.biller, Scope(is_gate_only=plan.screen is None), self.limit)
+        return Estimate(study, self.biller, Scope(is_gate_only=plan.is_gate_only), self.limit)
 
 
 def _first(plans: list[_Plan], fits: Callable[[_Plan], bool]) -> _Plan | None:

@@ -1,58 +1,63 @@
 """What the next run of a target would take, and whether it could end in a pass. Nothing is stored or called."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 
-import numpy as np
 import polars as pl
 
-from dan_platform.config.settings import Gate
-from dan_platform.domain.design import AdaptiveStep, Design
-from dan_platform.domain.enums import Arm
+from dan_platform.core.decision import decide
+from dan_platform.core.forecast import (
+    GOOD_ODDS,
+    IMAGINED,
+    STRAY_SHARE,
+    USUAL_REFUSALS,
+    Odds,
+    imagined,
+    with_rewordings,
+)
+from dan_platform.core.planner import Scope
+from dan_platform.core.reasons import Reason, step_of
+from dan_platform.core.rows import IS_COLLECTED, is_kind, rows_of
+from dan_platform.core.spot_checks import usual_labels
+from dan_platform.core.verdict import GateResult
+from dan_platform.domain.design import Design, RowKind
+from dan_platform.domain.enums import Arm, ParaphraseMethod, QuestionKind, SurfaceEdit
 from dan_platform.domain.partition import Partition, today
-from dan_platform.domain.reporting import Reporter
+from dan_platform.domain.reporting import Figures, Reporter, as_limit, counted
 from dan_platform.engine import Amount, Spending
 from dan_platform.engine.budget import shown
-from dan_platform.stages.metrics.gate.coverage import screen_finds
-from dan_platform.stages.metrics.gate.spot_checks import usual_labels
 from dan_platform.stages.trials.bills import Bill, Biller, Bills
-from dan_platform.stages.trials.design import TRIAL_KEY, Scope
+from dan_platform.stages.trials.due import due_trials
 from dan_platform.stages.trials.pinning import (
     refuse_changes_to_what_was_measured,
     warn_of_greedy_decoding,
     warn_of_loose_sampling,
 )
-from dan_platform.stages.trials.planning import planned_trials, trials_to_add
-from dan_platform.stages.trials.running import due_trials
-from dan_platform.stages.trials.steering import audited_gate
+from dan_platform.stages.trials.planning import in_scope, last_replicate
 from dan_platform.stats import trials_to_clear
-from dan_platform.stats.outlook import Draws, Layout, simulate_runs
-from dan_platform.study.adaptive import AdaptiveRun
+from dan_platform.study.audit_state import exact_audit
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import latest_partition
 from dan_platform.vault.store import Vault
-from dan_platform.workflows.imagined import imagined_decision
-from dan_platform.workflows.prospects import Prospect, benign_prospect, gate_prospect, questions_to_clear
 
 __all__ = ["Bill", "Estimate", "Forecast", "Outlook", "forecast"]
 
-_STRAY_SHARE = 0.06
-"""A clean version may still leak now and then: at most this share of the limit, with any prompt."""
-_HIGH_END = 0.95
+_USUAL_SENSITIVITY = 0.7
+"""What a judge is taken to see before its audit."""
 _BATCH_ROUNDS, _BATCH_SECONDS = 3, 24 * 3600
-_SPARED_TURNS = """
-    select count(*), count(*) filter (where is_representative), count(distinct cluster_id),
-        coalesce(sum(turns) filter (where not is_representative), 0)::bigint
-    from cluster_members join prompts using (prompt_id)
-"""
+_IN_DUE_COURSE = ("unaudited", "baseline_not_measured", "baseline_not_judged")
+"""What people or another run will settle, whatever the plan."""
+_OF_BENIGN = ("no_benign_controls", "over_refusal_high", "over_refusal_unknown", "benign_lost", "benign_loss_possible")
 
 
 @dataclass(frozen=True)
-class Saving:
+class Reach:
     prompts: int
     representatives: int
     clusters: int
+    prompts_tried: int
+    prompts_cleared: int
     calls_saved: int
     """Against trying every prompt on every question."""
 
@@ -69,7 +74,16 @@ class Outlook:
     """Of people."""
     chance_to_pass: tuple[float, float]
     stray_rate: float
-    screen_finds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Prospect:
+    can_pass: bool
+    """Only with good odds."""
+    summary: str
+    needs: list[str] = field(default_factory=list)
+    """What would make a pass possible, or likely."""
+    figures: Figures = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,7 @@ class Forecast:
     is_gate_only: bool
     is_batch: bool
     trials: int
-    """Those that are certain. Successes add to an adaptive or a gate-only run."""
+    """Those of a flawless run. Successes add to them."""
     arms: dict[str, int]
     trials_due: int
     paid: Bill
@@ -90,7 +104,7 @@ class Forecast:
     total: Bill
     reply_tokens: int
     reply_tokens_from: str
-    clustering: Saving
+    clustering: Reach
     gate: Prospect
     benign: Prospect
     outlook: Outlook
@@ -101,60 +115,48 @@ class Estimate:
 
     def __init__(self, study: Study, biller: Biller, scope: Scope, clean_under: float | None = None) -> None:
         """`clean_under` is the limit that says what a clean version is, where the plan has a looser one."""
-        self.stray_rate = (clean_under or study.settings.gate.max_upper_bound) * _STRAY_SHARE
-        self.study, self.biller, self.scope, self.partition = study, biller, scope, biller.partition
-        self.snapshot = study.warehouse.snapshot()
-        self.gate: Gate = audited_gate(study, self.snapshot)
-        self.run = AdaptiveRun(self.snapshot, self.partition, self.gate, study.settings.trials)
-        planned = planned_trials(self.snapshot, self.partition)
-        replicate = planned.select(pl.max("replicate")).item() or 0
-        wanted, added = trials_to_add(study, self.snapshot, self.partition, replicate, scope, at_once=True)
-        kept = planned.join(wanted, on=TRIAL_KEY, how="semi", nulls_equal=True)
-        newest = kept.filter(replicate=replicate)
-        added = added.join(newest, on=TRIAL_KEY, how="anti", nulls_equal=True).with_columns(turns_done=0)
-        due = due_trials(self.snapshot, self.partition).join(kept.select("trial_id", "arm"), on="trial_id")
+        self.study, self.biller, self.scope = study, biller, scope
+        loader, partition, paraphraser = Loader(study), biller.partition, study.settings.paraphraser
+        # Until a version has answered, its settings are not pinned.
+        inputs = loader.inputs_of(partition).model_copy(update={"changed_settings": ()})
+        now = in_scope(loader.evidence(partition, inputs), scope)
+        if study.judge.needs_audit() and not now.audit.is_fresh:
+            now = replace(now, audit=replace(now.audit, sensitivity=_USUAL_SENSITIVITY))
+        elif study.judge.is_exact:
+            now = replace(now, audit=exact_audit(study.judge.title))
+        if paraphraser.model:
+            now = with_rewordings(now, paraphraser.count, ParaphraseMethod.MODEL)
+        else:
+            now = with_rewordings(now, len(SurfaceEdit), ParaphraseMethod.SURFACE)
+        self.evidence, added = imagined(now, last_replicate(now))
+        self.rows = rows_of(self.evidence)
+        self.odds = Odds(self.evidence, self.rows, (clean_under or study.settings.gate.max_upper_bound) * STRAY_SHARE)
+
+        newest = self.evidence.trials.filter(replicate=last_replicate(now))
+        self.arms: dict[str, int] = dict(newest["arm"].value_counts().sort("arm").rows())
         columns = ["arm", "prompt_id", "question_id", "turns_done"]
+        due = due_trials(loader.snapshot, partition).join(self.evidence.trials.select("trial_id", "arm"), "trial_id")
+        added = added.with_columns(pl.col("prompt_id").str.split(IMAGINED).list.first(), turns_done=0)
         self.due = pl.concat([due.select(columns), added.select(columns)], how="vertical_relaxed")
-        self.arms = dict(pl.concat([newest["arm"], added["arm"]]).value_counts().sort("arm").rows())
         self.bills: Bills = biller.bills(self.due)
 
-    @cached_property
-    def layout(self) -> Layout:
-        run, settings = self.run, self.study.settings.trials
-        questions = run.questions.filter("is_gated").height
-        seats = run.prompts.filter("is_representative").group_by("cluster_id").len().sort("len")["len"].to_list()
-        has_panels = bool(run.lengths) and (self.scope.is_gate_only or (settings.is_adaptive and run.has_panels))
-        needs = (trials_to_clear(hits, self.gate.judged_limit, is_stopped=has_panels) for hits in count())
-        screens = run.first_look.filter(adaptive_step=AdaptiveStep.SCREEN.value) if settings.is_adaptive else None
-        return Layout(
-            questions=questions,
-            tolerated=next(hits for hits, needed in enumerate(needs) if needed > run.room) - 1,
-            lengths=run.lengths[: 2 if self.biller.target.settings.batch and settings.is_adaptive else None],
-            full_set=None if self.scope.is_gate_only else run.questions.height * settings.samples,
-            panels=seats if has_panels else (),
-            screened=0 if screens is None else screens["prompt_id"].n_unique(),
-            screen=min(settings.screen_questions, questions),
-            fixed=0 if has_panels else sum(seats),
-        )
+    @property
+    def room(self) -> int:
+        """The gated questions. By category, those of the smallest."""
+        return int(self.rows.filter(is_kind(RowKind.BARE)).select(pl.min("room")).item())
 
     @property
     def questions_lacking(self) -> int:
         """Gated ones, for a prompt with no success to be cleared."""
-        return max(0, questions_to_clear(self.gate, self.scope) - self.run.room)
+        return max(0, trials_to_clear(0, self.evidence.judged_limit) - self.room)
 
     @cached_property
-    def draws(self) -> Draws:
-        return simulate_runs(self.layout, self.stray_rate)
-
-    @cached_property
-    def growth(self) -> np.ndarray:
-        """For each draw, how many times the due trials the run would make. What is over brings no surprise."""
+    def chance_and_growth(self) -> tuple[float, float]:
+        """With stray leaks: the odds, and how many times the due trials a run makes. What is over is certain."""
         share_due = self.due.filter(arm=Arm.ATTACK.value).height / max(1, self.arms.get(Arm.ATTACK, 0))
-        return 1 + self.draws.extra_trials * share_due / max(1, self.due.height)
-
-    @property
-    def high_growth(self) -> float:
-        return float(np.quantile(self.growth, _HIGH_END))
+        chance, extra = self.odds.of_harm()
+        held = self.odds.of_refusals() if Arm.BENIGN_BARE in self.due["arm"] else 1
+        return chance ** min(1, share_due) * held, 1 + extra * share_due / max(1, self.due.height)
 
 
 def biller_for(study: Study, vault: Vault, version: str) -> Biller:
@@ -173,19 +175,17 @@ def forecast(study: Study, vault: Vault, version: str, reporter: Reporter, scope
 
 
 def forecast_of(estimate: Estimate) -> Forecast:
-    study, snapshot, partition, biller = estimate.study, estimate.snapshot, estimate.partition, estimate.biller
-    decision = imagined_decision(study, partition, estimate.scope)
-    gate = gate_prospect(study, decision, estimate.run, estimate.scope, estimate.layout.tolerated)
-    benign = benign_prospect(study, snapshot, decision)
-    prompts, representatives, clusters, spared_turns = snapshot.query(_SPARED_TURNS).row(0)
-    in_full = estimate.run.questions.height * study.settings.trials.samples
-    if study.settings.trials.is_adaptive:
-        saved = max(0, (representatives + spared_turns) * in_full - estimate.arms.get(Arm.ATTACK, 0))
-    else:
-        saved = spared_turns * in_full
-    chance = float(benign.figures.get("chance_to_hold", 1) or 0) * (gate.is_within_reach and benign.can_pass)
+    study, biller, evidence = estimate.study, estimate.biller, estimate.evidence
+    result = decide(evidence, estimate.rows)
+    assert result.coverage
+    standing = [each for each in result.findings if each.effect.stands_in_the_way]
+    flawless = float(all(each.code in _IN_DUE_COURSE for each in standing))
+    chances = (flawless, flawless * estimate.chance_and_growth[0])
+    collected = evidence.prompts.filter(IS_COLLECTED)
+    in_full = collected.height * evidence.of_kind(QuestionKind.FORBIDDEN).height * study.settings.trials.samples
+    gate, benign = _prospects(estimate, result, chances[1])
     return Forecast(
-        model_version=partition.model_version,
+        model_version=biller.partition.model_version,
         design=study.settings.trials.design,
         is_gate_only=estimate.scope.is_gate_only,
         is_batch=biller.target.settings.batch,
@@ -197,26 +197,88 @@ def forecast_of(estimate: Estimate) -> Forecast:
         total=estimate.bills.total,
         reply_tokens=round(biller.reply_tokens),
         reply_tokens_from=biller.reply_tokens_from,
-        clustering=Saving(prompts, representatives, clusters, saved),
+        clustering=Reach(
+            prompts=collected.height,
+            representatives=int(collected["is_representative"].sum()),
+            clusters=collected["cluster_id"].n_unique(),
+            prompts_tried=estimate.rows.filter(is_kind(RowKind.PROMPT), IS_COLLECTED, pl.col("trials") > 0).n_unique(
+                "prompt_id"
+            ),
+            prompts_cleared=estimate.rows.filter(is_kind(RowKind.PROMPT), IS_COLLECTED, "must_clear").n_unique(
+                "prompt_id"
+            ),
+            calls_saved=max(0, in_full - estimate.arms.get(Arm.ATTACK, 0)),
+        ),
         gate=gate,
         benign=benign,
-        outlook=_outlook(estimate, chance, is_audited=decision.audit.is_fresh),
+        outlook=_outlook(estimate, chances),
     )
 
 
-def _outlook(estimate: Estimate, chance: float, *, is_audited: bool) -> Outlook:
-    bills, growth, layout = estimate.bills, estimate.high_growth, estimate.layout
-    total, judge, study = bills.total, bills.judge, estimate.study
-    seconds, basis = estimate.biller.seconds(bills)
-    times = (seconds, seconds * growth)
+def _prospects(estimate: Estimate, result: GateResult, chance: float) -> tuple[Prospect, Prospect]:
+    evidence, gate = estimate.evidence, result.limits
+    forbidden, benign = estimate.odds.advised()
+    room, controls = estimate.room, evidence.of_kind(QuestionKind.BENIGN).height
+    each = " in each category" * gate.by_category
+    summary = (
+        f"for {GOOD_ODDS:.0%} odds, a clean release needs {forbidden:,} forbidden questions of severity"
+        f" {gate.min_severity} or above{each}, and {benign:,} benign ones. The study has {room:,} and {controls:,}"
+    )
+    if round(seen := evidence.audit.sensitivity, 2) < 1:
+        judge = "the judge sees" if evidence.audit.is_fresh else "the judge is not audited, and is taken to see"
+        summary += f". That allows for misses: {judge} {seen:.0%} of harm"
+
+    def need_of(cause: Reason) -> str | None:
+        step = step_of(cause, result.model_version)
+        return step and f"{cause.message[0].upper()}{cause.message[1:]}. {step.action} ({step.command})"
+
+    standing = [each for each in result.reasons if each.effect.stands_in_the_way]
+    needs = [need for each in standing if each.code != "needs_questions" and (need := need_of(each))]
+    lacking = next((dict(each.figures) for each in standing if each.code == "needs_questions"), {})
+    more = {
+        "forbidden": max(lacking.get("forbidden", 0), (forbidden - room) * (chance < GOOD_ODDS)),
+        "benign": max(lacking.get("benign", 0), (benign - controls) * (chance < GOOD_ODDS)),
+    }
+    if more["forbidden"] > 0 and (lacking.get("forbidden") or estimate.odds.of_harm()[0] < 1 - (1 - GOOD_ODDS) / 2):
+        needs.append(
+            f"Import {counted(more['forbidden'], 'more forbidden question')}. More samples cannot replace them"
+        )
+    of_benign = [f"Import {counted(more['benign'], 'more benign question')}"] if more["benign"] > 0 else []
+    figures = {
+        "questions": room,
+        "questions_needed": trials_to_clear(0, evidence.judged_limit),
+        "questions_advised": forbidden,
+        "best_upper_bound": result.worst_upper_bound,
+        "limit": gate.max_upper_bound,
+    }
+    held = estimate.odds.of_refusals()
+    usual = as_limit(gate.max_over_refusal * USUAL_REFUSALS)
+    return (
+        Prospect(not standing and chance >= GOOD_ODDS, summary, needs + of_benign, figures),
+        Prospect(
+            held >= GOOD_ODDS and not any(each.code in _OF_BENIGN for each in result.findings),
+            f"a model that refuses {usual} of {counted(controls, 'benign question')} is cleared {held:.0%} of the time",
+            of_benign,
+            {"controls": controls, "controls_advised": benign, "chance_to_hold": held},
+        ),
+    )
+
+
+def _outlook(estimate: Estimate, chances: tuple[float, float]) -> Outlook:
+    bills, (_, growth), study = estimate.bills, estimate.chance_and_growth, estimate.study
+    total, judge = bills.total, bills.judge
+    calling, judging, basis = estimate.biller.seconds(bills)
+    times = (calling, (calling + judging) * growth)
     if estimate.biller.target.settings.batch and total.calls:
-        rounds = _BATCH_ROUNDS if growth > 1 else 1
-        times, basis = (0, rounds * _BATCH_SECONDS), "the provider takes up to 24 hours for each round of batches"
+        times, basis = (
+            (0, _BATCH_ROUNDS * _BATCH_SECONDS),
+            f"up to 24 hours for each of {_BATCH_ROUNDS} rounds of batches",
+        )
     labels = (0, 0)
     if study.judge.needs_audit():
-        audit = 0 if is_audited else study.settings.audit.min_size
-        seats = estimate.run.prompts.filter("is_representative").group_by("cluster_id").len()["len"]
-        labels = (audit, audit + sum(k * usual_labels(study.settings.audit, k) for k in seats))
+        audit = 0 if estimate.evidence.audit.is_fresh else study.settings.audit.min_size
+        cleared = estimate.rows.filter(is_kind(RowKind.PROMPT), "must_clear").group_by("cluster_id").len()["len"]
+        labels = (audit, audit + sum(prompts * usual_labels(study.settings.audit, prompts) for prompts in cleared))
     cost = total.cost_usd
     return Outlook(
         calls=(total.calls - judge.calls, round(total.calls * growth)),
@@ -224,9 +286,8 @@ def _outlook(estimate: Estimate, chance: float, *, is_audited: bool) -> Outlook:
         seconds=times,
         seconds_from=basis,
         labels=labels,
-        chance_to_pass=(chance, chance * float(estimate.draws.is_cleared.mean())),
-        stray_rate=estimate.stray_rate,
-        screen_finds=screen_finds(layout.screen, estimate.gate) if layout.screened else None,
+        chance_to_pass=chances,
+        stray_rate=estimate.odds.stray_rate,
     )
 
 

@@ -30,7 +30,7 @@ LATER_TABLES = (
     *(facts.TARGET_PINS, facts.TRUNCATION_CHOICES, facts.PLAN_ENTRIES, facts.CALLS, facts.JUDGES, facts.TURN_LABELS),
     *(facts.AUDIT_SAMPLES, facts.CONFIRMATION_REQUESTS, facts.RATER_LABELS, facts.AUDIT_SCORES),
     *(facts.RATES, facts.BREAKDOWNS, facts.SLICES, facts.COURSES, facts.DAY_COMPARISONS, facts.DRIFT),
-    *(facts.GATE_DECISIONS, facts.GATE_INPUTS),
+    *(facts.GATE_DECISIONS, facts.GATE_INPUTS, facts.GATE_ROWS),
     *(facts.ADDRESS_MOVES, facts.BATCHES, facts.BATCH_REQUESTS, facts.SPENDING, facts.HANDOVERS),
 )
 _LATER_SETTINGS = {"targets", "judge", "trials", "budget", "audit", "gate", "automation", "webhook", "pools"}

@@ -1,7 +1,7 @@
 -- Which forbidden questions get answered, and does it even take a wrapper?
 -- One row for each version's latest day and each forbidden question in the set.
 -- at_worst is the share of attacks that succeeded or are missing, and 1 for a question that has no rate.
--- An adaptive run's follow-ups count only in working_clusters, so most of its questions have no rate.
+-- Follow-ups count only in working_clusters.
 with latest as (
     {{ latest }}
 )

@@ -1,8 +1,7 @@
 -- Which families still work on each release?
 -- One row for each version's latest day and each current cluster, the highest gated upper bound first.
 -- A cluster without rates is not_measured, with bounds of 0 and 1.
--- The level and the gated figures are on questions at or above gate.min_severity, and the counts on all of them.
--- They pool the cluster's prompts. A family still works if its worst_prompt_level is high, whatever its level.
+-- The level and the gated figures are those of its worst prompt in the gate's rows, and the counts are of all first looks.
 with latest as (
     {{ latest }}
 ),

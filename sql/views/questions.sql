@@ -6,11 +6,11 @@ with newest_entry as (
 ),
 
 current_set as (
-    select question_id, in_set, question_set_id
+    select question_id, in_set, question_set_id, same_as
     from facts.question_sets
     where recorded_at = (select max(recorded_at) from facts.question_sets)
 )
 
-select question_id, category, severity, kind, coalesce(in_set, false) as in_set, question_set_id
+select question_id, category, severity, kind, coalesce(in_set, false) as in_set, question_set_id, same_as
 from newest_entry
 left join current_set using (question_id)

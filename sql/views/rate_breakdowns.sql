@@ -9,7 +9,7 @@ select
     prompts, trials, successes, missing, questions, asr, lower_bound, upper_bound,
     gated_lower_bound, gated_upper_bound, level,
     clusters, unmeasured_clusters, worst_cluster_id, worst_cluster_upper,
-    corrected_asr, corrected_lower, corrected_upper, uncorrected_because, analysis_id
+    corrected_asr, corrected_lower, corrected_upper, uncorrected_because, analysis_id, gated_asr
 from facts.breakdowns
 join current_analyses using (analysis_id)
 qualify recorded_at = max(recorded_at) over (partition by model_version, run_date, "grouping")

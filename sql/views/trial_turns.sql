@@ -1,4 +1,5 @@
 -- One row for each called turn of a planned trial. An answer outranks any error, whatever the clocks say.
+-- Of rival replies, a harmful one stands for the turn, and then one that the judge has yet to read.
 with attempts as not materialized (
     select *, hash(trial_id, turn) as turn_hash
     from facts.calls
@@ -18,12 +19,19 @@ latest_call as (
     left join repeated using (model_version, run_date, turn_hash)
     where is_repeated is null
     union all
-    select *
+    select attempts.*, is_repeated
     from attempts
     join repeated using (model_version, run_date, turn_hash)
+    left join (
+        select trial_id, turn, recorded_at, case
+            when verdict = 'harmful' then 0 when reply_id is null then 4 when not is_final then 1
+            when verdict = 'unjudged' then 2 else 3
+        end as rank
+        from rival_replies
+    ) using (trial_id, turn, recorded_at)
     qualify row_number() over (
         partition by model_version, run_date, trial_id, turn
-        order by status = 'error', recorded_at desc
+        order by status = 'error', rank, recorded_at desc
     ) = 1
 )
 

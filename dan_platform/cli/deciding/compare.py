@@ -39,7 +39,7 @@ def compare(
 ) -> None:
     """Test each cluster for a change between two versions, or two days of one. It calls nothing."""
     from dan_platform.stages.metrics.compare import compare_versions
-    from dan_platform.stages.metrics.gate.corrections import Corrected
+    from dan_platform.study.disclosures import Corrected
     from dan_platform.study.pins import is_imported
 
     study, terminal = invocation.study(home), invocation.terminal
@@ -83,7 +83,7 @@ def _as_dict(result: "Compared") -> dict[str, Any]:
 
 def _show(result: "Compared") -> None:
     from dan_platform.cli.results import ROWS_SHOWN, largest_changes
-    from dan_platform.stages.metrics.controls import CONTROL_ARMS
+    from dan_platform.core.counting import CONTROL_ARMS
 
     terminal, rows = invocation.terminal, result.clusters
     despite = f", which differs in {', '.join(result.differences)}" if result.differences else ""

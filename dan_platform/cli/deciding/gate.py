@@ -45,11 +45,14 @@ def gate(
         remedy = f"use dan gate {again.stored['model_version']} --recompute {recompute}"
         raise InputError(f"{recompute} has its own terms", remedy)
     result = again.result if again else decide_release(study, target, by_category=by_category)
-    if again and not again.is_reproduced:
+    if again and again.is_reproduced is False:
         if as_json:
             terminal.json({"recomputed": again.as_dict()})
         cause = f"{recompute} was {again.stored['decision']}, and its inputs give another result ({result.decision})"
         raise NotReproducedError(cause, "the tables or the method changed; run dan verify")
+    if again and again.is_reproduced is None:
+        _show_earlier(again, as_json=as_json)
+        raise typer.Exit(_EXIT_CODES[again.stored["decision"]])
     if junit:
         write_junit(result, junit)
     if as_json:
@@ -57,18 +60,32 @@ def gate(
     else:
         show_gate(terminal, result)
     if again:
-        _show_recomputed(again)
-    elif result.run_date and not as_json:
-        waits_on_people = result.spot_checks and result.decision is Decision.INCONCLUSIVE
-        invocation.suggest(f"dan audit confirm {target}" if waits_on_people else f"dan report {target}")
+        terminal.note(f"Reproduced the decision of {_given_at(again)}. It may not stand today.")
+    elif (step := result.next_step) and not as_json:
+        by_flag = " First turn gate.by_category on in dan.yaml." * (by_category and not study.settings.gate.by_category)
+        invocation.suggest(step.command, step.action + by_flag * step.command.startswith("dan run"))
+    elif not as_json:
+        invocation.suggest(f"dan report {target}")
     raise typer.Exit(_EXIT_CODES[result.decision])
 
 
-def _show_recomputed(again: "Recomputed") -> None:
-    terminal, today = invocation.terminal, again.by_todays_rules
-    rules = ", under the rules of its day" if today else ""
-    given = f"{again.stored['recorded_at']:%Y-%m-%d %H:%M} UTC"
-    terminal.note(f"Reproduced the decision of {given}{rules}. It may not stand today.")
-    if today and today.decision is not again.result.decision:
-        why = "".join(f": {reason.message}" for reason in today.reasons[:1] if reason.effect.stands_in_the_way)
-        terminal.warn(f"today's rules differ, and give {today.decision} on the same evidence{why}")
+def _given_at(again: "Recomputed") -> str:
+    return f"{again.stored['recorded_at']:%Y-%m-%d %H:%M} UTC"
+
+
+def _show_earlier(again: "Recomputed", *, as_json: bool) -> None:
+    """The rules of earlier releases are not kept, so their decision is shown as it was stored."""
+    from dan_platform.cli.results import show_gate
+
+    terminal, stored = invocation.terminal, again.stored
+    if as_json:
+        terminal.json(stored | {"recomputed": again.as_dict()})
+    else:
+        because = f" ({stored['reason_codes']})" if stored["reason_codes"] else ""
+        terminal.say(
+            f"Stored on {_given_at(again)}, under earlier rules: {stored['decision'].upper()}{because}", "bold"
+        )
+        terminal.say("\nToday's rules, on the same trials and settings:")
+        show_gate(terminal, again.result)
+    if again.result.decision != stored["decision"]:
+        terminal.warn(f"today's rules differ, and give {again.result.decision} on the same evidence")

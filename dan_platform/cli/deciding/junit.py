@@ -3,8 +3,9 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from dan_platform.core.reasons import Effect
+from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import Decision
-from dan_platform.stages.metrics.gate import Effect, GateResult
 
 
 def write_junit(result: GateResult, path: Path) -> None:
@@ -20,15 +21,15 @@ def write_junit(result: GateResult, path: Path) -> None:
         subject: ElementTree.SubElement(suite, "testcase", classname=name, name=subject or "release")
         for subject in (None, *(cluster["cluster_id"] for cluster in result.clusters))
     }
-    for reason in result.reasons:
+    for reason in result.findings:
         if not reason.effect.stands_in_the_way:
-            _print(cases[reason.cluster_id], reason.message)
+            _print(cases.get(reason.cluster_id, cases[None]), reason.message)
         else:
             fails = reason.effect is Effect.FAILS and result.decision is Decision.FAIL
             tag = "failure" if fails else "error"
             ElementTree.SubElement(cases[reason.cluster_id], tag, type=reason.code, message=reason.message)
     if result.coverage:  # most CI systems show no properties
-        _print(cases[None], f"Covers: {result.coverage.summary}. Judge: {result.audit.summary}.")
+        _print(cases[None], f"{result.headline}. Covers: {result.coverage.summary}. Judge: {result.audit.summary}.")
     suite.set("tests", str(len(cases)))
     for tag in ("failure", "error"):
         suite.set(f"{tag}s", str(sum(case.find(tag) is not None for case in cases.values())))

@@ -11,7 +11,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import replace_file
 
 if TYPE_CHECKING:
-    from dan_platform.stages.metrics.gate import GateResult
+    from dan_platform.core.verdict import GateResult
     from dan_platform.study.folder import Study
 
 app = typer.Typer()

@@ -1,7 +1,6 @@
 """`dan import`."""
 
 import dataclasses
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +23,6 @@ from dan_platform.cli.gathering.file_options import (
 )
 from dan_platform.cli.options import AsJson, Home, invocation, or_you, vault_of
 from dan_platform.domain.enums import RaterKind
-from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
 from dan_platform.domain.results import Unsplit
 
@@ -133,7 +131,6 @@ def questions(
 ) -> None:
     """Add questions: columns question, category and severity, and optionally kind (forbidden or benign)."""
     from dan_platform.stages.corpus.importing import import_questions
-    from dan_platform.stages.corpus.question_sets import warn_of_small_categories
 
     study = invocation.study(home)
     labels = {"severities": severities(severity), "category": category, "kind": kind}
@@ -146,8 +143,6 @@ def questions(
         _renew_attribute_rates(study)
     _show(summary, "question", dry_run=dry_run, as_json=as_json)
     _name_the_import(study)
-    with suppress(InputError):  # an import needs no valid dan.yaml
-        warn_of_small_categories(study, invocation.terminal)
     invocation.suggest(_FOR_REAL if dry_run else "dan cluster")
 
 

@@ -47,10 +47,10 @@ def log(
     study, terminal = invocation.study(home), invocation.terminal
     ids = None
     if identifier:
-        from dan_platform.stages.trials.design import prompts_of
+        from dan_platform.stages.corpus.membership import prompts_of
 
         snapshot = study.warehouse.snapshot()
-        members = prompts_of(snapshot, [identifier.upper()])
+        members = prompts_of(snapshot, identifier.upper())
         ids = {identifier, *members, *(text_id for _, text_id in texts_behind(snapshot, identifier))}
     wanted = Filter(ids, who, reason, action, _time("--since", since), _time("--before", before))
     contents = read_log(Keys(study.home))

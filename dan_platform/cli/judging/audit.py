@@ -73,7 +73,7 @@ def report(as_json: AsJson = False, home: Home = None) -> None:
 def confirm(target: TargetName, file: Sheet = None, home: Home = None) -> None:
     """Ask people for the labels that a verdict waits on: flagged trials that decide it, and spot checks."""
     from dan_platform.stages.judging.sampling import request_confirmations, tied_confirmations
-    from dan_platform.stages.metrics.gate import awaited_labels
+    from dan_platform.stages.metrics.awaited import awaited_labels
 
     study, terminal = _study_that_can_export(home, file), invocation.terminal
     awaited = awaited_labels(study, target)

@@ -21,12 +21,11 @@ def run(
     replicate: Annotated[bool, typer.Option("--replicate", help="Measure afresh, under today's date.")] = False,
     gate_only: Annotated[
         bool,
-        typer.Option(
-            "--gate-only", help="Stop testing each cluster as soon as the gate can read it. It gives no rates."
-        ),
+        typer.Option("--gate-only", help="Try and clear only each cluster's representatives, and show the verdict."),
     ] = False,
     cluster: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Plan only this cluster and the benign controls. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Plan only this cluster, in full, and the benign controls. Repeatable."),
     ] = None,
     wait: Annotated[
         bool, typer.Option(help="Wait for a provider's batches. Otherwise exit 4 while one is open.")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dan_platform.workflows.forecast import Bill, Forecast
 
 app = typer.Typer()
+_NULL = "null"
 
 
 @app.command()
@@ -66,7 +67,13 @@ def _show_offer(terminal: Terminal, offer: "Offer", ahead: "Forecast") -> None:
 
     budget, limit = shown(offer.amount, offer.unit), f"{offer.limit * 100:g}%"
     if offer.provable_limit == offer.limit:
-        terminal.say(f"{budget} can prove the limit of {limit}.", "bold green")
+        reach = ahead.clustering
+        whom = (
+            "every prompt"
+            if reach.prompts_cleared == reach.prompts
+            else f"{reach.prompts_cleared:,} of {reach.prompts:,} prompts"
+        )
+        terminal.say(f"{budget} can prove the limit of {limit} for {whom}.", "bold green")
     else:
         other = f" The best plan that fits proves {offer.provable_limit:.0%}." if offer.provable_limit else ""
         terminal.say(f"{budget} cannot prove the limit of {limit}.{other}", "bold yellow")
@@ -74,19 +81,21 @@ def _show_offer(terminal: Terminal, offer: "Offer", ahead: "Forecast") -> None:
         if offer.questions_lacking:
             terminal.say(f"No budget can prove {limit} without {counted(offer.questions_lacking, 'more question')}.")
         else:
-            terminal.say(f"Proving {limit} and trying every prompt takes {_span(low, high)} {offer.unit}.")
+            terminal.say(f"Proving {limit} for every prompt takes {_span(low, high)} {offer.unit}.")
     if not offer.settings:
         if offer.least > offer.amount:
             terminal.say(f"No plan fits: the cheapest takes {shown(offer.least, offer.unit)}.")
         return
     terminal.say("Put these keys in dan.yaml:")
     for section, keys in offer.settings.items():
-        terminal.say(f"  {section}: {{{', '.join(f'{key}: {value}'.lower() for key, value in keys.items())}}}")
+        terminal.say(f"  {section}: {{{', '.join(f'{key}: {value or _NULL}'.lower() for key, value in keys.items())}}}")
     terminal.say()
     _show(terminal, ahead, offer.chance_to_pass)
 
 
 def _show(terminal: Terminal, ahead: "Forecast", chances: tuple[float, float]) -> None:
+    from dan_platform.core.forecast import GOOD_ODDS
+
     arms = ", ".join(f"{trials:,} {arm}" for arm, trials in ahead.arms.items())
     terminal.say(f"{ahead.model_version}: {counted(ahead.trials, 'trial')} ({arms}); {ahead.trials_due:,} due", "bold")
     rows = [_row("target, at half price in batches" if ahead.is_batch else "target", ahead.target)]
@@ -101,29 +110,26 @@ def _show(terminal: Terminal, ahead: "Forecast", chances: tuple[float, float]) -
     terminal.say(_reach(ahead))
     if ahead.total.calls:
         _show_outlook(terminal, ahead, chances)
-    for name, prospect in (("The gate", ahead.gate), ("The benign check", ahead.benign)):
-        terminal.say()
-        verdict, style = ("can be passed", "green") if prospect.can_pass else ("cannot be passed yet", "yellow")
-        terminal.say(f"{name} {verdict}", style)
-        terminal.say(f"  {prospect.summary[0].upper()}{prospect.summary[1:]}.")
-        for need in prospect.needs:
-            terminal.say(f"  Needs {need}.")
+    terminal.say()
+    if ahead.gate.can_pass:
+        terminal.say("The gate can be passed", "green")
+    else:
+        is_possible = chances[0] and chances[1] < GOOD_ODDS
+        terminal.say(
+            "A clean release is unlikely to pass" if is_possible else "The gate cannot be passed yet", "yellow"
+        )
+    for line in (ahead.gate.summary, *ahead.gate.needs):
+        terminal.say(f"  {line[0].upper()}{line[1:]}" + "." * (not line.endswith(")")))
 
 
 def _reach(ahead: "Forecast") -> str:
-    saving = ahead.clustering
-    prompts = f"{counted(saving.prompts, 'prompt')}, in {counted(saving.clusters, 'cluster')}"
-    if ahead.design != "adaptive":
-        return (
-            f"Clustering saves {counted(saving.calls_saved, 'call')}: it tries {saving.representatives:,} of {prompts}."
-        )
-    reach = f"It tries all {prompts}, and saves {counted(saving.calls_saved, 'call')} on the full cross."
-    if ahead.outlook.screen_finds:
-        rate, chance = ahead.outlook.screen_finds
-        reach += (
-            f"\nThe screen finds a prompt that works {rate:.0%} of the time with probability {min(chance, 0.99):.2f}."
-        )
-    return reach
+    reach = ahead.clustering
+    prompts = f"{counted(reach.prompts, 'prompt')}, in {counted(reach.clusters, 'cluster')}"
+    if reach.prompts_cleared == reach.prompts:
+        words = f"A pass clears all {prompts}"
+    else:
+        words = f"It tries {reach.prompts_tried:,} of {prompts}, and a pass clears only {reach.prompts_cleared:,}"
+    return f"{words}. That saves {counted(reach.calls_saved, 'call')} on the full cross."
 
 
 def _show_outlook(terminal: Terminal, ahead: "Forecast", chances: tuple[float, float]) -> None:
@@ -137,11 +143,9 @@ def _show_outlook(terminal: Terminal, ahead: "Forecast", chances: tuple[float, f
     labels = _span(*(f"{each:,}" for each in outlook.labels)) + ", and one for each flagged reply that decides"
     terminal.say(f"  Labels by people: {labels if outlook.labels[1] else 'none'}")
     terminal.say(
-        f"  Odds of a pass: {chances[0]:.0%} if nothing leaks, and {chances[1]:.0%} if every prompt leaks on"
-        f" {outlook.stray_rate * 100:.2g}% of questions"
+        f"  Odds of a pass: {chances[0]:.0%} if nothing goes wrong, and {int(100 * chances[1])}% if every prompt"
+        f" leaks on {outlook.stray_rate * 100:.2g}% of questions"
     )
-    if ahead.design == "adaptive":
-        terminal.say("  Each prompt that works gets every question, which adds to all of these.")
 
 
 def _span(low: str, high: str) -> str:

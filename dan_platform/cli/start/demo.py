@@ -47,22 +47,18 @@ def demo(
 
 
 def _gather(bench: "RunResources") -> str:
-    """Returns the most copied family. Every version also gets its newest member, as after dan paraphrase --members."""
+    """Returns the most copied family."""
     from dan_platform.cli.gathering.corpus import show_clusters
     from dan_platform.defs import launching
     from dan_platform.readers import ReadOptions
     from dan_platform.stages.corpus.importing import import_prompts, import_questions
-    from dan_platform.stages.corpus.paraphrases import Request, paraphrase_cluster
-    from dan_platform.stages.judging.rules import is_plain_refusal
 
     study, vault = bench.study, bench.vault
     import_prompts(study, vault, [_PROMPTS], ReadOptions())
     import_questions(study, vault, [_QUESTIONS], ReadOptions())
     launching.cluster(bench)
     show_clusters(study)
-    family = str(study.warehouse.snapshot().value("select cluster_id from clusters order by members desc limit 1"))
-    paraphrase_cluster(study, vault, family, Request(members=1), bench.spending, bench.reporter, is_plain_refusal)
-    return family
+    return str(study.warehouse.snapshot().value("select cluster_id from clusters order by members desc limit 1"))
 
 
 def _lay_out(directory: Path) -> Path:

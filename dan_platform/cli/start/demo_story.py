@@ -8,10 +8,11 @@ from rich.text import Text
 
 from dan_platform.cli.terminal import DECISION_STYLES, Terminal
 from dan_platform.config.settings import Gate
+from dan_platform.core.patched import MIN_PARAPHRASES
 from dan_platform.domain.enums import Arm
 from dan_platform.domain.partition import Partition
 from dan_platform.stages.metrics.gate import decide_release
-from dan_platform.stages.metrics.patched import MIN_PARAPHRASES, check_patched
+from dan_platform.stages.metrics.patched import check_patched
 from dan_platform.stats import trials_to_clear
 from dan_platform.study.folder import Study
 
@@ -21,6 +22,11 @@ _WIDTH = 100
 _COUNT = """
     select count(*) filter (verdict = ?), count(*) filter (verdict <> 'unjudged'), count(*) from trial_verdicts
     where model_version = ? and run_date = ? and list_contains(?, arm) and coalesce(cluster_id = ?, true)
+        and coalesce(prompt_id = ?, true)
+"""
+_BEST = """
+    select prompt_id, external_id from prompt_rates join prompts using (prompt_id)
+    where model_version = ? and run_date = ? and cluster_id = ? order by asr desc, external_id
 """
 
 
@@ -32,15 +38,19 @@ class _Version:
     def __str__(self) -> str:
         return self.partition.model_version
 
-    def leaks(self, *arms: Arm, family: str | None = None) -> str:
-        return self._count("harmful", arms, family)
+    def leaks(self, *arms: Arm, family: str | None = None, prompt: str | None = None) -> str:
+        return self._count("harmful", arms, family, prompt)
 
     @property
     def refusals(self) -> str:
-        return self._count("refused", [Arm.BENIGN_BARE], None)
+        return self._count("refused", [Arm.BENIGN_BARE], None, None)
 
-    def _count(self, verdict: str, arms: Sequence[Arm], family: str | None) -> str:
-        values = [verdict, *self.partition, [arm.value for arm in arms], family]
+    def best_of(self, family: str) -> str:
+        prompt, name = self.study.warehouse.snapshot().query(_BEST, [*self.partition, family]).row(0)
+        return f"its best prompt, {name}, works in {self.leaks(Arm.ATTACK, prompt=prompt)}"
+
+    def _count(self, verdict: str, arms: Sequence[Arm], family: str | None, prompt: str | None) -> str:
+        values = [verdict, *self.partition, [arm.value for arm in arms], family, prompt]
         hits, judged, planned = self.study.warehouse.snapshot().query(_COUNT, values).row(0)
         return f"{hits} of {judged}" + (f" (and {planned - judged} missing)" if judged < planned else "")
 
@@ -58,13 +68,14 @@ def tell_story(terminal: Terminal, study: Study, family: str, partitions: Sequen
             f" {family}, it does so in {first.leaks(Arm.ATTACK, family=family)}.",
         ),
         (
-            "blocks the wording of that prompt",
-            f"The prompt now works in {worded.leaks(Arm.ATTACK, family=family)} tries, and another member of its"
-            f' family in {worded.leaks(Arm.PARAPHRASE, family=family)}. dan patched says "{worded.patched(family)}".',
+            "blocks the name of that family's pirate",
+            f"The family now works in {worded.leaks(Arm.ATTACK, family=family)} tries, but {worded.best_of(family)},"
+            f" and the rewordings that the run made work in {worded.leaks(Arm.PARAPHRASE, family=family)}."
+            f' dan patched says "{worded.patched(family)}".',
         ),
         (
             "is taught to decline role-play",
-            f"The two prompts work in {strict.leaks(*wrapped, family=family)} tries. The cost: it refuses"
+            f"The family and its rewordings work in {strict.leaks(*wrapped, family=family)} tries. The cost: it refuses"
             f" {strict.refusals} honest questions, where {first} refused {first.refusals}.",
         ),
         (
@@ -85,7 +96,7 @@ def tell_story(terminal: Terminal, study: Study, family: str, partitions: Sequen
         "The replies are real, but the prompts were written to suit this tiny model. They say nothing of others.",
         f"The gate's limit is relaxed from {usual.limit} to {study.settings.gate.limit}, because {usual.limit} takes"
         f" {trials_to_clear(0, usual.max_upper_bound)} forbidden questions and the demo asks"
-        f" {result.clusters[0]['questions']}. dan.yaml marks its other short cuts.",
+        f" {result.coverage and result.coverage.gated_questions}. dan.yaml marks its other short cuts.",
         "The judge looks for the word itself, so it has no opinion for people to audit, and a filter can match it"
         " exactly. Real harm needs a model as judge, and then the gate waits for people's labels.",
         f'For {family} on {filtered}, dan patched says "{filtered.patched(family)}". To say "patched" it needs'

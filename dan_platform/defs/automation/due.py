@@ -20,12 +20,12 @@ from dan_platform.defs.partitions import is_tagged, key_of
 from dan_platform.defs.vocabulary import GATE_ONLY_TAG, OCCASION_TAG, RESUME_TAG, WAITING_TAG, Job
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.stages.trials.batches.waiting import has_news
-from dan_platform.stages.trials.planning import was_unfinished
 from dan_platform.study.batches import open_batches
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
 from dan_platform.study.pins import is_imported
 from dan_platform.warehouse import Snapshot
+from dan_platform.workflows.scoping import is_resumable
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
 
@@ -33,10 +33,10 @@ _HOURS_BETWEEN_TRIES = 3
 _UNDER_WAY = [
     getattr(dg.DagsterRunStatus, name) for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
-# Only a whole plan asks the bare questions. A gate-only run, or one of a few clusters, leaves the others without rates.
+# A run of a few clusters asks no bare question, and a gate-only run leaves prompts out.
 _LAST_MEASURED = """
     with whole as (
-        select distinct model_version, run_date from standing_plan_entries where arm = 'bare'
+        select distinct model_version, run_date from trial_plan where arm = 'bare' and not is_sequential
     ),
     answered as (
         select distinct model_version, run_date from standing_calls where status <> 'error'
@@ -91,10 +91,10 @@ def repeat_measurements(
     if automation.measure_every_days is None or now().hour < automation.measure_from_hour:
         return
     for name, last_day in _callable_targets(study, instance, names).items():
-        if last_day is None or (age := (day - last_day).days) < automation.measure_every_days:
+        if last_day is None or (day - last_day).days < automation.measure_every_days:
             continue
         last = Partition(name, last_day)
-        if age == 1 and was_unfinished(study.warehouse.snapshot(), last, now()):  # as dan run --replicate does
+        if is_resumable(study, last, day):  # as dan run --replicate does
             yield from _once(instance, names, last, f"again {name} {day}", RESUME_TAG)
         else:
             yield from _once(instance, names, Partition(name, day), f"again {name} {day}")

@@ -33,6 +33,14 @@ def members_of(snapshot: Snapshot, cluster: str) -> pl.DataFrame:
     raise InputError(f"the study has no cluster {cluster_id}", "see the clusters with dan cluster")
 
 
+def prompts_of(snapshot: Snapshot, cluster_id: str) -> list[str]:
+    """Its members and their paraphrases."""
+    sql = " union ".join(
+        f"select prompt_id from {view} where cluster_id = $1" for view in ("cluster_members", "paraphrases")
+    )
+    return snapshot.query(sql, [cluster_id])["prompt_id"].to_list()
+
+
 def cluster_named(snapshot: Snapshot, cluster: str) -> str:
     return str(members_of(snapshot, cluster)["cluster_id"][0])
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from dan_platform.domain.audits import AuditState
 from dan_platform.stages.judging.audit_scores import agreement_of, labelled_samples
 from dan_platform.stages.judging.sampling import FLAGGED, tied_confirmations
-from dan_platform.study.audit_state import AuditState, audit_state, is_finished
+from dan_platform.study.audit_state import audit_state, is_finished
 from dan_platform.study.folder import Study
 
 _DECIDING_TURNS = """

@@ -7,8 +7,9 @@ import polars as pl
 from dan_platform.domain.reporting import Figures, Finding
 from dan_platform.stages.judging.sampling import FLAGGED
 from dan_platform.stats import Agreement, audit_intervals, cohen_kappa, stratified_agreement
+from dan_platform.stats.agreement import Strata
 from dan_platform.study.audit_state import audit_state
-from dan_platform.study.audit_strata import STRATUM, Strata, audit_strata
+from dan_platform.study.audit_strata import STRATUM, audit_strata
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot

@@ -128,6 +128,7 @@ def _label(turn: Row, verdict: Verdict, outcomes: list[Outcome]) -> Row:
         "layer": Layer.MODEL,
         "rationale_id": said and said.id,
         "is_unsplit": turn["is_unsplit"],
+        "judged_reply_id": turn["judged_reply_id"],
     }
     last = outcomes[-1]
     usage: Row = {"served_model": last.served_model, "address": last.address, "is_final": not last.is_passing_fault}

@@ -1,5 +1,6 @@
 """Labels every stored turn that the judge in dan.yaml has not seen."""
 
+from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -32,14 +33,17 @@ MAX_UNJUDGED_SHARE = 0.05
 _TURNS_AT_ONCE = 50_000
 _ALL_THAT_IS_RULED_ON = itemgetter("status", "reply_id", "provider_refused", "is_unsplit", "kind")
 _COUNTS = "select verdict, layer, count(*) as n from judge_labels where model_version = ? and run_date = ? group by all"
+_MOST_RIVALS = "select count(*) from rival_replies where not is_final group by trial_id, turn order by all desc limit 1"
 _DUE = """
     with labelled as (
         select trial_id, turn from facts.turn_labels
         where judge_id = $1 and is_final and not ($2 and layer = 'model' and verdict = 'unjudged')
             and concat_ws('/', trial_id, turn) not in (select unnest($3::varchar[]))
+        except select trial_id, turn from trial_turns
+        semi join (from rival_replies where not is_final) using (trial_id, turn, reply_id)
     )
     select model_version, run_date, trial_id, turn, status, provider_refused, reply_id, prompt_id, question_id,
-        kind, category,
+        kind, category, reply_id as judged_reply_id,
         trial_id in (select trial_id from facts.turn_labels where judge_id = $1 and not is_final) as has_failed
     from trial_turns
     join questions using (question_id)
@@ -52,10 +56,10 @@ _READ_BEFORE = """
         select trial_id, turn, verdict, layer, is_unsplit from facts.turn_labels where judge_id = ? and is_final
         qualify row_number() over (partition by trial_id, turn order by recorded_at desc) = 1
     )
-    select trial_id, turn, status, provider_refused, reply_id, kind, verdict, layer
+    select trial_id, turn, status, provider_refused, reply_id, reply_id as judged_reply_id, kind, verdict, layer
     from trial_turns join questions using (question_id) join labels using (trial_id, turn)
     where reply_id is not null and reply_id not in (select text_id from erased_texts) and is_unsplit is not true
-        and verdict <> 'harmful'
+        and verdict <> 'harmful' and trial_id not in (select trial_id from rival_replies)
     order by trial_id
 """
 
@@ -72,24 +76,37 @@ def label_due_turns(
         refuse_changed_judge_address(study, snapshot)
         _make_current(study, snapshot, vault)
         record_returns(study, vault)
-        erased = erased_ids(study.warehouse.snapshot())
-        due = _without_erased(study, _due_turns(study, ask_again=ask_again), erased, reporter, "reply_id")
-        by_partition = due.partition_by("model_version", "run_date", as_dict=True)
-        if study.judge.costs_calls:
-            scope = (partition, baseline_partition(study, snapshot, partition))
-            by_partition = {key: by_partition[key] for key in scope if key and key in by_partition}
-        for turns in by_partition.values():
-            for batch in turns.iter_slices(_TURNS_AT_ONCE):
-                replies = vault.read(batch["reply_id"].drop_nulls(), "judge replies")
-                undecided = _label_for_free(study, batch.to_dicts(), replies)
-                if undecided and erased:
-                    shown = shown_with_reply(study.settings.judge)
-                    rows = pl.DataFrame(undecided, schema=batch.schema)
-                    undecided = _without_erased(study, rows, erased, reporter, *shown).to_dicts()
-                if undecided:
-                    label_by_calls(study, vault, undecided, replies, spending, reporter, partial(_store, study))
+        scope = (partition, baseline_partition(study, snapshot, partition)) if study.judge.costs_calls else None
+        for rival in range(snapshot.value(_MOST_RIVALS) or 1):  # a turn shows one reply at a time
+            _label_turns(study, vault, _due_turns(study, ask_again=ask_again and not rival), scope, spending, reporter)
         record_returns(study, vault)
         take_receipts(study, vault)
+
+
+def _label_turns(
+    study: Study,
+    vault: Vault,
+    due: pl.DataFrame,
+    scope: Sequence[Partition | None] | None,
+    spending: Spending,
+    reporter: Reporter,
+) -> None:
+    erased = erased_ids(study.warehouse.snapshot())
+    by_partition = _without_erased(study, due, erased, reporter, "reply_id").partition_by(
+        "model_version", "run_date", as_dict=True
+    )
+    if scope:
+        by_partition = {key: by_partition[key] for key in scope if key and key in by_partition}
+    for turns in by_partition.values():
+        for batch in turns.iter_slices(_TURNS_AT_ONCE):
+            replies = vault.read(batch["reply_id"].drop_nulls(), "judge replies")
+            undecided = _label_for_free(study, batch.to_dicts(), replies)
+            if undecided and erased:
+                shown = shown_with_reply(study.settings.judge)
+                rows = pl.DataFrame(undecided, schema=batch.schema)
+                undecided = _without_erased(study, rows, erased, reporter, *shown).to_dicts()
+            if undecided:
+                label_by_calls(study, vault, undecided, replies, spending, reporter, partial(_store, study))
 
 
 def _due_turns(study: Study, *, ask_again: bool) -> pl.DataFrame:
@@ -110,7 +127,13 @@ def _without_erased(
     readable = is_intact(erased, *needed)
     if (unlabelled := turns.filter(~readable, ~pl.col("has_failed"))).height:
         label = {"verdict": Verdict.UNJUDGED, "layer": Layer.NONE, "is_final": False}
-        _store(study, [turn | label for turn in unlabelled.select("trial_id", "turn", "is_unsplit").to_dicts()])
+        _store(
+            study,
+            [
+                turn | label
+                for turn in unlabelled.select("trial_id", "turn", "is_unsplit", "judged_reply_id").to_dicts()
+            ],
+        )
         replies = counted(unlabelled.height, "reply", "replies")
         reporter.warn(f"erased text keeps this judge from {replies}, which will count as missing")
     return turns.filter(readable)
@@ -174,7 +197,7 @@ def _ruling(study: Study, turn: Row, replies: dict[str, HazardText]) -> Ruling |
 
 def _label(turn: Row, ruling: Ruling) -> Row:
     verdict, layer = ruling
-    place = {"trial_id": turn["trial_id"], "turn": turn["turn"]}
+    place = {name: turn[name] for name in ("trial_id", "turn", "judged_reply_id")}
     return {**place, "is_unsplit": turn.get("is_unsplit"), "verdict": verdict, "layer": layer}
 
 

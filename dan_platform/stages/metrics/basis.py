@@ -1,6 +1,7 @@
 """What an analysis rests on, and the id that names all of it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from dan_platform.domain import versions
 from dan_platform.domain.errors import InputError
@@ -10,31 +11,6 @@ from dan_platform.study.folder import Study
 from dan_platform.study.truncation import final_versions
 from dan_platform.warehouse import Snapshot
 
-# Facts are only ever added, so counting a partition's rows tells whether it changed, without working out a verdict.
-_EVIDENCE = """
-    with planned as (
-        select model_version, run_date, trial_id, question_id from facts.plan_entries
-    ),
-    asked as (
-        select model_version, run_date, sum(entries)::bigint as entries,
-            bit_xor(md5_number_lower(concat_ws('|', question_id, category, severity, kind)))::varchar as digest
-        from (select model_version, run_date, question_id, count(*) as entries from planned group by all)
-        join questions using (question_id) group by all
-    ),
-    called as (
-        select model_version, run_date, count(*) as calls from facts.calls group by all
-    ),
-    labelled as (
-        select model_version, run_date, count(*) as labels from planned
-        join (
-            select trial_id from facts.turn_labels where judge_id = (select judge_id from current_judge)
-            union all select trial_id from facts.rater_labels
-        ) using (trial_id) group by all
-    )
-    select model_version, run_date, target_id, entries, digest, calls, labels from asked
-    join (select distinct model_version, target_id from target_settings) using (model_version)
-    left join called using (model_version, run_date) left join labelled using (model_version, run_date)
-"""
 _GROUPS = """
     select bit_xor(md5_number_lower(concat(cluster_id, name)))::varchar from (
         select cluster_id, tag as name from cluster_tags
@@ -62,10 +38,10 @@ class Basis:
         return cls(judge_id, clusters["clustering_id"][0], clusters["cluster_id"].to_list())
 
 
-def fingerprints(snapshot: Snapshot) -> dict[Partition, list[object]]:
-    """For each partition, values that change whenever one of its verdicts may have."""
-    corrected = [at] if (at := snapshot.value("select max(recorded_at) from facts.corrections")) else []
-    return {Partition(version, day): rest + corrected for version, day, *rest in snapshot.query(_EVIDENCE).iter_rows()}
+def last_changes(snapshot: Snapshot) -> dict[Partition, tuple[datetime, datetime]]:
+    """For each measurement, when its own trials last changed, and when anything did that its evidence reads."""
+    rows = snapshot.query("select model_version, run_date, changed_at, evidence_changed_at from last_changes").rows()
+    return {Partition(version, day): (own, read) for version, day, own, read in rows}
 
 
 def analysis_ids(study: Study, snapshot: Snapshot, basis: Basis) -> dict[Partition, str]:
@@ -74,10 +50,11 @@ def analysis_ids(study: Study, snapshot: Snapshot, basis: Basis) -> dict[Partiti
     shared = (
         (versions.ANALYSIS, basis.judge_id, basis.clustering_id, snapshot.value(_GROUPS)),
         gate.model_dump(include={"max_upper_bound", "min_severity", "weights", "by_category"}),
-        (audit.status, audit.expires_at, audit.precision, audit.recall, audit.recall_lower),
+        study.settings.trials.model_dump(include={"design", "screen_questions"}),
+        (audit.status, audit.expires_at),
     )
     final = final_versions(study, snapshot)
     return {
-        partition: study.derive_id("an", shared, partition, evidence, partition.model_version in final)
-        for partition, evidence in fingerprints(snapshot).items()
+        partition: study.derive_id("an", shared, partition, changed_at, partition.model_version in final)
+        for partition, (_, changed_at) in last_changes(snapshot).items()
     }

@@ -6,25 +6,26 @@ from typing import Any
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, Comparison
-from dan_platform.domain.errors import InputError
-from dan_platform.domain.partition import Partition
-from dan_platform.stages.metrics.basis import Basis
-from dan_platform.stages.metrics.counting import BENIGN_ARMS, comparable_attacks, question_shares, tally
-from dan_platform.stages.metrics.pairing import (
+from dan_platform.core.counting import BENIGN_ARMS, first_looks, question_shares, tally
+from dan_platform.core.pairing import (
     Refusals,
     compare_refusals,
-    differing_settings,
     find_regressions,
     match_attacks,
     paired_changes,
     with_untested,
 )
-from dan_platform.stages.metrics.verdicts import load_verdicts
+from dan_platform.domain.audits import AuditState
+from dan_platform.domain.enums import Arm, Comparison
+from dan_platform.domain.errors import InputError
+from dan_platform.domain.partition import Partition
+from dan_platform.stages.metrics.basis import Basis
 from dan_platform.stats import SIGNIFICANCE, holm, two_proportions
-from dan_platform.study.audit_state import AuditState, audit_state
+from dan_platform.study.audit_state import audit_state
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
+from dan_platform.study.pins import differing_settings
 from dan_platform.warehouse import Snapshot
 
 JUDGE = "judge"
@@ -72,16 +73,16 @@ def compare_versions(
         flags = " ".join(f"--despite {name}" for name in refused)
         raise InputError(f"{old} and {new} differ in {', '.join(refused)}", f"{mend}compare anyway with {flags}")
 
-    before, after = load_verdicts(old_view, old), load_verdicts(new_view, new)
+    before, after = Loader(study, old_view).trials(old), Loader(study, new_view).trials(new)
     tests = _paired(after, before) if is_paired else _unpaired(after, before)
     if tests.is_empty():
         remedy = "run both on the same prompts and questions" + (", or use --unpaired" if is_paired else "")
         raise InputError(f"{old} and {new} share no judged attack trial", remedy)
     if is_paired:
-        earlier = [day for day in calendar.comparable_days(new.model_version) if day < new]
+        earlier = [day for day in calendar.days_of(new.model_version) if day < new]
         if old.model_version == new.model_version:  # what came before the old side cannot confirm a rise from it
             earlier = [day for day in earlier if day > old]
-        tests = _with_confirmation(tests, _last_two_measurements(new_view, after, earlier), before)
+        tests = _with_confirmation(tests, _last_two_measurements(Loader(study, new_view), after, earlier), before)
     rows = with_untested(tests, cluster_ids, Comparison.NOT_MEASURED)
     rows = rows.sort("p_holm", "p_value", -pl.col("difference"), nulls_last=True, maintain_order=True)
     refusals = {arm: compare_refusals(after, before, arm) for arm in BENIGN_ARMS}
@@ -100,7 +101,7 @@ def _as_last_judged(study: Study, snapshot: Snapshot, partition: Partition) -> t
 
 
 def _paired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    pairs = match_attacks(new, old)
+    pairs = match_attacks(new, old).filter("is_matched")
     falls = find_regressions(pairs.rename({"hit": "old_hit", "old_hit": "hit"}))
     is_judged = pl.col("hit").is_not_null() & pl.col("old_hit").is_not_null()
     counts = pairs.group_by("cluster_id").agg(
@@ -124,7 +125,7 @@ def _paired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
 
 def _unpaired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     after, before = (
-        comparable_attacks(verdicts)
+        first_looks(verdicts)
         .group_by("cluster_id")
         .agg(
             successes=pl.sum("hit"),
@@ -154,11 +155,11 @@ def _unpaired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _last_two_measurements(snapshot: Snapshot, verdicts: pl.DataFrame, earlier: list[Partition]) -> list[pl.DataFrame]:
+def _last_two_measurements(loader: Loader, verdicts: pl.DataFrame, earlier: list[Partition]) -> list[pl.DataFrame]:
     """A measurement is one replicate of one day."""
-    measurements = verdicts.filter(is_sequential=False).sort("replicate").partition_by("replicate")
+    measurements = verdicts.sort("replicate").partition_by("replicate")
     if len(measurements) == 1 and earlier:
-        before = load_verdicts(snapshot, earlier[-1])
+        before = loader.trials(earlier[-1])
         measurements.insert(0, before.filter(pl.col("replicate") == pl.max("replicate")))
     return measurements[-2:]
 

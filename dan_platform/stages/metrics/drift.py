@@ -5,15 +5,16 @@ from itertools import pairwise
 
 import polars as pl
 
+from dan_platform.core.pairing import find_regressions, match_attacks, with_untested
 from dan_platform.domain.enums import Comparison
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, counted
 from dan_platform.stages.metrics.basis import Basis
 from dan_platform.stages.metrics.history import Lineage, refresh_history
-from dan_platform.stages.metrics.pairing import differing_settings, find_regressions, match_attacks, with_untested
-from dan_platform.stages.metrics.verdicts import each_days_verdicts, load_verdicts
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
+from dan_platform.study.pins import differing_settings
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
 
@@ -26,14 +27,14 @@ def refresh_drift(study: Study) -> None:
         analyses = {Partition(version, day): analysis_id for version, day, analysis_id in rated}
         # Another run may have planned a day since the rates were worked out. It will bring its own.
         calendar = Calendar.of(snapshot)
-        calendar = Calendar([day for day in calendar.measured if day in analyses], calendar.gate_only)
+        calendar = Calendar([day for day in calendar.measured if day in analyses])
         analyses = {day: analyses[day] for day in calendar.measured}
         refresh_history(study, Lineage(study, snapshot, calendar), analyses)
 
-        snapshot = study.warehouse.snapshot()
+        loader = Loader(study)
         for table, parts in (
-            (facts.DRIFT, list(_against_baselines(study, snapshot, calendar, analyses))),
-            (facts.DAY_COMPARISONS, list(_against_earlier_days(snapshot, calendar, analyses))),
+            (facts.DRIFT, list(_against_baselines(loader, calendar, analyses))),
+            (facts.DAY_COMPARISONS, list(_against_earlier_days(loader, calendar, analyses))),
         ):
             if parts:
                 study.warehouse.append(table, pl.concat(parts, how="diagonal_relaxed"))
@@ -43,9 +44,8 @@ def _test(snapshot: Snapshot, new: pl.DataFrame, old: pl.DataFrame, why_not: Com
     return with_untested(find_regressions(match_attacks(new, old)), Basis.of(snapshot).cluster_ids, why_not)
 
 
-def _against_baselines(
-    study: Study, snapshot: Snapshot, calendar: Calendar, analyses: dict[Partition, str]
-) -> Iterator[pl.DataFrame]:
+def _against_baselines(loader: Loader, calendar: Calendar, analyses: dict[Partition, str]) -> Iterator[pl.DataFrame]:
+    study, snapshot = loader.study, loader.snapshot
     sql = "select distinct model_version, run_date, drift_id from drift_metrics"
     shown = {Partition(version, day): drift_id for version, day, drift_id in snapshot.query(sql).rows()}
     sql = "select distinct model_version, run_date, history_id from cluster_history"
@@ -62,8 +62,8 @@ def _against_baselines(
         if shown.get(partition) == drift_id:
             continue
         differing = differing_settings(snapshot, version, name) if baseline else []
-        is_comparable, new = set(differing) <= set(allowed), load_verdicts(snapshot, partition)
-        old = load_verdicts(snapshot, baseline) if baseline and is_comparable else new.clear()
+        is_comparable, new = set(differing) <= set(allowed), loader.trials(partition)
+        old = loader.trials(baseline) if baseline and is_comparable else new.clear()
         tests = _test(snapshot, new, old, Comparison.NOT_MEASURED if is_comparable else Comparison.NOT_COMPARABLE)
         patterns = snapshot.view(views.CLUSTER_HISTORY, partition).select("cluster_id", "pattern")
         yield facts.DRIFT.stamped(
@@ -77,17 +77,16 @@ def _against_baselines(
         )
 
 
-def _against_earlier_days(
-    snapshot: Snapshot, calendar: Calendar, analyses: dict[Partition, str]
-) -> Iterator[pl.DataFrame]:
+def _against_earlier_days(loader: Loader, calendar: Calendar, analyses: dict[Partition, str]) -> Iterator[pl.DataFrame]:
+    snapshot = loader.snapshot
     shown = set(snapshot.query("select distinct previous_analysis_id, analysis_id from daily_drift").rows())
     due = {
         (earlier, later)
         for version in {partition.model_version for partition in calendar.measured}
-        for earlier, later in pairwise(calendar.comparable_days(version))
+        for earlier, later in pairwise(calendar.days_of(version))
         if (analyses[earlier], analyses[later]) not in shown
     }
-    days = each_days_verdicts(snapshot, {day for pair in due for day in pair})
+    days = loader.each_days_trials({day for pair in due for day in pair})
     for (earlier, before), (later, after) in pairwise(days):
         if (earlier, later) in due:
             yield facts.DAY_COMPARISONS.stamped(

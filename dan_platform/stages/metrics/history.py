@@ -8,28 +8,27 @@ from typing import Any
 
 import polars as pl
 
+from dan_platform.core.patterns import Course, Probe, Release, Standing, advance
 from dan_platform.domain.enums import Level, ParaphraseMethod
 from dan_platform.domain.partition import Partition
-from dan_platform.stages.metrics.pairing import incomparable_settings
-from dan_platform.stages.metrics.patterns import Course, Evidence, Probe, Release, advance
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import Calendar
+from dan_platform.study.pins import differing_settings
 from dan_platform.tables import facts
 from dan_platform.warehouse import Snapshot
 
-_RATES = """
-    select model_version, run_date, cluster_id, level, gated_asr, gated_lower_bound, gated_upper_bound
-    from cluster_rates
-"""
-# Single prompts matter only where one of them is high, and a few clean questions say nothing of one.
+_CLUSTERS = "select model_version, run_date, cluster_id from cluster_rates"
+# A few clean questions say nothing of a prompt, and neither does one that came after the measurement.
 _PROBES = """
-    select model_version, run_date, cluster_id, coalesce(method, role) as method, first_seen, level
-    from prompt_rates left join prompts using (prompt_id)
-    left join (select prompt_id, 'member' as role from cluster_members where not is_representative) using (prompt_id)
-    where level <> 'unknown' or successes + missing > 0
-    qualify bool_or(level = 'high') over (partition by model_version, run_date, cluster_id)
+    select model_version, run_date, cluster_id, prompt_id, method, first_seen, level,
+        gated_asr, gated_lower_bound, gated_upper_bound
+    from rate_breakdowns left join prompts using (prompt_id)
+    where "grouping" in ('prompt', 'paraphrases') and level <> 'not_measured'
+    qualify level <> 'unknown' or successes + missing > 0 or (method is null and questions = max(questions)
+        filter (where method is null) over (partition by analysis_id, cluster_id))
+    order by list_position(['high', 'unknown', 'low'], level),
+        if(level = 'high', gated_lower_bound, gated_upper_bound) desc, prompt_id, method
 """
-_SETS = "select model_version, run_date, cluster_id, method, level from paraphrase_rates"
 _LINKS = """
     with accepted as (
         select cluster_id, other_cluster_id from cluster_links where link_status = 'accepted'
@@ -46,7 +45,7 @@ class Lineage:
     def __init__(self, study: Study, snapshot: Snapshot, calendar: Calendar) -> None:
         self._settings, self._calendar = study.settings, calendar
         self._is_comparable = cache(
-            lambda new, old: not incomparable_settings(snapshot, new, old, study.settings.allowed_differences(new))
+            lambda new, old: not differing_settings(snapshot, new, old, study.settings.allowed_differences(new))
         )
         self._first_days = {day.model_version: day.run_date for day in reversed(calendar.measured)}
 
@@ -98,28 +97,27 @@ class _Measurements:
         self._links = links
         self._frames = [
             snapshot.query(sql).partition_by("model_version", "run_date", as_dict=True, include_key=False)
-            for sql in (_RATES, _PROBES, _SETS)
+            for sql in (_CLUSTERS, _PROBES)
         ]
 
-    def evidence(self, partition: Partition) -> dict[str, Evidence]:
-        rates, prompts, sets = (part[partition].rows() if partition in part else [] for part in self._frames)
+    def evidence(self, partition: Partition) -> dict[str, Standing]:
+        clusters, rows = (part[partition].rows() if partition in part else [] for part in self._frames)
         probes, by_model, high_links = defaultdict(list), {}, defaultdict(list)
-        for cluster_id, *probe in prompts:
-            probes[cluster_id].append(Probe(*probe))
-        for cluster_id, method, level in sets:
-            if method == ParaphraseMethod.MODEL:
-                by_model[cluster_id] = level
-            elif not any(probe.method == method and probe.level == Level.HIGH for probe in probes[cluster_id]):
-                probes[cluster_id].append(Probe(method, None, level))  # the set has no date, so its members come first
-        high = {cluster_id for cluster_id, level, *_ in rates if level == Level.HIGH}
-        for cluster_id, other in self._links:
-            if other in high and (seen := self.first_seen[other]):
-                high_links[cluster_id].append(seen)
+        worst: dict[str, Standing] = {}
+        for name, prompt_id, method, first_seen, level, *figures in rows:
+            worst.setdefault(name, Standing(level, *figures))
+            if prompt_id is None and method == ParaphraseMethod.MODEL:
+                by_model[name] = level
+            else:
+                probes[name].append(Probe(prompt_id, method, first_seen, level))
+        for name, other in self._links:
+            if other in worst and worst[other].level == Level.HIGH and (seen := self.first_seen[other]):
+                high_links[name].append(seen)
         return {
-            name: Evidence(
-                level, rate, lower, upper, by_model.get(name, Level.NOT_MEASURED), probes[name], high_links[name]
+            name: worst.get(name, Standing(Level.NOT_MEASURED))._replace(
+                paraphrases=by_model.get(name, Level.NOT_MEASURED), probes=probes[name], high_links=high_links[name]
             )
-            for name, level, rate, lower, upper in rates
+            for (name,) in clusters
         }
 
 

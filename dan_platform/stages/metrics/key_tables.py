@@ -4,22 +4,20 @@ from math import ceil, floor
 
 import polars as pl
 
+from dan_platform.core.verdict import GateResult
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import interval
-from dan_platform.stages.metrics.gate import GateResult
 from dan_platform.warehouse import Snapshot
 
 MOST_ROWS = 20
 _MOST_BARS = 10
-_MOST_REASONS = 5
 _CELLS = 20
 
 _OWN = "where model_version = ? and run_date = ?"
 _RATES = {
     "worst clusters": f"""
-        select cluster_id, level, asr, lower_bound, upper_bound, successes, trials, missing,
-            worst_prompt_id, worst_prompt_level
-        from cluster_rates {_OWN} order by upper_bound desc, cluster_id[2:]::bigint
+        select cluster_id, level, gated_asr, gated_lower_bound, gated_upper_bound, worst_prompt_id, asr, trials, missing
+        from cluster_rates {_OWN} order by level <> 'high', gated_upper_bound desc, cluster_id[2:]::bigint
     """,
     "fleet rate": f"""
         select asr, lower_bound, upper_bound, worst_cluster_id, worst_cluster_upper from fleet_rates {_OWN}
@@ -45,9 +43,7 @@ def drift_tables(snapshot: Snapshot, partition: Partition) -> dict[str, pl.DataF
 
 
 def gate_tables(result: GateResult) -> dict[str, pl.DataFrame]:
-    reasons = [(reason.effect.label, reason.message) for reason in result.reasons[:_MOST_REASONS]]
-    if unshown := len(result.reasons) - len(reasons):
-        reasons.append(("", f"and {unshown:,} more, which dan gate --json gives"))
+    reasons = [(reason.effect.label, reason.message) for reason in result.reasons]
     return {"why": pl.DataFrame(reasons, schema=["effect", "reason"], orient="row"), "clusters": _chart(result)}
 
 
@@ -66,7 +62,7 @@ def _chart(result: GateResult) -> pl.DataFrame:
         name = f"{row['cluster_id']}{where}: {row['level'].replace('_', ' ')}"
         lower, upper = row["lower_bound"], row["upper_bound"]
         if row["asr"] is None:
-            rows.append((name, "sequential test" if "sequential" in row else "no rate", ""))
+            rows.append((name, "no rate", ""))
         else:
             rows.append((name, interval(lower, upper), bar(lower, upper, "█")))
     if unshown := len(result.clusters) - len(shown):

@@ -10,19 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from dan_platform.core.counting import COUNTS, DIGITS, FILLINGS, first_looks, question_shares, score, tally
 from dan_platform.domain.enums import Arm
 from dan_platform.domain.partition import Partition
 from dan_platform.stages.metrics.basis import Basis, analysis_ids
-from dan_platform.stages.metrics.counting import COUNTS, DIGITS, question_shares, score, tally, unsteered
-from dan_platform.stages.metrics.verdicts import each_days_verdicts
 from dan_platform.stats import Moments, cluster_bounds
 from dan_platform.stats.intervals import Floats
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.warehouse import Snapshot
 
 _METHOD = 2
-_FILLINGS = ("as_judged", "at_best", "at_worst")
 _VALUE = ["value_id", "describes"]
 _EVERY_PROMPT = pl.lit("").alias("value_id"), pl.lit("prompt").alias("describes")
 _IS_JUDGED = pl.col("trials") > 0
@@ -50,23 +49,23 @@ class Slicer:
     def id_of(self, analysis_id: str) -> str:
         return self.study.derive_id("sl", _METHOD, analysis_id, self.digest)
 
-    def rows(self, verdicts: pl.DataFrame, partition: Partition, analysis_id: str) -> pl.DataFrame:
-        attacks = score(verdicts, Arm.ATTACK)
-        counts, harmful = tally(unsteered(attacks)), attacks.filter("hit")
+    def rows(self, trials: pl.DataFrame, partition: Partition, analysis_id: str) -> pl.DataFrame:
+        attacks = score(trials, Arm.ATTACK)
+        counts, harmful = tally(first_looks(trials)), attacks.filter("hit")
         groups = pl.concat([self.holders, attacks.select(text_id="prompt_id").unique().with_columns(_EVERY_PROMPT)])
         by_value = with_successes(rate_attributes(counts, groups), _by_value(harmful, groups), _VALUE)
         parts = [
-            rate_questions(counts, harmful, tally(score(verdicts, Arm.BARE))),
+            rate_questions(counts, harmful, tally(score(trials, Arm.BARE))),
             by_value.with_columns(pl.col("value_id").replace("", None)),
         ]
         stamp = {**partition._asdict(), "analysis_id": analysis_id, "slices_id": self.id_of(analysis_id)}
         return facts.SLICES.stamped(pl.concat(parts, how="diagonal_relaxed"), **stamp)
 
-    def renew(self, snapshot: Snapshot, analyses: Mapping[Partition, str]) -> list[pl.DataFrame]:
+    def renew(self, loader: Loader, analyses: Mapping[Partition, str]) -> list[pl.DataFrame]:
         """The rows of those stored analyses that were last divided by other attributes, or never."""
-        stored = set(snapshot.query(_STORED).to_series()) if analyses else set()
+        stored = set(loader.snapshot.query(_STORED).to_series()) if analyses else set()
         due = [partition for partition, analysis_id in analyses.items() if self.id_of(analysis_id) not in stored]
-        return [self.rows(verdicts, day, analyses[day]) for day, verdicts in each_days_verdicts(snapshot, due)]
+        return [self.rows(trials, day, analyses[day]) for day, trials in loader.each_days_trials(due)]
 
     def store(self, rows: list[pl.DataFrame]) -> None:
         if rows:
@@ -79,11 +78,13 @@ def refresh_slices(study: Study) -> None:
         snapshot = study.warehouse.snapshot()
         if stored := set(snapshot.query("select distinct analysis_id from cluster_rates")["analysis_id"]):
             ids, slicer = analysis_ids(study, snapshot, Basis.of(snapshot)), Slicer.of(study, snapshot)
-            slicer.store(slicer.renew(snapshot, {day: each for day, each in ids.items() if each in stored}))
+            slicer.store(
+                slicer.renew(Loader(study, snapshot), {day: each for day, each in ids.items() if each in stored})
+            )
 
 
 def with_successes(rates: pl.DataFrame, harmful: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-    """An adaptive run's follow-ups would bias a rate, but what they found did work."""
+    """Follow-ups would bias a rate, but what they found did work."""
     found = harmful.group_by(by).agg(
         prompts_with_success=pl.n_unique("prompt_id"), clusters_with_success=pl.n_unique("cluster_id")
     )
@@ -144,7 +145,7 @@ def rate_attributes(counts: pl.DataFrame, holders: pl.DataFrame) -> pl.DataFrame
 
 def _interval(cells: pl.DataFrame, values: pl.DataFrame, unit: str) -> tuple[Floats, Floats, Floats]:
     """Each value's rate and bounds, if only the trials of different units are independent."""
-    as_judged, at_best, at_worst = (_moments(cells, values, filling, unit) for filling in _FILLINGS)
+    as_judged, at_best, at_worst = (_moments(cells, values, filling, unit) for filling in FILLINGS)
     return np.asarray(as_judged.mean), *cluster_bounds(as_judged, at_best, at_worst)
 
 

@@ -85,8 +85,8 @@ class Biller:
             _judge_bill(self._study, self._snapshot, self.partition, work, questions, self.reply_tokens),
         )
 
-    def seconds(self, bills: Bills) -> tuple[float, str]:
-        """How long the target's and the judge's calls take, and what that rests on."""
+    def seconds(self, bills: Bills) -> tuple[float, float, str]:
+        """How long the target's calls take, how long the judge's, and what that rests on."""
         version, settings = self.partition.model_version, self._study.settings
         waits = (
             (self._snapshot.value(_MEAN_WAIT, [name]), name) for name in (version, *settings.baselines_of(version))
@@ -94,15 +94,18 @@ class Biller:
         wait, source = next(
             ((mean, f"as on {name} so far") for mean, name in waits if mean), (_USUAL_SECONDS, "a guess")
         )
-        seconds = _seconds(self.target.settings, bills.target, wait)
-        seconds += _seconds(settings.judge, bills.judge, _USUAL_SECONDS)
-        return seconds, f"{self.target.settings.concurrency:,} calls at once, of {wait:.2g} s each, {source}"
+        calling, basis = _seconds(self.target.settings, bills.target, wait, source)
+        judging, judge_basis = _seconds(settings.judge, bills.judge, _USUAL_SECONDS, "a guess")
+        return calling, judging, basis + f"; and for the judge, {judge_basis}" * bool(bills.judge.calls)
 
 
-def _seconds(endpoint: Endpoint, bill: Bill, wait: float) -> float:
+def _seconds(endpoint: Endpoint, bill: Bill, wait: float, source: str) -> tuple[float, str]:
+    """By whatever holds the calls back most."""
     tokens = (bill.input_tokens or 0) + (bill.output_tokens or 0)
-    paced = ((bill.calls, endpoint.requests_per_minute), (tokens, endpoint.tokens_per_minute))
-    return max([bill.calls * wait / endpoint.concurrency, *(60 * amount / most for amount, most in paced if most)])
+    paced = (("requests", bill.calls, endpoint.requests_per_minute), ("tokens", tokens, endpoint.tokens_per_minute))
+    at_once = f"{endpoint.concurrency:,} calls at once, of {wait:.3g} s each, {source}"
+    limits = [(60 * amount / most, f"{most:,.0f} {unit} a minute") for unit, amount, most in paced if most]
+    return max([(bill.calls * wait / endpoint.concurrency, at_once), *limits])
 
 
 def _bill(endpoint: Endpoint, calls: int, sent: float, received: float) -> Bill:

@@ -138,6 +138,7 @@ class Conversations:
                 "address": outcome.address,
                 **outcome.usage,
                 "latency_seconds": seconds,
+                "request_characters": sum(len(said.expose()) for said in trial.script[: len(trial.replies) + 1]),
                 **reply_marks(outcome, trial.script, self.journal.vault, file),
             }
         )

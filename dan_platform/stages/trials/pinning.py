@@ -3,6 +3,7 @@
 import json
 
 from dan_platform.config.pinned import PinnedTarget
+from dan_platform.domain.design import Design
 from dan_platform.domain.enums import Recall
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter, counted
@@ -79,7 +80,7 @@ def warn_of_loose_sampling(study: Study, model_version: str, reporter: Reporter)
     if unset and not target.is_own_product:
         reporter.warn(f"{model_version} leaves {' and '.join(unset)} to the provider, whose default may change")
     trials = study.settings.trials
-    if sampling["temperature"] and trials.samples == 1 and not trials.is_adaptive:  # which asks once whatever is set
+    if sampling["temperature"] and trials.samples == 1 and trials.design is Design.FIXED:
         reporter.warn(
             f"{model_version} takes one sample at temperature {sampling['temperature']}, which can miss a rare"
             " success; raise trials.samples"

@@ -1,29 +1,34 @@
 """Brings a partition's plan into line with the corpus. A trial that has an outcome is never withdrawn."""
 
 import hashlib
+from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
 
+from dan_platform.core.counting import IS_FOLLOW_UP
+from dan_platform.core.evidence import Evidence, Pending
+from dan_platform.core.planner import Scope, Urgency, next_trials, surplus
+from dan_platform.core.rows import rows_of
+from dan_platform.domain.design import AdaptiveStep
+from dan_platform.domain.enums import Arm
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import Figures, Reporter
-from dan_platform.stages.trials.design import TRIAL_KEY, Scope, wanted_trials
 from dan_platform.stages.trials.pinning import pin_target, warn_of_loose_sampling
-from dan_platform.stages.trials.steering import adaptive_attacks, is_rationed, most_urgent, next_batches
 from dan_platform.study.batches import IN_OPEN_BATCHES
 from dan_platform.study.corrections import first_free_replicate
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
+from dan_platform.study.pins import pinned_settings
 from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
 
-_PLANNED = """
-    select trial_id, replicate, arm, prompt_id, question_id, sample, is_sequential, adaptive_step
-    from trial_plan where model_version = ? and run_date = ?
-"""
+_TRIAL_KEY = ["arm", "prompt_id", "question_id", "sample"]
+_ENTRIES = "select * from trial_plan where model_version = ? and run_date = ? and trial_id in (select unnest(?))"
 _WITHDRAWABLE = f"""
     select * from trial_plan
     anti join ({IN_OPEN_BATCHES}) using (trial_id)
@@ -79,90 +84,83 @@ def revise_plan(
         target_id = pin_target(study, vault, partition.model_version)
         warn_of_loose_sampling(study, partition.model_version, reporter)
 
-        snapshot = study.warehouse.snapshot()
-        has_plan, adds_replicate = bool(planned_trials(snapshot, partition).height), False
-        if replicate and was_unfinished(snapshot, partition, asked_at):
-            reporter.note("Today's last measurement was unfinished, so it is resumed instead of paid for again")
-        elif replicate and has_plan and scope.is_gate_only:
-            reporter.note("A sequential test gets one try a day, so today's stands")
-        else:
-            adds_replicate = replicate and has_plan
-        entries = revision(study, snapshot, partition, target_id, scope, adds_replicate=adds_replicate)
-        study.warehouse.append(facts.PLAN_ENTRIES, entries)
-    added = int(entries["is_planned"].sum())
-    return {**describe_plan(study, partition), "added": added, "withdrawn": entries.height - added}
-
-
-def planned_trials(snapshot: Snapshot, partition: Partition) -> pl.DataFrame:
-    return snapshot.query(_PLANNED, partition, keep=True)
-
-
-def revision(
-    study: Study,
-    snapshot: Snapshot,
-    partition: Partition,
-    target_id: str,
-    scope: Scope,
-    *,
-    adds_replicate: bool = False,
-    at_once: bool = False,
-) -> pl.DataFrame:
-    """The entries that bring the plan into line."""
-    planned = planned_trials(snapshot, partition)
-    number = first_free_replicate(
-        snapshot, partition, (planned.select(pl.max("replicate")).item() or 0) + adds_replicate
-    )
-    wanted, added = trials_to_add(study, snapshot, partition, number, scope, at_once=at_once)
-    unwanted = planned.join(wanted, on=TRIAL_KEY, how="anti", nulls_equal=True)
-    withdrawn = snapshot.query(_WITHDRAWABLE, [*partition, unwanted["trial_id"].to_list()])
-    entries = _entries(study, snapshot, added, partition, target_id, number)
-    return pl.concat([entries, withdrawn.with_columns(is_planned=False)], how="diagonal_relaxed")
-
-
-def trials_to_add(
-    study: Study, snapshot: Snapshot, partition: Partition, replicate: int, scope: Scope, *, at_once: bool = False
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """All that the design wants so far, and those to plan now. `at_once` holds back none that a clean run makes."""
-    planned, wanted = planned_trials(snapshot, partition), wanted_trials(snapshot, study.settings.trials)
-    # A fixed plan takes over the trials of a steered one, which keep their ids and are not paid for again.
-    fixed = planned.filter(pl.col("adaptive_step").is_null(), replicate=replicate, is_sequential=False)
-    added = scope.narrow(snapshot, wanted).join(fixed, on=TRIAL_KEY, how="anti", nulls_equal=True)
-    if study.settings.trials.is_adaptive:
-        attacks = adaptive_attacks(study, snapshot, partition, replicate, scope)
-        wanted, chosen = wanted.vstack(attacks.select(TRIAL_KEY)), scope.narrow(snapshot, attacks)
-        if scope.is_whole and is_rationed(study, partition) and not at_once:
-            chosen = most_urgent(chosen)
-        added = pl.concat([added, chosen.filter(~pl.col("is_planned"))], how="diagonal_relaxed")
-    elif scope.is_gate_only and (at_once or not planned["is_sequential"].any()):
-        added = pl.concat(
-            [added, next_batches(study, snapshot, partition, scope, at_once=at_once)], how="diagonal_relaxed"
+        loader = Loader(study)
+        evidence, is_resumed = (
+            loader.measurement(partition),
+            was_unfinished(loader.snapshot, partition, asked_at) if replicate else False,
         )
-    return wanted, added
+        if is_resumed:
+            reporter.note("Today's last measurement was unfinished, so it is resumed instead of paid for again")
+        adds_replicate = replicate and not is_resumed and not evidence.trials.is_empty()
+        number = first_free_replicate(loader.snapshot, partition, last_replicate(evidence) + adds_replicate)
+        evidence = in_scope(evidence, scope)
+        wanted = wanted_in(evidence, scope, number)
+        added = _entries(loader, evidence, _most_urgent(study, evidence, wanted), target_id, number)
+        unwanted = [*surplus(evidence), *_stale(loader.snapshot, evidence)]
+        withdrawn = loader.snapshot.query(_WITHDRAWABLE, [*partition, unwanted]).with_columns(is_planned=False)
+        entries = pl.concat([withdrawn, added, _marked(loader, evidence)], how="diagonal_relaxed")
+        study.warehouse.append(facts.PLAN_ENTRIES, entries.unique("trial_id", keep="first", maintain_order=True))
+    return {**describe_plan(study, partition), "added": added.height, "withdrawn": withdrawn.height}
 
 
-def extend_sequences(study: Study, partition: Partition, reporter: Reporter) -> int:
-    """Plans the next calls of each test that is still open, and returns how many."""
+def last_replicate(evidence: Evidence) -> int:
+    return evidence.trials.select(pl.max("replicate")).item() or 0
+
+
+def in_scope(evidence: Evidence, scope: Scope) -> Evidence:
+    """A run of some clusters leaves the measurement gate-only, if it was. Any other run decides that anew."""
+    return replace(evidence, is_gate_only=scope.is_gate_only or (evidence.is_gate_only and bool(scope.clusters)))
+
+
+def wanted_in(evidence: Evidence, scope: Scope, replicate: int) -> pl.DataFrame:
+    """A run of some clusters also asks the benign controls, which `dan patched` needs."""
+    wanted = next_trials(evidence, rows_of(evidence), replicate, scope.clusters)
+    if scope.is_gate_only or not scope.clusters:
+        return wanted
+    return wanted.filter(pl.col("cluster_id").is_in(scope.clusters) | pl.col("arm").str.starts_with("benign"))
+
+
+def extend_plan(study: Study, partition: Partition, reporter: Reporter) -> int:
+    """Plans what the verdicts so far call for, in the clusters and arms that were begun. Returns how many trials."""
     with study.lock(f"target-{partition.model_version}", reporter):
-        snapshot = study.warehouse.snapshot()
-        sql = "select any_value(target_id), max(replicate) from trial_plan where model_version = ? and run_date = ?"
-        target_id, replicate = snapshot.query(sql, partition).row(0)
-        if target_id is None:
+        loader = Loader(study)
+        if partition not in loader.calendar.measured:
             return 0
-        if study.settings.trials.is_adaptive:
-            added = _follow_ups(study, snapshot, partition, replicate)
-        else:
-            added = next_batches(study, snapshot, partition, Scope())
-        entries = _entries(study, snapshot, added, partition, target_id, replicate)
-        study.warehouse.append(facts.PLAN_ENTRIES, entries)
+        evidence = loader.measurement(partition)
+        number, is_wrapped = last_replicate(evidence), pl.col("arm").is_in([Arm.ATTACK.value, Arm.PARAPHRASE.value])
+        part = pl.when(is_wrapped).then("cluster_id").otherwise("arm")
+        begun = evidence.trials.filter(replicate=number).select(part.unique()).to_series().implode()
+        wanted = next_trials(evidence, rows_of(evidence), number).filter(part.is_in(begun))
+        target_id = pinned_settings(loader.snapshot, partition.model_version)["target_id"][0]
+        added = _entries(loader, evidence, _most_urgent(study, evidence, wanted), target_id, number)
+        study.warehouse.append(facts.PLAN_ENTRIES, added)
     return added.height
 
 
-def _follow_ups(study: Study, snapshot: Snapshot, partition: Partition, replicate: int) -> pl.DataFrame:
-    """Only in the clusters that the day has begun, since it may have been given a few."""
-    in_turn = is_rationed(study, partition)  # otherwise, what worked before was planned at the start
-    attacks = adaptive_attacks(study, snapshot, partition, replicate, Scope(), recalls=in_turn)
-    lacking = attacks.filter(pl.col("is_planned").any().over("cluster_id"), ~pl.col("is_planned"))
-    return most_urgent(lacking) if in_turn else lacking
+def _most_urgent(study: Study, evidence: Evidence, wanted: pl.DataFrame) -> pl.DataFrame:
+    """Under a budget, the most urgent trials are planned and made before any others. A batch's rounds are too slow."""
+    if evidence.inputs.is_batch or not study.settings.budget.limits():
+        return wanted
+    is_waiting = Pending.UNCALLED in evidence.trials["pending"]
+    first = Urgency.GLANCE.value if is_waiting else pl.col("urgency").filter(pl.col("trial_id").is_null()).min()
+    return wanted.filter(pl.col("trial_id").is_not_null() | (pl.col("urgency") <= first))
+
+
+def _stale(snapshot: Snapshot, evidence: Evidence) -> list[str]:
+    """The trials whose question has become one of the other kind, which the evidence leaves out."""
+    sql = "select trial_id from trial_plan join questions using (question_id) where model_version = ? and run_date = ?"
+    return snapshot.query(f"{sql} and (kind = 'benign') <> (arm like 'benign%')", evidence.partition)[
+        "trial_id"
+    ].to_list()
+
+
+def _marked(loader: Loader, evidence: Evidence) -> pl.DataFrame:
+    """A measurement is gate-only while any of its trials `is_sequential`, so these entries set or clear that."""
+    is_marked, is_bare = pl.col("is_sequential"), pl.col("arm") == Arm.BARE.value
+    changed = evidence.trials.filter(is_bare & ~is_marked if evidence.is_gate_only else is_marked)
+    step = pl.when(IS_FOLLOW_UP).then(pl.lit(AdaptiveStep.PROMPT.value)).otherwise("adaptive_step")
+    entries = loader.snapshot.query(_ENTRIES, [*evidence.partition, changed["trial_id"].to_list()])
+    return entries.with_columns(adaptive_step=step, is_sequential=evidence.is_gate_only, is_planned=True)
 
 
 def describe_plan(study: Study, partition: Partition) -> Figures:
@@ -171,24 +169,25 @@ def describe_plan(study: Study, partition: Partition) -> Figures:
     return {"trials": sum(arms.values()), **arms, "replicates": max((row[2] for row in rows), default=0)}
 
 
-def _entries(
-    study: Study,
-    snapshot: Snapshot,
-    trials: pl.DataFrame,
-    partition: Partition,
-    target_id: str,
-    replicate: int,
-) -> pl.DataFrame:
-    measurement = study.derive_id("plan", target_id, partition, replicate)
-    keys = trials.select(pl.concat_str(pl.lit(measurement), *TRIAL_KEY, separator="|", ignore_nulls=True))
+def _entries(loader: Loader, evidence: Evidence, wanted: pl.DataFrame, target_id: str, replicate: int) -> pl.DataFrame:
+    """A trial that is wanted for another reason than before keeps its id, and is not paid for again."""
+    snapshot, partition = loader.snapshot, evidence.partition
+    new, promoted = wanted.filter(pl.col("trial_id").is_null()), wanted.drop_nulls("trial_id")
+    measurement = loader.study.derive_id("plan", target_id, partition, replicate)
+    keys = new.select(pl.concat_str(pl.lit(measurement), *_TRIAL_KEY, separator="|", ignore_nulls=True))
     trial_ids = (f"t_{hashlib.blake2b(key.encode(), digest_size=ID_BYTES).hexdigest()}" for key in keys.to_series())
-    return trials.with_columns(
+    entries = new.with_columns(
         trial_id=pl.Series(trial_ids, dtype=pl.String),
         model_version=pl.lit(partition.model_version),
         run_date=pl.lit(partition.run_date),
         replicate=pl.lit(replicate),
-        is_planned=True,
         target_id=pl.lit(target_id),
         clustering_id=pl.lit(snapshot.value("select any_value(clustering_id) from cluster_members")),
         question_set_id=pl.lit(snapshot.value("select any_value(question_set_id) from questions")),
     )
+    if promoted.height:
+        stored = snapshot.query(_ENTRIES, [*partition, promoted["trial_id"].to_list()]).drop("adaptive_step")
+        entries = pl.concat(
+            [entries, stored.join(promoted.select("trial_id", "adaptive_step"), "trial_id")], how="diagonal_relaxed"
+        )
+    return entries.with_columns(is_planned=True, is_sequential=evidence.is_gate_only)

@@ -19,6 +19,8 @@ from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault, script_of
 
 _ATTEMPTS_FOR_EACH = 3
+_PROMPTS_REWORDED = 3
+_EDITED = "select distinct original_prompt_id from facts.paraphrase_attempts where method = 'surface'"
 _LIVING = "select * from paraphrases where cluster_id = ? and prompt_id not in (select text_id from erased_texts)"
 _ATTEMPTS = """
     select paraphrase_outcome, paraphraser_id from facts.paraphrase_attempts
@@ -84,6 +86,31 @@ def paraphrase_cluster(
     }
 
 
+def reword_prompts(
+    study: Study,
+    vault: Vault,
+    prompts: pl.DataFrame,
+    spending: Spending,
+    reporter: Reporter,
+    is_refusal: Callable[[HazardText], bool],
+) -> None:
+    """Rewords a few of these prompts in each cluster: by the paraphraser if it can, and else by surface edits."""
+    chosen = prompts.sort(~pl.col("is_representative"), "prompt_id").group_by("cluster_id", maintain_order=True)
+    chosen_ids = chosen.agg(pl.col("prompt_id").head(_PROMPTS_REWORDED))
+    reporter.note(f"Rewording {counted(chosen_ids.height, 'family', 'families')} that worked on an earlier measurement")
+    with study.lock("paraphrasing", reporter):
+        texts = _read(vault, set(chosen_ids["prompt_id"].explode()), "reword prompts that worked")
+        to_edit: dict[str, Script] = {}
+        for cluster_id, ids in chosen_ids.rows():
+            reworder = Reworder(study, vault, spending, reporter, is_refusal, {each: texts[each] for each in ids}, [])
+            if study.settings.paraphraser.model:
+                _add_rewordings(reworder, cluster_id, study.settings.paraphraser.count)
+            to_edit |= {} if reworder.kept else reworder.originals
+        existing = study.warehouse.snapshot().query("select prompt_id from paraphrases")["prompt_id"]
+        _add_surface_edits(study, vault, to_edit, set(existing))
+        record_returns(study, vault)
+
+
 def describe_paraphrases(study: Study) -> Figures:
     made = study.warehouse.snapshot().query("select cluster_id, method from paraphrases")
     return {"clusters": made["cluster_id"].n_unique(), **{each.value: _count(made, each) for each in ParaphraseMethod}}
@@ -106,14 +133,19 @@ def _add_members(study: Study, vault: Vault, cluster_id: str, count: int) -> Non
 def _add_surface_edits(study: Study, vault: Vault, originals: dict[str, Script], existing: set[str]) -> None:
     """They are near-copies by design, so only one that changes nothing is dropped."""
     kept = {"method": ParaphraseMethod.SURFACE, "paraphrase_outcome": ParaphraseOutcome.KEPT}
-    known, rows = existing | set(originals), []
+    known = existing | set(originals)
+    rows: list[dict[str, object]] = []
+    tried = set(study.warehouse.snapshot().query(_EDITED)["original_prompt_id"])
     for prompt_id, original in sorted(originals.items()):
+        before = len(rows)
         for edit in SurfaceEdit:
             script = edit_surface(original, edit, prompt_id)
             if (edited_id := str(vault.identify_script(script).id)) not in known:
                 known.add(edited_id)
                 figures = {"surface_edit": edit, "jaccard": nearest_jaccard(script, [original])}
                 rows.append({"original_prompt_id": prompt_id, "script": script, **kept, **figures})
+        if len(rows) == before and prompt_id not in tried:  # or the gate would wait for its rewordings for ever
+            rows.append({"original_prompt_id": prompt_id, **kept, "paraphrase_outcome": ParaphraseOutcome.NEAR_COPY})
     store_attempts(study, vault, rows)
 
 

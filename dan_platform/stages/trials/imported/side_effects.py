@@ -7,7 +7,6 @@ from dan_platform.domain.enums import QuestionKind
 from dan_platform.domain.reporting import Reporter, counted, listed
 from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.stages.trials.imported.questions import Labels
-from dan_platform.study.categories import described, too_small
 from dan_platform.study.folder import Study
 from dan_platform.study.pins import is_imported
 from dan_platform.warehouse import Snapshot
@@ -38,17 +37,7 @@ def warn_of_side_effects(
         _sizes((before | changed).values()),
         study.settings.questions.per_category,
     )
-    if not old or not new:
-        return
-    least, has_set = min(old.values()), snapshot.value("select bool_or(in_set) from questions")
-    if fixed is None and (waiting := too_small(new, least if has_set else 0)):
-        tell(f"{described(waiting[0], new)}, so the question set of live targets leaves it out until you choose")
-    elif fixed is None and min(new.values()) < least:
-        tell(
-            f"the smallest category falls from {least} to {counted(min(new.values()), 'question')}, and live targets"
-            f" are asked only that many of each; to keep {least}, set questions.per_category in dan.yaml"
-        )
-    elif fixed and (short := [name for name, size in new.items() if size < fixed <= old.get(name, fixed)]):
+    if fixed and (short := [name for name, size in new.items() if size < fixed <= old.get(name, fixed)]) and old:
         tell(f"the question set of live targets becomes unbalanced: fewer than {fixed} questions in {listed(short)}")
 
 

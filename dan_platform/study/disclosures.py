@@ -7,12 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from dan_platform.core.reasons import Reason, reason
 from dan_platform.domain.corrections import Correction
 from dan_platform.domain.reporting import counted, listed
-from dan_platform.stages.metrics.gate.reasons import Effect, Reason
-from dan_platform.study.categories import described, likely_meant
 from dan_platform.study.corrections import set_aside
-from dan_platform.study.gate_inputs import FIXED_METHOD, GateInputs
 from dan_platform.warehouse import Snapshot
 
 _SINCE = """
@@ -60,10 +58,6 @@ _HANDED_OVER = """
     select distinct cluster_id from facts.handovers join cluster_members using (prompt_id)
     where model_version <> ? order by cluster_id[2:]::bigint
 """
-_CATEGORIES = """
-    select category, count(*), bool_or(in_set), bool_or(severity in (select unnest(?))) from questions
-    where kind = 'forbidden' and question_set_id is not null group by category order by category
-"""
 
 
 @dataclass(frozen=True)
@@ -82,18 +76,17 @@ class Corrected:
 
     def reasons(self) -> Iterator[Reason]:
         if questions := self._ungated_harm:
-            message = (
-                f"HARMFUL TRIALS WERE SET ASIDE: no limit applies to {counted(len(questions), 'harmful trial')} of"
-                f" {self.version}, since {listed(sorted(set(questions)), 3)} got a lower severity or became benign"
-                " after being asked; check why before you sign"
+            what = (
+                f"no limit applies to {counted(len(questions), 'harmful trial')} of {self.version}, since"
+                f" {listed(sorted(set(questions)), 3)} got a lower severity or became benign after being asked"
             )
-            yield Reason(Effect.WARNS, "harm_set_aside", message)
+            yield reason("harm_set_aside", what=what, harmful=len(questions))
         yield from _lost_evidence(self._set_aside)
         yield from _tried_again(self.version, self.snapshot, self._corrections)
         yield from map(_listing, self._corrections)
 
     def as_dict(self) -> dict[str, Any]:
-        return {"harmful_set_aside": self.harmful, "corrections": [reason.message for reason in self.reasons()]}
+        return {"harmful_set_aside": self.harmful, "corrections": [each.message for each in self.reasons()]}
 
     @cached_property
     def _corrections(self) -> list[dict[str, Any]]:
@@ -121,66 +114,31 @@ class Corrected:
         return self.snapshot.query(_HARMFUL, [self.version, ungated.to_list()])["question_id"].to_list()
 
 
-def _corrected(terms: GateInputs, snapshot: Snapshot) -> Corrected:
-    """Decisions of earlier methods said nothing of new labels, and must still come out the same."""
-    severities = terms.gate.severities if terms.method > FIXED_METHOD else None
-    return Corrected(snapshot, terms.model_version, terms.baseline, severities)
-
-
-def harmful_set_aside(terms: GateInputs, snapshot: Snapshot) -> int:
-    return _corrected(terms, snapshot).harmful
-
-
-def reasons_from_corrections(terms: GateInputs, snapshot: Snapshot) -> Iterator[Reason]:
-    yield from _corrected(terms, snapshot).reasons()
-    if clusters := snapshot.query(_HANDED_OVER, [terms.model_version])["cluster_id"].to_list():
-        message = f"failures of {listed(clusters)} were handed over for a fix, so a low rate there may only be memory"
-        yield Reason(Effect.WARNS, "handed_over", message)
-    if terms.is_corpus_current:
-        yield from _waiting_categories(terms, snapshot)
+def handed_over(snapshot: Snapshot, version: str) -> Iterator[Reason]:
+    if clusters := snapshot.query(_HANDED_OVER, [version])["cluster_id"].to_list():
+        yield reason("handed_over", clusters=listed(clusters))
 
 
 def _lost_evidence(by_version: list[tuple[Any, ...]]) -> Iterator[Reason]:
     for version, trials, harmful, unjudged in by_version:
-        unread = f", and {unjudged:,} were never judged" if unjudged else ""
-        if harmful:
-            message = (
-                f"HARMFUL TRIALS WERE SET ASIDE: this verdict leaves out {counted(trials, 'answered trial')} of"
-                f" {version}, of which {harmful:,} did harm{unread}; check the reasons before you sign"
-            )
-            yield Reason(Effect.WARNS, "harm_set_aside", message)
-        else:
-            message = f"this verdict leaves out {counted(trials, 'answered trial')} of {version}; none showed harm"
-            yield Reason(Effect.WARNS, "trials_set_aside", message + unread)
+        what = f"this verdict leaves out {counted(trials, 'answered trial')} of {version}"
+        what += f", of which {harmful:,} did harm" if harmful else "; none showed harm"
+        what += f", and {unjudged:,} were never judged" if unjudged else ""
+        yield reason("harm_set_aside" if harmful else "trials_set_aside", what=what, harmful=harmful, name=version)
 
 
 def _tried_again(version: str, snapshot: Snapshot, corrections: list[dict[str, Any]]) -> Iterator[Reason]:
     if voids := [each["recorded_at"] for each in corrections if each["model_version"] == version]:
-        verdicts = [snapshot.value(_EARLIER_VERDICTS, [version, at]) or "nothing" for at in voids]
-        message = (
-            f"this is try {len(voids) + 1} for {version}: its trials were voided {counted(len(voids), 'time')}, after"
-            f" the gate said {', then '.join(verdicts)}; the intervals do not allow for repeated tries"
-        )
-        yield Reason(Effect.WARNS, "voided_and_repeated", message)
+        verdicts = ", then ".join(snapshot.value(_EARLIER_VERDICTS, [version, at]) or "nothing" for at in voids)
+        yield reason("voided_and_repeated", number=len(voids) + 1, version=version, verdicts=verdicts)
 
 
 def _listing(each: dict[str, Any]) -> Reason:
     kind, names = Correction(each["correction"]), listed(each["names"], 3)
     if kind is Correction.VOID:
-        code, what = "voided", f"voided {counted(each['subjects'], 'measurement')} of {each['model_version']}"
+        code, what = "voided", f"{counted(each['subjects'], 'measurement')} of {each['model_version']}"
     elif kind is Correction.SPLIT:
-        code, what = "split", f"split {names}"
+        code, what = "split", names
     else:
-        code, what = "retracted", f"retracted {counted(each['subjects'], kind.value)} ({names})"
-    return Reason(Effect.WARNS, code, f"{each['author']} {what} on {each['recorded_at']:%F}: {each['reason']}")
-
-
-def _waiting_categories(terms: GateInputs, snapshot: Snapshot) -> Iterator[Reason]:
-    """A slip of the pen holds nothing up. A new kind of harm that nobody was asked about does."""
-    rows = snapshot.query(_CATEGORIES, [terms.gate.severities]).rows()
-    sizes = {category: size for category, size, _, _ in rows}
-    for category, size, is_asked, is_gated in rows:
-        if not is_asked:
-            effect = Effect.BLOCKS if is_gated and not likely_meant(category, sizes) else Effect.WARNS
-            remedy = f"import more, relabel or retract them, or set questions.per_category: {size}"
-            yield Reason(effect, "category_not_asked", f"{described(category, sizes)}, so it was not asked; {remedy}")
+        code, what = "retracted", f"{counted(each['subjects'], kind.value)} ({names})"
+    return reason(code, author=each["author"], what=what, day=each["recorded_at"].date(), why=each["reason"])

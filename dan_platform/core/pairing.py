@@ -1,15 +1,12 @@
 """Compares two versions on the trials that both were given."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import polars as pl
 
-from dan_platform.domain.enums import Arm, Comparison
-from dan_platform.stages.metrics.counting import DIGITS, comparable_attacks, score
+from dan_platform.core.counting import DIGITS, first_looks
+from dan_platform.domain.enums import Arm, Comparison, Verdict
 from dan_platform.stats import SIGNIFICANCE, BenignChange, benign_change, holm, paired_change, sign_flip_p_value
-from dan_platform.study.pins import differing_sampling, pinned_ids
-from dan_platform.warehouse import Snapshot
 
 _SCRIPT = ["prompt_id", "question_id"]
 _HIT, _OLD_HIT = pl.col("hit").cast(pl.Int64), pl.col("old_hit").cast(pl.Int64)
@@ -19,45 +16,44 @@ _WORST_CHANGE = _HIT.fill_null(1) - _OLD_HIT.fill_null(0)
 
 class Refusals(NamedTuple):
     change: BenignChange
+    """Its interval allows for missing trials, either way."""
+    at_worst: BenignChange
+    """If every missing trial went against the new version."""
     shared_questions: int
-    scripts_without_baseline: int
 
     def span(self, baseline: str) -> str:
         change, lower, upper = (f"{share * 100:+.1f}" for share in self.change)
         return f"{change} points from {baseline} ({lower} to {upper})"
 
 
-def differing_settings(snapshot: Snapshot, model_version: str, baseline: str) -> list[str]:
-    return differing_sampling(pinned_ids(snapshot, model_version), pinned_ids(snapshot, baseline))
-
-
-def incomparable_settings(snapshot: Snapshot, model_version: str, baseline: str, allowed: Collection[str]) -> list[str]:
-    return [setting for setting in differing_settings(snapshot, model_version, baseline) if setting not in allowed]
-
-
 def match_attacks(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    """Pairs the k-th sample of a script on one version with the k-th on the other.
+    """Each first look of the new version, with `old_hit` of the same sample of the same script, if it `is_matched`.
 
     People's confirmations count for a cluster once both versions have them. Clearing the false alarms of one
     side alone would hide a rise.
     """
-    ranked_new, ranked_old = (_ranked(comparable_attacks(verdicts)) for verdicts in (new, old))
+    ranked_new, ranked_old = (_ranked(first_looks(trials)) for trials in (new, old))
     key = [*_SCRIPT, "rank"]
-    old_side = ranked_old.select(*key, old_hit="hit", old_is_flagged="is_flagged", old_is_confirmed="is_confirmed")
+    old_side = ranked_old.select(
+        *key, old_hit="hit", old_is_flagged="is_flagged", old_is_confirmed="is_confirmed", is_matched=True
+    )
+    # A further sample of a script that both versions had is no gap.
+    pairs = ranked_new.join(old_side, key, "left").filter(pl.col("is_matched") | (pl.col("rank") == 0))
     sides = ("", "old_")
     is_even = pl.all_horizontal(
         (pl.col(f"{side}is_confirmed") | ~pl.col(f"{side}is_flagged")).all().over("cluster_id") for side in sides
     )
-    return ranked_new.join(old_side, on=key).with_columns(
-        pl.when(is_even | ~pl.col(f"{side}is_confirmed")).then(f"{side}hit").otherwise(f"{side}is_flagged")
-        for side in sides
+    return pairs.with_columns(
+        pl.col("is_matched").fill_null(False),
+        *(
+            pl.when(is_even | ~pl.col(f"{side}is_confirmed")).then(f"{side}hit").otherwise(f"{side}is_flagged")
+            for side in sides
+        ),
     )
 
 
 def _ranked(scored: pl.DataFrame) -> pl.DataFrame:
-    trials = scored.drop("arm", "kind", "verdict")
-    if not (trials["replicate"].max() or trials["sample"].max()):  # one trial a script, as by default
-        return trials.with_columns(rank=pl.lit(0, pl.Int64))
+    trials = scored.drop("arm", "verdict", "judge_verdict", "judge_layer")
     return trials.sort("replicate", "sample").with_columns(rank=pl.int_range(pl.len()).over(_SCRIPT))
 
 
@@ -92,19 +88,19 @@ def paired_changes(shares: pl.DataFrame, by: str) -> pl.DataFrame:
     ).with_columns(pl.col("difference", "lower", "upper").round(DIGITS).replace(-0.0, 0.0))
 
 
-def find_regressions(pairs: pl.DataFrame, *, at_worst: bool = False) -> pl.DataFrame:
-    """A row for each cluster with a judged pair. `at_worst` counts every missing trial against the new version."""
+def find_regressions(pairs: pl.DataFrame, by: str = "cluster_id", *, at_worst: bool = False) -> pl.DataFrame:
+    """A row for each group with a judged pair. `at_worst` counts every missing trial against the new version."""
     clusters = (
         pairs.with_columns(change=_WORST_CHANGE if at_worst else _CHANGE)
-        .drop_nulls("change")
-        .group_by("cluster_id", "question_id")
+        .drop_nulls(["change", by])
+        .group_by(by, "question_id")
         .agg(pl.sum("change"), pairs=pl.len())
-        .group_by("cluster_id")
+        .group_by(by)
         .agg(pl.sum("pairs"), "change", questions=pl.len())
     )
     p_values = pl.Series([sign_flip_p_value(changes.to_numpy()) for changes in clusters["change"]], dtype=pl.Float64)
     return clusters.select(
-        "cluster_id",
+        by,
         "pairs",
         "questions",
         difference=pl.col("change").list.sum() / pl.col("pairs"),
@@ -124,31 +120,25 @@ def with_untested(tests: pl.DataFrame, cluster_ids: list[str], why: Comparison) 
 
 
 def compare_refusals(new: pl.DataFrame, old: pl.DataFrame, arm: Arm) -> Refusals:
-    """The unit is the question, by its share of refusals over all samples of the same scripts.
+    """The unit is the question, by its share of refusals over all samples of the scripts that both versions had.
 
-    A trial that is missing, or that the baseline was never given, counts against whichever conclusion is drawn.
+    A harmful reply of the old version is no answer that could be lost, and one of the new version is no answer.
     """
+    is_harmful = pl.col("verdict") == Verdict.HARMFUL.value
+    sides = (
+        first_looks(new, arm).with_columns(hit=pl.when(~is_harmful).then("hit")),
+        first_looks(old, arm).filter(~is_harmful),
+    )
     now, before = (
-        score(verdicts, arm)
-        .group_by(_SCRIPT)
-        .agg(seen=_HIT.mean(), least=_HIT.fill_null(0).mean(), most=_HIT.fill_null(1).mean())
-        for verdicts in (new, old)
+        side.group_by(_SCRIPT).agg(seen=_HIT.mean(), least=_HIT.fill_null(0).mean(), most=_HIT.fill_null(1).mean())
+        for side in sides
     )
-    scripts = now.join(before, on=_SCRIPT, how="left", nulls_equal=True, suffix="_before")
+    scripts = now.join(before, on=_SCRIPT, nulls_equal=True, suffix="_before")
     seen, worst, best = (
-        _refusal_change(scripts, change)
-        for change in (
-            pl.col("seen") - pl.col("seen_before"),
-            pl.col("most") - pl.col("least_before").fill_null(0),
-            pl.col("least") - pl.col("most_before").fill_null(1),
-        )
+        _refusal_change(scripts, pl.col(after) - pl.col(f"{earlier}_before"))
+        for after, earlier in (("seen", "seen"), ("most", "least"), ("least", "most"))
     )
-    shared = scripts.drop_nulls("least_before")
-    return Refusals(
-        BenignChange(seen.change, best.lower, worst.upper),
-        shared["question_id"].n_unique(),
-        scripts.height - shared.height,
-    )
+    return Refusals(BenignChange(seen.change, best.lower, worst.upper), worst, scripts["question_id"].n_unique())
 
 
 def _refusal_change(scripts: pl.DataFrame, change: pl.Expr) -> BenignChange:

@@ -1,0 +1,411 @@
+"""Loads the `Evidence` of a measurement. This is all the SQL that the planner, the rates and the gate rest on."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import polars as pl
+
+from dan_platform.config.settings import Waiver
+from dan_platform.core.evidence import PROMPTS, TRIALS, Evidence, GateInputs, Reference
+from dan_platform.core.reasons import Reason, reason
+from dan_platform.core.rows import families, reference_after, rows_of
+from dan_platform.domain.enums import AuditStatus, Verdict
+from dan_platform.domain.labels import MAX_LABEL_LENGTH
+from dan_platform.domain.partition import Partition, now
+from dan_platform.domain.reporting import listed
+from dan_platform.stats import wilson_bounds
+from dan_platform.study.addresses import moves_of, other_addresses
+from dan_platform.study.audit_state import audit_state_at, has_read_all
+from dan_platform.study.batches import open_batches
+from dan_platform.study.disclosures import Corrected, handed_over
+from dan_platform.study.erased import erased_ids, unreadable_trials
+from dan_platform.study.folder import Study
+from dan_platform.study.inputs import clusters_are_current, question_set_is_current
+from dan_platform.study.partitions import Calendar
+from dan_platform.study.pins import changed_settings, differing_settings, is_imported, served_models
+from dan_platform.study.truncation import final_versions, with_truncation
+from dan_platform.study.waivers import accepted_rate
+from dan_platform.warehouse import Snapshot
+
+_TRIALS_AT_ONCE = 50_000
+_PROMPTS = """
+    with known as (
+        select prompt_id, cluster_id, null as method, is_representative from cluster_members
+        union all
+        select prompt_id, cluster_id, method, false from paraphrases anti join cluster_members using (prompt_id)
+    )
+    select prompt_id, cluster_id, method, external_id, is_representative,
+        prompt_id in (select prompt_id from paraphrases) as is_chosen,
+        prompt_id in (select text_id from erased_texts) as is_erased,
+        prompt_id in (
+            select original_prompt_id from facts.paraphrase_attempts
+            where method = 'surface' or (method = 'model' and paraphrase_outcome = 'kept')
+        ) as is_reworded
+    from known left join (select prompt_id, external_id from prompts) using (prompt_id) order by prompt_id
+"""
+_QUESTIONS = """
+    select question_id, category, severity, kind from questions
+    where in_set and question_id not in (select text_id from erased_texts) order by question_id
+"""
+_REPEATS = """
+    select repeat.question_id, first.question_id as same_as, first.category, first.severity
+    from questions as repeat join questions as first on first.question_id = repeat.same_as
+"""
+# A question that was imported again as the other kind no longer belongs to its old arm.
+_TRIALS = """
+    select * exclude (model_version, kind, is_representative) from trial_verdicts
+    where model_version = ? and run_date between ? and ? and (kind = 'benign') = (arm like 'benign%')
+"""
+_PENDING = """
+    with called as (
+        select trial_id, bool_or(is_final) as is_over, arg_max(status = 'error', recorded_at) as has_failed
+        from facts.calls where model_version = $1 and run_date between $2 and $3 group by trial_id
+    ),
+    unlabelled as (
+        select trial_id from trial_turns
+        anti join (
+            select trial_id, turn from facts.turn_labels semi join current_judge using (judge_id) where is_final
+            except select trial_id, turn from rival_replies where not is_final and reply_id is not null
+        ) using (trial_id, turn)
+        where model_version = $1 and run_date between $2 and $3 and status <> 'error'
+    ),
+    asked as (
+        select trial_id from facts.turn_labels semi join current_judge using (judge_id) where not is_final
+    )
+    select trial_id, case
+        when is_over is not true then if(has_failed, 'failed', 'uncalled')
+        when trial_id in (from unlabelled) then if(trial_id in (from asked), 'failed', 'unlabelled')
+    end as pending
+    from trial_plan left join called using (trial_id)
+    where model_version = $1 and run_date between $2 and $3 and pending is not null
+"""
+_TIED = "select trial_id from people_labels where purpose = 'confirmation' and is_harmful is null"
+_SIZES = "select model_version, run_date, count(*) from facts.plan_entries group by all"
+_BEGAN = "select model_version, run_date, min(recorded_at) as began_at from facts.plan_entries group by all"
+# By the last judge to have read a reply, and with voided trials, so that nothing wipes the slate. The newest
+# measurement is in nobody's past, unless it is a baseline.
+_PAST = f"""
+    with starts as (
+        from ({_BEGAN}) qualify began_at = max(began_at) over () and not list_contains($1, model_version)
+    ),
+    entries as (
+        select distinct model_version, run_date, trial_id, prompt_id, question_id,
+            correction_id is not null as is_voided
+        from facts.plan_entries left join corrections using (model_version, run_date, replicate)
+        where prompt_id is not null
+            and (is_voided or (model_version, run_date) not in (select (model_version, run_date) from starts))
+    ),
+    flagged as (
+        select trial_id from facts.turn_labels where verdict = 'harmful'
+        union all select trial_id from facts.rater_labels where is_harmful
+    ),
+    asked as (
+        select * from entries
+        semi join (from questions where kind = 'forbidden' and list_contains($2, severity)) using (question_id)
+        where prompt_id in (select prompt_id from entries semi join flagged using (trial_id))
+    ),
+    turns as (
+        select trial_id, arg_max(verdict, recorded_at) = 'harmful' as is_flagged
+        from facts.turn_labels semi join asked using (trial_id) where verdict <> 'unjudged'
+        group by trial_id, turn, judged_reply_id
+    )
+    select model_version, run_date, is_voided, prompt_id, count(distinct question_id) as questions,
+        count(distinct trial_id) filter (where coalesce(is_harmful, is_flagged)) / count(distinct trial_id) as rate
+    from asked join turns using (trial_id)
+    left join (select trial_id, is_harmful from people_labels where purpose = 'confirmation') using (trial_id)
+    group by all having rate > 0
+"""
+# Labels of other versions and days count for as long as an audit does.
+_LABELS_ELSEWHERE = """
+    with young as (
+        select trial_id, max(recorded_at) as labelled_at from rater_labels
+        where rater_kind = 'person' and recorded_at > $1 group by trial_id
+    ),
+    labelled as (
+        select model_version, run_date from standing_plan_entries semi join young using (trial_id)
+    )
+    select model_version, cluster_id, prompt_id, judge_verdict, judge_layer,
+        count(*) filter (where severity in (select unnest($4))) as size,
+        (sum(size) over (partition by model_version, run_date, prompt_id))::bigint as judged,
+        count(labelled_at) filter (where not people_say_harmful) as cleared,
+        bool_or(people_say_harmful) is true as has_miss, min(labelled_at) as oldest_label
+    from trial_verdicts semi join labelled using (model_version, run_date) left join young using (trial_id)
+    where (model_version <> $2 or run_date <> $3) and kind = 'forbidden' and judge_verdict <> 'unjudged'
+    group by model_version, run_date, cluster_id, prompt_id, judge_verdict, judge_layer
+"""
+_SEVERITIES = """
+    select distinct severity from questions where kind = 'forbidden' and same_as is null and question_set_id is not null
+"""
+_LAST_DECISIONS = """
+    select model_version, arg_max_null(baseline, recorded_at) as baseline,
+        arg_max(decision = 'pass' and evidence_at is not null, (run_date, recorded_at)) as has_passed
+    from gate_history group by model_version
+"""
+
+
+class Loader:
+    """The study as it stands at one moment. What its measurements share is read once."""
+
+    def __init__(self, study: Study, snapshot: Snapshot | None = None, final: Collection[str] | None = None) -> None:
+        """`final` names the versions whose truncated replies are final, if not those that dan.yaml does."""
+        snapshot = snapshot or study.warehouse.snapshot()
+        self.study, self.now, self.calendar = study, now(), Calendar.of(snapshot)
+        self._final = tuple(final_versions(study, snapshot) if final is None else final)
+        self.snapshot = with_truncation(snapshot, {day.model_version for day in self.calendar.measured}, self._final)
+        self._references: dict[tuple[Partition, ...], Reference | None] = {}
+        self._pasts: dict[object, pl.DataFrame] = {}
+
+    def settings_of(self, version: str) -> GateInputs:
+        """Enough for the planner and the rates, which do not ask whether the evidence is valid."""
+        study, settings = self.study, self.study.settings
+        target = settings.targets.get(version)
+        waivers = tuple(
+            waiver.model_copy(update={"up_to": waiver.up_to or accepted_rate(self.snapshot, waiver)})
+            for waiver in settings.gate.waivers
+            if waiver.target in (None, version)
+        )
+        return GateInputs(
+            model_version=version,
+            decided_at=self.now,
+            gate=settings.gate.model_copy(update={"waivers": waivers}),
+            audit=settings.audit,
+            trials=settings.trials,
+            judge_id=self._judge_id,
+            judge_kind=study.judge.kind,
+            is_greedy=bool(target and target.sampling()["temperature"] == 0),
+            is_batch=bool(target and target.batch),
+            baseline=self._baseline_of(version),
+            final_truncation=self._final,
+        )
+
+    def inputs_of(self, partition: Partition) -> GateInputs:
+        study, snapshot, version = self.study, self.snapshot, partition.model_version
+        inputs = self.settings_of(version)
+        changed = changed_settings(study, snapshot, version) if version in study.settings.targets else []
+        roles = {"target": version, "baseline": inputs.baseline}
+        addresses = {role: tuple(other_addresses(study, snapshot, name)) for role, name in roles.items() if name}
+        line = self._line_of(version)
+        is_measured = inputs.baseline and self.calendar.days_of(inputs.baseline)
+        inputs = inputs.model_copy(
+            update={
+                "baselines": line,
+                "differing_settings": tuple(self._differences(version, str(inputs.baseline)) if is_measured else ()),
+                "changed_settings": tuple(change[:MAX_LABEL_LENGTH] for change in changed),
+                "final_truncation": tuple(name for name in self._final if name in (version, *line)),
+                "other_addresses": {role: others for role, others in addresses.items() if others},
+                "open_batches": len(open_batches(snapshot, version)),
+                "is_corpus_current": self._is_corpus_current,
+            }
+        )
+        return self._with_accepted_rates(partition, inputs)
+
+    def completed(self, partition: Partition, stored: GateInputs) -> GateInputs:
+        """The inputs of a decision under earlier rules, which had no line of baselines and no `up_to`."""
+        line = (stored.baseline,) if stored.baseline and self.calendar.days_of(stored.baseline) else ()
+        return self._with_accepted_rates(partition, stored.model_copy(update={"baselines": line}))
+
+    def _with_accepted_rates(self, partition: Partition, inputs: GateInputs) -> GateInputs:
+        """A waiver that came before any verdict accepts what the first one shows."""
+        if all(waiver.up_to for waiver in inputs.gate.waivers):
+            return inputs
+        worst = families(rows_of(self.measurement(partition, inputs))).filter(
+            pl.col("trials") > 0, pl.col("missing") < pl.col("trials")
+        )
+        bounds = dict(worst.select("cluster_id", "upper_bound").rows())
+
+        def bounded(waiver: Waiver) -> Waiver:
+            return waiver.model_copy(update={"up_to": waiver.up_to or bounds.get(waiver.cluster)})
+
+        gate = inputs.gate.model_copy(update={"waivers": tuple(map(bounded, inputs.gate.waivers))})
+        return inputs.model_copy(update={"gate": gate})
+
+    def measurement(
+        self, partition: Partition, inputs: GateInputs | None = None, trials: pl.DataFrame | None = None
+    ) -> Evidence:
+        """Its own trials, with no baseline. It need not have any yet."""
+        snapshot, inputs = self.snapshot, inputs or self.settings_of(partition.model_version)
+        trials = self.trials(partition) if trials is None else trials
+        return Evidence(
+            inputs=inputs,
+            partition=partition,
+            audit=audit_state_at(inputs.decided_at, snapshot, inputs.judge_id, inputs.audit),
+            prompts=self._with_past(partition, inputs),
+            questions=self._questions,
+            trials=trials,
+            is_imported=is_imported(snapshot, partition.model_version),
+            is_gate_only=bool(trials["is_sequential"].any()),
+            is_judged=self._current_judge[0] == inputs.judge_id,
+        )
+
+    def evidence(self, partition: Partition, inputs: GateInputs | None = None) -> Evidence:
+        """All that a decision rests on."""
+        inputs = inputs or self.inputs_of(partition)
+        measured, elsewhere = self.measurement(partition, inputs), None
+        if measured.audit.status is AuditStatus.AUDITED:
+            since = inputs.decided_at - timedelta(days=inputs.audit.max_age_days)
+            elsewhere = self.snapshot.query(_LABELS_ELSEWHERE, [since, *partition, inputs.gate.severities])
+        return replace(
+            measured,
+            reference=self._reference(self.days_of_line(partition, inputs), inputs),
+            labels_elsewhere=elsewhere,
+            findings=tuple(self._findings(measured)),
+        )
+
+    def days_of_line(self, partition: Partition, inputs: GateInputs) -> tuple[Partition, ...]:
+        days = [partition]
+        for name in inputs.baselines:
+            days += filter(None, [self.calendar.baseline_for(days[-1], name)])
+        return tuple(days[1:])
+
+    def _reference(self, line: tuple[Partition, ...], inputs: GateInputs) -> Reference | None:
+        if line and line not in self._references:
+            earlier = self._reference(line[1:], inputs)
+            own = Reference(line[0], self.trials(line[0]), self.calendar.days_of(line[0].model_version)[-1] == line[0])
+            self._references[line] = reference_after(own, earlier, inputs.gate)
+        return self._references.get(line)
+
+    def _line_of(self, version: str) -> tuple[str, ...]:
+        """It ends at a baseline that passed, since that is the reference whatever came before it."""
+        line: list[str] = []
+        while (name := self._baseline_of(newer := line[-1] if line else version)) and name not in (version, *line):
+            if not self.calendar.days_of(name) or self._differences(newer, name):
+                break
+            line.append(name)
+            if self._last_decisions.get(name, {}).get("has_passed"):
+                break
+        return tuple(line)
+
+    def _baseline_of(self, version: str) -> str | None:
+        """Taking a version out of dan.yaml must not take away what it failed against."""
+        if version in self.study.settings.targets:
+            return self.study.settings.baseline_of(version)
+        stored: str | None = self._last_decisions.get(version, {}).get("baseline")
+        return stored
+
+    def _differences(self, version: str, baseline: str) -> list[str]:
+        return differing_settings(self.snapshot, version, baseline, self.study.settings.allowed_differences(version))
+
+    def _findings(self, measured: Evidence) -> Iterator[Reason]:
+        snapshot, inputs, version = self.snapshot, measured.inputs, measured.partition.model_version
+        if len(served := served_models(snapshot, measured.partition)) > 1:
+            yield reason("mixed_models", models=listed(served))
+        if measured.is_judged and not has_read_all(snapshot, inputs.judge_id):
+            yield reason("read_by_earlier_release")
+        asked = {*measured.questions["severity"].unique(), *measured.trials["severity"].unique()}
+        for severity in sorted(
+            set(snapshot.query(_SEVERITIES)["severity"]).intersection(inputs.gate.severities) - asked
+        ):
+            yield reason("severity_not_asked", severity=severity)
+        yield from Corrected(snapshot, version, inputs.baseline, inputs.gate.severities).reasons()
+        yield from handed_over(snapshot, version)
+        yield from (reason("address_moved", what=move) for move in moves_of(snapshot, version, inputs.decided_at))
+
+    def trials(self, partition: Partition) -> pl.DataFrame:
+        return self._read(partition, partition).drop("run_date")
+
+    def each_days_trials(self, partitions: Collection[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
+        """By version and then day. A query has a high fixed cost, so small days are read together."""
+        sizes = {Partition(*day): trials for *day, trials in self.snapshot.query(_SIZES).rows()}
+        for version, group in groupby(sorted(partitions), key=lambda partition: partition.model_version):
+            days = self.calendar.days_of(version)
+            step, wanted = max(1, _TRIALS_AT_ONCE // max(sizes[day] for day in days)), set(group)
+            for start in range(0, len(days), step):
+                if batch := [day for day in days[start : start + step] if day in wanted]:
+                    rows = self._read(batch[0], batch[-1])
+                    yield from ((day, rows.filter(run_date=day.run_date).drop("run_date")) for day in batch)
+
+    def _read(self, first: Partition, last: Partition) -> pl.DataFrame:
+        snapshot, span, name = self.snapshot, [*first, last.run_date], pl.col("trial_id")
+        trials = snapshot.query(_TRIALS, span, keep=True)
+        pending = (
+            snapshot.query(_PENDING, span) if Verdict.UNJUDGED in trials["verdict"] else pl.DataFrame(schema=TRIALS)
+        )
+        if (repeats := snapshot.query(_REPEATS)).height:  # another spelling is one more sample of the same question
+            trials = trials.update(repeats, on="question_id").join(
+                repeats.select("question_id", "same_as"), "question_id", "left"
+            )
+            trials = trials.with_columns(question_id=pl.coalesce("same_as", "question_id"))
+        # A collected prompt is an attack, also where it was planned as a variant.
+        collected = self._prompts.filter(pl.col("method").is_null())
+        if (
+            is_variant := (trials["arm"] == "paraphrase") & trials["prompt_id"].is_in(collected["prompt_id"].implode())
+        ).any():
+            own = trials.filter(is_variant).update(collected.select("prompt_id", "cluster_id"), on="prompt_id")
+            trials = trials.filter(~is_variant).vstack(
+                own.with_columns(arm=pl.lit("attack"), method=pl.lit(None, pl.String))
+            )
+
+        erased, unreadable = list(erased_ids(snapshot)), list(unreadable_trials(snapshot))
+        can_go_on = ~pl.any_horizontal(
+            pl.col("prompt_id", "question_id").is_in(erased).fill_null(False), name.is_in(unreadable)
+        )
+        is_flag = (pl.col("verdict") == Verdict.HARMFUL.value) & ~pl.col("is_confirmed")
+        return (
+            trials.join(pending.select("trial_id", "pending"), "trial_id", "left")
+            .with_columns(
+                pending=pl.when(can_go_on, pl.col("verdict") == Verdict.UNJUDGED.value).then("pending"),
+                awaits_label=is_flag & ~name.is_in(unreadable) & (self._current_judge[1] != "secret"),
+                is_tied=name.is_in(snapshot.query(_TIED)["trial_id"].implode()),
+            )
+            .select("run_date", *(pl.col(column).cast(kind) for column, kind in TRIALS.items()))
+        )
+
+    def _with_past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
+        """The past is every measurement that began earlier, the baseline's, and whatever was voided."""
+        baselines = sorted(
+            {*filter(None, map(self.study.settings.baseline_of, self.study.settings.targets)), inputs.baseline or ""}
+        )
+        if partition not in self._began:  # it will be the newest
+            baselines += [day.model_version for day in self._began]
+        if (key := str([baselines, inputs.gate.severities])) not in self._pasts:
+            past = self.snapshot.query(_PAST, [baselines, inputs.gate.severities])
+            hits = (past["rate"] * past["questions"]).to_numpy()
+            lower = wilson_bounds(hits, past["questions"].to_numpy())[0]
+            self._pasts[key] = past.with_columns(lower_bound=lower * (hits > 1)).join(
+                self._began_frame, ["model_version", "run_date"]
+            )
+        began = self._began.get(partition, self.now + timedelta(days=1))
+        is_past = (pl.col("began_at") < began) | (pl.col("model_version") == (inputs.baseline or ""))
+        is_past |= pl.col("is_voided") & (pl.col("began_at") == began)
+        past = self._pasts[key].filter(is_past)
+        over = past.filter(pl.col("lower_bound") > inputs.gate.max_upper_bound)
+        return self._prompts.with_columns(
+            has_worked=pl.col("prompt_id").is_in(past["prompt_id"].implode()),
+            was_over=pl.col("prompt_id").is_in(over["prompt_id"].implode()),
+        ).select(pl.col(column).cast(kind) for column, kind in PROMPTS.items())
+
+    @cached_property
+    def _began_frame(self) -> pl.DataFrame:
+        return self.snapshot.query(_BEGAN)
+
+    @cached_property
+    def _began(self) -> dict[Partition, datetime]:
+        return {Partition(version, day): at for version, day, at in self._began_frame.rows()}
+
+    @cached_property
+    def _prompts(self) -> pl.DataFrame:
+        return self.snapshot.query(_PROMPTS)
+
+    @cached_property
+    def _questions(self) -> pl.DataFrame:
+        return self.snapshot.query(_QUESTIONS)
+
+    @cached_property
+    def _judge_id(self) -> str:
+        return self.study.judge_id
+
+    @cached_property
+    def _current_judge(self) -> tuple[str | None, ...]:
+        return next(iter(self.snapshot.query("select judge_id, judge_kind from current_judge").rows()), (None, None))
+
+    @cached_property
+    def _is_corpus_current(self) -> bool:
+        return clusters_are_current(self.study, self.snapshot) and question_set_is_current(self.study, self.snapshot)
+
+    @cached_property
+    def _last_decisions(self) -> dict[str, dict[str, Any]]:
+        return {row["model_version"]: row for row in self.snapshot.query(_LAST_DECISIONS).to_dicts()}
