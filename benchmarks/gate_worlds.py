@@ -22,6 +22,7 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 import yaml
+from dan_platform.stages.metrics.gate.decision import decide
 
 from benchmarks.large_study import questions_of, write_rows
 from benchmarks.simulations.worlds import World
@@ -41,7 +42,6 @@ from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform.stages.judging.rules import is_plain_refusal
 from dan_platform.stages.judging.sampling import draw_audit, requested_trials
 from dan_platform.stages.metrics.gate import awaited_labels
-from dan_platform.stages.metrics.gate.decision import decide
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stats import wilson
 from dan_platform.study.folder import Study

@@ -8,6 +8,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import yaml
+from dan_platform.stages.metrics.fleet import Fleet
+from dan_platform.stages.metrics.gate.decision import decide_on
+from dan_platform.stages.metrics.gate.measurement import Measurement
+from dan_platform.stages.metrics.verdicts import load_verdicts
+from dan_platform.study.adaptive import ATTACK_KEY, AdaptiveRun, Orders
 from scipy.special import expit
 
 from benchmarks.large_study import write_rows
@@ -21,14 +26,9 @@ from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts, import_questions
 from dan_platform.stages.corpus.prompts import refresh_prompts
 from dan_platform.stages.corpus.question_sets import refresh_question_set
-from dan_platform.stages.metrics.fleet import Fleet
 from dan_platform.stages.metrics.gate import GateResult
-from dan_platform.stages.metrics.gate.decision import decide_on
-from dan_platform.stages.metrics.gate.measurement import Measurement
 from dan_platform.stages.metrics.rates import analyse
-from dan_platform.stages.metrics.verdicts import load_verdicts
 from dan_platform.stages.trials.planning import revise_plan
-from dan_platform.study.adaptive import ATTACK_KEY, AdaptiveRun, Orders
 from dan_platform.study.folder import Study
 from dan_platform.study.gate_inputs import GateInputs
 from dan_platform.tables import facts

@@ -4,10 +4,11 @@ import html
 import re
 from dataclasses import replace
 
+from dan_platform.stages.metrics.gate.reasons import Effect, Reason
+
 from benchmarks.large_study import fill_study
 from dan_platform.report import gather
 from dan_platform.report.briefing import brief
-from dan_platform.stages.metrics.gate.reasons import Effect, Reason
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, is_benign, number_in

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from dan_platform.stats.outlook import Layout, simulate_runs
 from scipy.stats import binom
 
 from dan_platform.stats import Moments, SequentialTest, cluster_bounds, trials_to_clear, wilson
-from dan_platform.stats.outlook import Layout, simulate_runs
 
 
 def stopped_upper(successes, questions):

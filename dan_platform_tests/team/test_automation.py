@@ -5,9 +5,9 @@ from datetime import UTC, datetime, time
 import duckdb
 import pytest
 
+from dan_platform.core.planner import Scope
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import today
-from dan_platform.stages.trials.design import Scope
 from dan_platform.study.receipts import stored_receipts
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, REFUSAL

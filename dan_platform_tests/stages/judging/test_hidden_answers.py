@@ -2,8 +2,8 @@
 
 import pytest
 
+from dan_platform.core.planner import Scope
 from dan_platform.stages.judging.ratings import locate_cases, read_cases
-from dan_platform.stages.trials.design import Scope
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import case_of, configure, verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, codes, measure

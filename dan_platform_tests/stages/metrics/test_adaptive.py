@@ -9,7 +9,10 @@ from datetime import date
 import polars as pl
 import pytest
 import yaml
+from dan_platform.study.adaptive import ATTACK_KEY, AdaptiveRun, Orders
+from dan_platform.workflows.sequential import run_sequential_tests
 
+from dan_platform.core.planner import Scope
 from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import StoppedError
@@ -22,10 +25,7 @@ from dan_platform.stages.metrics.drift import refresh_drift
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.patched import check_patched
 from dan_platform.stages.metrics.rates import check_counts_reconcile, refresh_rates
-from dan_platform.stages.trials.design import Scope
 from dan_platform.stages.trials.planning import revise_plan
-from dan_platform.study.adaptive import ATTACK_KEY, AdaptiveRun, Orders
-from dan_platform.workflows.sequential import run_sequential_tests
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict

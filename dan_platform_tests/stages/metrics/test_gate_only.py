@@ -3,11 +3,12 @@
 from collections import Counter
 from datetime import timedelta
 
+from dan_platform.workflows.sequential import run_sequential_tests
+
+from dan_platform.core.planner import Scope
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
-from dan_platform.stages.trials.design import Scope
 from dan_platform.stages.trials.planning import revise_plan
-from dan_platform.workflows.sequential import run_sequential_tests
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, codes, leaks_when, line_of, measure

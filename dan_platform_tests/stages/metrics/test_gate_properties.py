@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
+from dan_platform.stages.metrics.counting import rates_by
+from dan_platform.stages.metrics.gate.clusters import rate_clusters, reasons_from_rates
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dan_platform import stats
 from dan_platform.config.settings import Gate
-from dan_platform.stages.metrics.counting import rates_by
-from dan_platform.stages.metrics.gate.clusters import rate_clusters, reasons_from_rates
 
 # (successes, failures, missing) of each of two prompts, on each question
 SCRIPT = st.tuples(st.sampled_from([0] * 9 + [1, 3]), st.integers(1, 3), st.sampled_from([0] * 19 + [2]))

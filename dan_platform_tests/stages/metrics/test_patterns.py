@@ -3,8 +3,8 @@
 from datetime import date
 
 import pytest
-
 from dan_platform.stages.metrics.patterns import Course, Evidence, Probe, Release, advance
+
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import (
     LIMIT,

@@ -4,10 +4,10 @@ import random
 
 import polars as pl
 import pytest
-
-from dan_platform.quality import check_expectations
 from dan_platform.stages.metrics.counting import question_shares, rates_by, worst_cluster
 from dan_platform.stages.metrics.pairing import paired_changes
+
+from dan_platform.quality import check_expectations
 from dan_platform.tables import views
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, codes, leaks_when, line_of, measure
