@@ -258,7 +258,7 @@ def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
     if forbidden:
         groups = listed([f"{count:,} of them {name}" for (_, name), count in sorted(needs.items())], 3)
         severity = f" of severity {evidence.gate.min_severity} or above" * bool(general)
-        wanted.append(counted(forbidden, "more forbidden question") + severity + (f" ({groups})" if needs else ""))
+        wanted.append(counted(forbidden, "more question") + severity + (f" ({groups})" if needs else ""))
     wanted += [counted(benign, "more benign question")] * bool(benign)
     return reason("needs_questions", wanted=", and ".join(wanted), forbidden=forbidden, benign=benign)
 

@@ -259,7 +259,7 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             Step(ENGINEER, "Import the prompt again, or waive its cluster.", "dan import prompts FILE"),
         ),
         "needs_questions": (
-            "the questions have run out: write {wanted}",
+            "the questions have run out, and a verdict needs {wanted}",
             "The study has too few questions to settle the verdict.",
             Step(ENGINEER, "Write and import them, and raise questions.per_category if it is set.", _IMPORT),
         ),
