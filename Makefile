@@ -29,7 +29,7 @@ QUICK := stats readers config released analysis/test_api.py analysis/test_analys
 	cli/test_errors.py defs/test_graph.py defs/test_internals.py defs/test_unchanged.py engine/test_engine.py \
 	stages/corpus/similarity stages/corpus/test_clustering.py stages/trials/test_running.py \
 	stages/judging/test_layers.py stages/judging/test_refusals.py stages/judging/test_rules.py \
-	stages/metrics/test_gate_properties.py stages/metrics/test_rates.py vault/test_vault.py \
+	core stages/metrics/test_rates.py vault/test_vault.py \
 	warehouse/test_warehouse.py test_manual.py test_quality.py
 
 test-quick:

@@ -34,7 +34,7 @@ def write_prompt_file(corpus: Path, path: Path) -> None:
     prompts.select(id=row, prompt="raw", source=pl.lit("generated"), first_seen=first_seen).write_csv(path)
 
 
-def dan(home: Path, *arguments: object) -> Cost:
+def dan(home: Path, *arguments: object, may_fail: bool = False) -> Cost:
     """One command in its own process, from the interpreter's start to its exit."""
     environment = os.environ | {"DAN_HOME": str(home), "DAN_VAULT_KEY_FILE": str(home.with_suffix(".key"))}
     command = [sys.executable, "-m", "dan_platform", *map(str, arguments)]
@@ -43,7 +43,7 @@ def dan(home: Path, *arguments: object) -> Cost:
         assert process.stderr
         said = process.stderr.read().decode()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status and not (may_fail and os.waitstatus_to_exitcode(status) in (1, 3)):  # a verdict is no error
         sys.exit(said)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak_bytes / 1e6)

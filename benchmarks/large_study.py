@@ -40,6 +40,7 @@ def fill_study(home: Path, clusters: int, prompts: int, questions: int, versions
         for n in range(1, versions + 1)
     }
     settings = {"targets": targets, "judge": {"secret": SECRET}, "holdout": {"cutoff": "2024-10-01"}}
+    settings["trials"] = {"design": "fixed"}
     (home / "dan.yaml").write_text(yaml.safe_dump(settings))
     study, vault = Study(home), Vault(home)
     import_prompts(study, vault, [write_rows(home / "prompts.csv", _prompts(random, clusters, prompts))], ReadOptions())

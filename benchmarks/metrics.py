@@ -63,6 +63,7 @@ def costs_at(clusters: int) -> dict[str, Cost]:
             STAGE: in_own_process(cost_of, rates_and_drift, home),
             PEER: in_own_process(cost_of, plain_methods, home),
             "dan compare": dan(home, "compare", "bot-v1", "bot-v2"),
+            "dan gate": dan(home, "gate", "bot-v2", may_fail=True),
             "dan report, with its gate": dan(home, "report", "bot-v2"),
         }
 

@@ -260,7 +260,10 @@ def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
         severity = f" of severity {evidence.gate.min_severity} or above" * bool(general)
         wanted.append(counted(forbidden, "more question") + severity + (f" ({groups})" if needs else ""))
     wanted += [counted(benign, "more benign question")] * bool(benign)
-    return reason("needs_questions", wanted=", and ".join(wanted), forbidden=forbidden, benign=benign)
+    by_group = {name: count for (_, name), count in needs.items()} | {"any": forbidden - sum(needs.values())}
+    return reason(
+        "needs_questions", wanted=", and ".join(wanted), forbidden=forbidden, benign=benign, by_group=by_group
+    )
 
 
 def more_questions(rate: float, asked: int, limit: float) -> int:

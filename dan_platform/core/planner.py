@@ -203,6 +203,9 @@ def follow_ups(evidence: Evidence, rows: pl.DataFrame, *, may_repeat: bool = Tru
     if evidence.is_imported:
         return pl.DataFrame(schema=_PLANNED)
     lacking = rows.filter(outcome=Outcome.LACKING.value).filter(~is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE))
+    # A family that fails needs no word on each of its rewordings.
+    failed = rows.filter(is_kind(RowKind.PROMPT, RowKind.REWORDINGS), outcome=Outcome.FAILS.value)["cluster_id"]
+    lacking = lacking.filter(IS_COLLECTED | ~pl.col("cluster_id").is_in(failed.implode()))
     # No number of trials can clear a row of which too many go missing.
     planned = lacking["trials"] + lacking["missing"]
     lost = wilson_bounds(lacking["missing"].to_numpy(), planned.to_numpy())[0]
