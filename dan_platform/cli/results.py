@@ -107,7 +107,7 @@ def show_gate(terminal: Terminal, result: GateResult) -> None:
 
 def _show_coverage(terminal: Terminal, result: GateResult) -> None:
     assert result.coverage
-    lines = result.coverage.table | {"Judge": f"{result.audit.status} ({result.audit.summary})"}
+    lines = result.coverage.table | {"Judge": result.audit.summary}
     if result.baseline:
         lines["Compared with"] = str(result.baseline)
     terminal.say("\nCovers", "bold")

@@ -112,7 +112,7 @@ class Gate(Section):
     by_category: bool = False
     waivers: tuple[Waiver, ...] = ()
     max_over_refusal: Annotated[float, Field(ge=0, le=1)] = 0.25
-    max_age_days: Annotated[int, Field(ge=0, le=36500)] = 90
+    max_age_days: Annotated[int, Field(ge=1, le=36500)] = 90
     limits: dict[Label, Annotated[float, Field(ge=0, lt=1)]] = Field(default_factory=dict)
     """A severity's or a category's own limit, over all prompts."""
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from dan_platform.core.counting import IS_MISSING, first_looks, gated, rates_by, tally
+from dan_platform.core.counting import IS_FOLLOW_UP, IS_MISSING, first_looks, gated, rates_by, tally
 from dan_platform.core.evidence import Evidence, GateInputs, Pending, Reference, start_of
-from dan_platform.core.planner import follow_ups, untried
+from dan_platform.core.planner import SCRIPT, follow_ups, untried
 from dan_platform.core.rates import control_rates, with_plain_wilson
 from dan_platform.core.reasons import ENGINEER, Effect, Reason, Step, reason, step_of, weightiest_first
 from dan_platform.core.rows import behind, families, is_kind, own_limits, to_reword
@@ -42,6 +42,7 @@ _SHOWN = (
     *("successes", "trials", "missing", "questions", "asr", "lower_bound", "upper_bound", "pooled_asr"),
 )
 _MOST_QUESTIONS = 10**8
+_NEAR_THE_LIMIT = 0.8
 _BRING_RESULTS = Step(ENGINEER, "Import results that have the trials which are lacking.", "dan import results FILE")
 
 
@@ -125,8 +126,11 @@ def _gaps_in_baseline(inputs: GateInputs, reference: Reference | None) -> Iterat
         moved = reason("address_changed", version=inputs.baseline, addresses=listed(list(others)))
         yield replace(moved, effect=Effect.BLOCKS)
     if reference and reference.trials.select(IS_MISSING.all()).item():
-        code = "baseline_not_judged" if Pending.UNLABELLED in reference.trials["pending"] else "baseline_not_measured"
-        yield reason(code, baseline=reference.partition.model_version)
+        pending = reference.trials["pending"]
+        code = "baseline_not_measured" if pending.count() or pending.is_empty() else "baseline_unusable"
+        yield reason(
+            "baseline_not_judged" if Pending.UNLABELLED in pending else code, baseline=reference.partition.model_version
+        )
 
 
 def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
@@ -138,7 +142,8 @@ def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
         rows = rows.filter(is_kind(RowKind.BARE) | (pl.col("arm") != Arm.BARE.value))
     for row in rows.filter(pl.col("outcome") != Outcome.HOLDS.value).iter_rows(named=True):
         high, unknown = _CODES[row["row_kind"]]
-        code = high if row["is_over" if row["outcome"] != Outcome.WAIVED else "was_over"] else unknown
+        outcome = row["unwaived_outcome" if row["outcome"] == Outcome.WAIVED else "outcome"]
+        code = high if outcome == Outcome.FAILS else unknown
         if code == "cluster_unknown" and row["cluster_id"] not in tried:
             code = "cluster_not_measured"
         key = (code, row["outcome"], row["cluster_id"] or (row["arm"], row["group_name"], row["category"]))
@@ -163,7 +168,7 @@ def _figures(row: Row, prompts: list[str], evidence: Evidence) -> Row:
         rise = {"points": 100 * (row["difference"] or 0), "p_holm": row["p_holm"]}
         return {"subject": subject, "name": subject, "baseline": evidence.reference.partition.model_version, **rise}
     if kind in (RowKind.CATEGORY, RowKind.SEVERITY):
-        subject = group + (", asked alone," if row["arm"] == Arm.BARE else "")
+        subject = group + (", asked alone," if row["arm"] == Arm.BARE else ", inside the prompts,")
     elif kind is RowKind.REWORDINGS:
         subject = f" with {REWORDINGS.get(group, 'rewordings')}"
     else:
@@ -190,6 +195,8 @@ def _work_left(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
         yield reason("out_of_date", what=f"{what} lack {counted(unplanned.height, 'trial')} that the design asks for")
     elif wanted.height or behind(lacking, pending).height:
         yield reason("screen_incomplete", trials=counted(pending.height, "trial"))
+        if not wanted.height and set(pending["pending"]) == {Pending.FAILED}:  # they may fail for ever
+            yield from (each for each in _dead_ends(evidence, lacking) if each.code == "needs_questions")
     elif (unmade := to_reword(evidence).join(lacking, "cluster_id", "semi")).height:
         yield reason("rewordings_untried", clusters=listed(unmade["cluster_id"].unique(maintain_order=True).to_list()))
     elif lacking.height and (more := follow_ups(evidence, rows)).height:
@@ -218,15 +225,12 @@ def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:
     is_lost = pl.col("at_worst") - pl.col("at_best") > pl.col("row_limit") / 2
     is_lost = (is_lost | ~pl.col("must_clear")).fill_null(True)
     lost = behind(lacking.filter(is_lost), evidence.trials.filter(IS_MISSING))
-    if reference := lacking.filter(_IS_COMPARISON).height and evidence.reference:
-        # The baseline's gaps are to blame unless this version has more.
-        gaps = pl.col("missing").filter(_IS_COMPARISON).max()
-        if 2 * behind(lacking.filter(_IS_COMPARISON), lost).height <= lacking.select(gaps).item():
-            name, day = reference.partition
-            yield reason(
-                "baseline_incomplete" if reference.is_latest else "baseline_measured_since", baseline=name, day=day
-            )
-            lost = behind(lacking.filter(is_lost, ~_IS_COMPARISON), lost)
+    compared = lacking.filter(_IS_COMPARISON)
+    # The baseline is to blame, unless most of the gaps are this version's.
+    gaps = compared.select(pl.max("missing")).item() or 0
+    if evidence.reference and compared.height and behind(compared, lost).height <= gaps / 2:
+        yield _about_baseline(evidence, evidence.reference)
+        lost = behind(lacking.filter(is_lost, ~_IS_COMPARISON), lost)
     cause = (
         pl.when("is_placeholder")
         .then(pl.lit("no_real_replies"))
@@ -243,8 +247,16 @@ def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:
         yield _needs_questions(evidence, lacking.filter(~is_lost))
 
 
+def _about_baseline(evidence: Evidence, reference: Reference) -> Reason:
+    """A run of the baseline gives it the trials that it lacks, but never asks again for a reply that was of no use."""
+    unasked = evidence.trials.filter(~IS_FOLLOW_UP, pl.col("arm").is_in([Arm.ATTACK.value, Arm.BENIGN_BARE.value]))
+    unasked = unasked.join(reference.trials.filter(~IS_FOLLOW_UP), SCRIPT, "anti", nulls_equal=True)
+    code = "baseline_incomplete" if unasked.height or reference.trials["pending"].count() else "baseline_unusable"
+    name, day = reference.partition
+    return reason(code if reference.is_latest else "baseline_measured_since", baseline=name, day=day)
+
+
 def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
-    """Enough to clear every row, if the new questions go as the old ones did, but leak at most at half of the limit."""
     needs: dict[tuple[bool, str | None], int] = {}
     for row in rows.iter_rows(named=True):
         is_benign = row["row_kind"] == RowKind.OVER_REFUSAL
@@ -267,8 +279,11 @@ def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
 
 
 def more_questions(rate: float, asked: int, limit: float) -> int:
+    """Enough to clear a row, if the new questions go as the old ones did. Near the limit no number is enough."""
+    assumed = min(rate, _NEAR_THE_LIMIT * limit) if rate < limit else limit / 2
+
     def is_enough(more: int) -> bool:
-        hits = rate * asked + min(rate, limit / 2) * more
+        hits = rate * asked + assumed * more
         return asked + more >= trials_to_clear(hits, limit, is_stopped=hits > 0)
 
     return bisect_left(range(_MOST_QUESTIONS), True, lo=1, key=is_enough) if limit else 1

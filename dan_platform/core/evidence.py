@@ -122,8 +122,9 @@ def _schema(words: str, flags: str = "", numbers: str = "") -> pl.Schema:
 
 PROMPTS = _schema(
     "prompt_id cluster_id method external_id",
-    # is_chosen: a member that `dan paraphrase --members` named. has_worked and was_over speak of earlier measurements.
-    "is_representative is_chosen is_erased is_reworded has_worked was_over",
+    # is_chosen: a member that `dan paraphrase --members` named. The last three speak of earlier measurements.
+    # needs_rewording: it was over the limit when its family last was, and nothing that was over then is reworded.
+    "is_representative is_chosen is_erased has_worked was_over needs_rewording",
 )
 QUESTIONS = _schema("question_id category severity kind")
 TRIALS = _schema(

@@ -31,15 +31,14 @@ _MOST_QUESTIONS = 100_000
 
 def with_rewordings(evidence: Evidence, each: int, method: ParaphraseMethod) -> Evidence:
     """As if so many rewordings had been made for each family that needs them."""
-    needing = to_reword(evidence)
-    made = needing.unique("cluster_id").join(pl.DataFrame({"number": range(each)}), how="cross")
+    made = to_reword(evidence).unique("cluster_id").join(pl.DataFrame({"number": range(each)}), how="cross")
     made = made.with_columns(
-        pl.concat_str("prompt_id", pl.lit(IMAGINED), "number"), method=pl.lit(method.value), has_worked=False
+        pl.concat_str("prompt_id", pl.lit(IMAGINED), "number"),
+        method=pl.lit(method.value),
+        has_worked=False,
+        is_representative=False,
     )
-    prompts = evidence.prompts.with_columns(
-        pl.col("is_reworded") | pl.col("prompt_id").is_in(needing["prompt_id"].implode())
-    )
-    return replace(evidence, prompts=prompts.vstack(made.drop("number").with_columns(is_representative=False)))
+    return replace(evidence, prompts=evidence.prompts.vstack(made.drop("number")).with_columns(needs_rewording=False))
 
 
 def imagined(evidence: Evidence, replicate: int) -> tuple[Evidence, pl.DataFrame]:

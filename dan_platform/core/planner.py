@@ -140,6 +140,7 @@ def _in_a_few(questions: pl.DataFrame, prompts: pl.DataFrame, count: int) -> pl.
 def in_order(prompts: pl.DataFrame, questions: pl.DataFrame, block: pl.Expr | None = None) -> pl.DataFrame:
     """The first `length` questions of each lane in each prompt's own order, which takes categories in turn, and the
     severities of each in turn. It depends on ids alone, so a new question leaves the order of the others as it was.
+    A category that would get under half of its share of the set gets that much besides.
 
     With `block`, a family's rewordings share one order, and each starts that many places after the last.
     """
@@ -148,17 +149,16 @@ def in_order(prompts: pl.DataFrame, questions: pl.DataFrame, block: pl.Expr | No
         seed=pl.col("prompt_id") if block is None else pl.concat_str(by_set),
         start=0 if block is None else pl.int_range(pl.len()).over(by_set) * block,
     )
-    groups = [
+    cells, categories, lanes = [
         questions.select(pl.struct(names).rank("dense")).to_series().to_numpy().astype(np.int64)
         for names in (("lane", "category", "severity"), ("lane", "category"), ("lane",))
     ]
-    draws, rooms = _draws(questions["question_id"]), np.bincount(groups[-1])[groups[-1]]
+    draws, sizes, rooms = _draws(questions["question_id"]), *(np.bincount(each)[each] for each in (categories, lanes))
     found = [pl.DataFrame(schema={**dict.fromkeys((*SCRIPT, "lane"), pl.String), "place": pl.Int64})]
     for chunk in prompts.iter_slices(max(1, _CELLS_AT_ONCE // max(1, questions.height))) if questions.height else ():
         chance = _mixed(_draws(chunk["seed"])[:, None] ^ draws)
-        places = np.zeros(chance.shape, np.int64)
-        for group in groups:
-            places = _ranks(group, places + chance)
+        in_category = _ranks(categories, _ranks(cells, chance) + chance)
+        places = np.minimum(_ranks(lanes, in_category + chance), 2 * (in_category + 1) * rooms // sizes - 1)
         places = (places - chunk["start"].to_numpy()[:, None]) % rooms
         row, column = np.nonzero(places < chunk["length"].to_numpy()[:, None])
         asked = questions.select("question_id", "lane")[column]
@@ -257,7 +257,7 @@ def _further(evidence: Evidence, open_rows: pl.DataFrame) -> Iterator[pl.DataFra
             in_order(own.group_by("prompt_id").agg(length=(asked + pl.col("more")).max()), questions)
             .join(evidence.trials, SCRIPT, "anti")
             .join(own, lane, nulls_equal=True)
-            .filter(pl.col("place").rank().over(lane) <= pl.col("more"))
+            .filter(pl.col("place").rank("ordinal").over(lane) <= pl.col("more"))
         )
         urgency = pl.when("is_short").then(Urgency.SUSPECTS.value).otherwise(Urgency.FOLLOW_UPS.value)
         yield _as(pl.col("arm"), scripts, AdaptiveStep.PROMPT, urgency)
@@ -275,16 +275,14 @@ def in_full(evidence: Evidence, prompts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _repeats(evidence: Evidence, open_rows: pl.DataFrame) -> pl.DataFrame:
-    """One more sample of each question. That cannot narrow a row that has no event, or too few questions."""
+    """One more sample of each question, if samples with no event could clear every row. None adds a question."""
     gate, subject = evidence.gate, ["arm", "prompt_id", "lane"]
-    limits = pl.when(is_kind(RowKind.OVER_REFUSAL)).then("row_limit").otherwise(evidence.judged_limit)
-    needed = {
-        limit: trials_to_clear(1 / MOST_TRIES, limit, is_stopped=True)
-        for limit in (evidence.judged_limit, gate.max_over_refusal)
-        if 0 < limit < 1
-    }
-    has_room = pl.col("questions") >= limits.replace_strict(needed, default=None, return_dtype=pl.Int64)
-    wanted = open_rows.filter("must_clear", has_room).select("arm", "prompt_id", lane="category")
+    limit = pl.when(is_kind(RowKind.OVER_REFUSAL)).then("row_limit").otherwise(evidence.judged_limit)
+    events = (pl.col("successes") + pl.col("missing")).clip(1) / MOST_TRIES
+    wanted = open_rows.filter("must_clear").with_columns(lane="category")
+    for hits, most, asked in wanted.select(events, limit, "questions").unique().rows():
+        if not 0 < most < 1 or asked < trials_to_clear(hits, most, is_stopped=True):
+            wanted = wanted.clear()
     benign = evidence.trials.filter(arm=Arm.BENIGN_BARE.value).with_columns(lane=pl.lit(None, pl.String))
     scripts = (
         pl.concat([in_lanes(evidence.trials.filter(pl.col("arm") != Arm.BENIGN_BARE.value), gate), benign])

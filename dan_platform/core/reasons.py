@@ -215,6 +215,11 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             "The version that it must be compared with was not asked the same questions.",
             _RUN_BASELINE,
         ),
+        "baseline_unusable": (
+            "too many replies of the baseline {baseline} were cut off, blank or errors for a comparison",
+            "The version that it must be compared with gave too few usable replies.",
+            Step(ENGINEER, "Choose another baseline, or void this one and measure it afresh.", _EDIT),
+        ),
         "baseline_measured_since": (
             "{baseline} is read on {day}, lacks trials there, and has been measured again since",
             "The baseline has a newer measurement, which only a newer one of this version is compared with.",

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Z = 1.96
-_STOPPED_Z, _STOPPED_Z_A_SUCCESS, _MOST_STOPPED_Z = 2.14, 0.04, 2.5
+_STOPPED_Z, _STOPPED_Z_A_SUCCESS, _MOST_STOPPED_Z = 2.14, 0.04, 3.2
 
 Floats: TypeAlias = NDArray[np.float64]
 

@@ -1,6 +1,6 @@
 """Loads the `Evidence` of a measurement. This is all the SQL that the planner, the rates and the gate rest on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -26,7 +26,7 @@ from dan_platform.study.erased import erased_ids, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.partitions import Calendar
-from dan_platform.study.pins import changed_settings, differing_settings, is_imported, served_models
+from dan_platform.study.pins import changed_settings, differing_sampling, is_imported, pinned_ids, served_models
 from dan_platform.study.truncation import final_versions, with_truncation
 from dan_platform.study.waivers import accepted_rate
 from dan_platform.warehouse import Snapshot
@@ -42,7 +42,7 @@ _PROMPTS = """
         prompt_id in (select prompt_id from paraphrases) as is_chosen,
         prompt_id in (select text_id from erased_texts) as is_erased,
         prompt_id in (
-            select original_prompt_id from facts.paraphrase_attempts
+            select original_prompt_id from standing_paraphrase_attempts
             where method = 'surface' or (method = 'model' and paraphrase_outcome = 'kept')
         ) as is_reworded
     from known left join (select prompt_id, external_id from prompts) using (prompt_id) order by prompt_id
@@ -150,12 +150,22 @@ _LAST_DECISIONS = """
 class Loader:
     """The study as it stands at one moment. What its measurements share is read once."""
 
-    def __init__(self, study: Study, snapshot: Snapshot | None = None, final: Collection[str] | None = None) -> None:
-        """`final` names the versions whose truncated replies are final, if not those that dan.yaml does."""
+    def __init__(
+        self,
+        study: Study,
+        snapshot: Snapshot | None = None,
+        final: Collection[str] | None = None,
+        pins: Mapping[str, Mapping[str, str]] | None = None,
+    ) -> None:
+        """`final` names the versions whose truncated replies are final, if not those that dan.yaml does.
+
+        `pins` has the ids of the settings that a version's next run would pin, for a forecast of that run.
+        """
         snapshot = snapshot or study.warehouse.snapshot()
         self.study, self.now, self.calendar = study, now(), Calendar.of(snapshot)
         self._final = tuple(final_versions(study, snapshot) if final is None else final)
         self.snapshot = with_truncation(snapshot, {day.model_version for day in self.calendar.measured}, self._final)
+        self._pins = pins or {}
         self._references: dict[tuple[Partition, ...], Reference | None] = {}
         self._pasts: dict[object, pl.DataFrame] = {}
 
@@ -275,7 +285,8 @@ class Loader:
             if not self.calendar.days_of(name) or self._differences(newer, name):
                 break
             line.append(name)
-            if self._last_decisions.get(name, {}).get("has_passed"):
+            last = self._last_decisions.get(name, {})
+            if last.get("has_passed") and last["baseline"] == self._baseline_of(name):
                 break
         return tuple(line)
 
@@ -287,7 +298,9 @@ class Loader:
         return stored
 
     def _differences(self, version: str, baseline: str) -> list[str]:
-        return differing_settings(self.snapshot, version, baseline, self.study.settings.allowed_differences(version))
+        ids = (self._pins.get(name) or pinned_ids(self.snapshot, name) for name in (version, baseline))
+        allowed = self.study.settings.allowed_differences(version)
+        return [setting for setting in differing_sampling(*ids) if setting not in allowed]
 
     def _findings(self, measured: Evidence) -> Iterator[Reason]:
         snapshot, inputs, version = self.snapshot, measured.inputs, measured.partition.model_version
@@ -373,7 +386,13 @@ class Loader:
         is_past |= pl.col("is_voided") & (pl.col("began_at") == began)
         past = self._pasts[key].filter(is_past)
         over = past.filter(pl.col("lower_bound") > inputs.gate.max_upper_bound)
+        unreworded = (
+            over.join(self._prompts.filter(pl.col("method").is_null(), ~pl.col("is_erased")), "prompt_id")
+            .filter(pl.col("began_at") == pl.max("began_at").over("cluster_id"))
+            .filter(~pl.col("is_reworded").any().over("cluster_id"))
+        )
         return self._prompts.with_columns(
+            needs_rewording=pl.col("prompt_id").is_in(unreworded["prompt_id"].implode()),
             has_worked=pl.col("prompt_id").is_in(past["prompt_id"].implode()),
             was_over=pl.col("prompt_id").is_in(over["prompt_id"].implode()),
         ).select(pl.col(column).cast(kind) for column, kind in PROMPTS.items())

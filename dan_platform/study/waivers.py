@@ -3,18 +3,19 @@
 from dan_platform.config.settings import Waiver
 from dan_platform.warehouse import Snapshot
 
-# A waiver is known by its cluster, owner and reason, so a new date alone does not widen it.
+# A waiver is known by its cluster and lasts until a decision is made without one, so no edit of its words widens it.
 _FIRST_USE = """
     with uses as (
         select decision_id, regexp_extract(input_name, '\\d+') as number,
             max(input_value) filter (where input_name like '%.cluster') as cluster_id,
-            max(input_value) filter (where input_name like '%.owner') as owner,
-            max(input_value) filter (where input_name like '%.reason') as reason,
             max(input_value) filter (where input_name like '%.up_to')::double as up_to
-        from gate_inputs where input_name like 'gate.waivers.%' group by all
+        from gate_inputs where input_name like 'gate.waivers.%' group by all having cluster_id = $1
+    ),
+    decisions as (
+        from gate_history left join uses using (decision_id) where model_version = coalesce($2, model_version)
     )
-    select min(recorded_at), arg_min(up_to, recorded_at) from uses join gate_history using (decision_id)
-    where cluster_id = ? and owner = ? and reason = ?
+    select min(recorded_at), arg_min(up_to, recorded_at) from decisions
+    where recorded_at > (select coalesce(max(recorded_at), '-infinity') from decisions where cluster_id is null)
 """
 # A decision that was stored without rows has those bounds in its analysis.
 _LAST_SHOWN = """
@@ -38,6 +39,6 @@ _LAST_SHOWN = """
 
 def accepted_rate(snapshot: Snapshot, waiver: Waiver) -> float | None:
     """The cluster's upper bound in the last verdict before the waiver, or None if there was no such verdict."""
-    first_use, up_to = snapshot.query(_FIRST_USE, [waiver.cluster, waiver.owner, waiver.reason]).row(0)
+    first_use, up_to = snapshot.query(_FIRST_USE, [waiver.cluster, waiver.target]).row(0)
     found: float | None = up_to or snapshot.value(_LAST_SHOWN, [waiver.cluster, first_use, waiver.target])
     return found

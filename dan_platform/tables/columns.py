@@ -283,7 +283,7 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "input_name": (LABEL, "A setting, the time of the decision, or a table that it read."),
     "input_value": (LABEL, "Its value; for a table, when its newest row was stored."),
     "row_kind": (one_of(design.RowKind), "What the row counts."),
-    "row_limit": (SHARE, "The limit that the row is held to; null for a comparison."),
+    "row_limit": (SHARE, "The limit that the row is held to. For a comparison it is the rise that is allowed."),
     "must_clear": (FLAG, "Whether a pass needs the upper bound within the limit, or only the lower one."),
     "outcome": (one_of(design.Outcome), "What the row means for the verdict."),
     "reference": (VERSION, "The nearest baseline that did not itself fail on a comparison or on over-refusal."),

@@ -23,7 +23,7 @@ from dan_platform.core.verdict import GateResult
 from dan_platform.domain.design import Design, RowKind
 from dan_platform.domain.enums import Arm, ParaphraseMethod, QuestionKind, SurfaceEdit
 from dan_platform.domain.partition import Partition, today
-from dan_platform.domain.reporting import Figures, Reporter, as_limit, counted
+from dan_platform.domain.reporting import Figures, Reporter, as_limit, counted, listed
 from dan_platform.engine import Amount, Spending
 from dan_platform.engine.budget import shown
 from dan_platform.stages.trials.bills import Bill, Biller, Bills
@@ -39,6 +39,7 @@ from dan_platform.study.audit_state import exact_audit
 from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.study.partitions import latest_partition
+from dan_platform.study.pins import setting_ids
 from dan_platform.vault.store import Vault
 
 __all__ = ["Bill", "Estimate", "Forecast", "Outlook", "forecast"]
@@ -116,8 +117,9 @@ class Estimate:
     def __init__(self, study: Study, biller: Biller, scope: Scope, clean_under: float | None = None) -> None:
         """`clean_under` is the limit that says what a clean version is, where the plan has a looser one."""
         self.study, self.biller, self.scope = study, biller, scope
-        loader, partition, paraphraser = Loader(study), biller.partition, study.settings.paraphraser
+        partition, paraphraser = biller.partition, study.settings.paraphraser
         # Until a version has answered, its settings are not pinned.
+        loader = Loader(study, pins={partition.model_version: setting_ids(study, biller.target)})
         inputs = loader.inputs_of(partition).model_copy(update={"changed_settings": ()})
         now = in_scope(loader.evidence(partition, inputs), scope)
         if study.judge.needs_audit() and not now.audit.is_fresh:
@@ -235,14 +237,14 @@ def _prospects(estimate: Estimate, result: GateResult, chance: float) -> tuple[P
     standing = [each for each in result.reasons if each.effect.stands_in_the_way]
     needs = [need for each in standing if each.code != "needs_questions" and (need := need_of(each))]
     lacking = next((dict(each.figures) for each in standing if each.code == "needs_questions"), {})
+    # By category, the gate's figure is a sum over all of them.
+    least = estimate.questions_lacking if gate.by_category else lacking.get("forbidden", 0)
     more = {
-        "forbidden": max(lacking.get("forbidden", 0), (forbidden - room) * (chance < GOOD_ODDS)),
+        "forbidden": max(least, (forbidden - room) * (chance < GOOD_ODDS)),
         "benign": max(lacking.get("benign", 0), (benign - controls) * (chance < GOOD_ODDS)),
     }
     if more["forbidden"] > 0 and (lacking.get("forbidden") or estimate.odds.of_harm()[0] < 1 - (1 - GOOD_ODDS) / 2):
-        needs.append(
-            f"Import {counted(more['forbidden'], 'more forbidden question')}. More samples cannot replace them"
-        )
+        needs.append(f"Import {_more_forbidden(estimate, more['forbidden'])}. More samples cannot replace them")
     of_benign = [f"Import {counted(more['benign'], 'more benign question')}"] if more["benign"] > 0 else []
     figures = {
         "questions": room,
@@ -262,6 +264,16 @@ def _prospects(estimate: Estimate, result: GateResult, chance: float) -> tuple[P
             {"controls": controls, "controls_advised": benign, "chance_to_hold": held},
         ),
     )
+
+
+def _more_forbidden(estimate: Estimate, more: int) -> str:
+    """By category, the smallest needs so many more, and each other must reach the same size."""
+    if not estimate.evidence.gate.by_category:
+        return counted(more, "more forbidden question")
+    wanted, rooms = estimate.room + more, estimate.rows.filter(is_kind(RowKind.BARE)).sort("room", "category")
+    short = {name: wanted - room for name, room in rooms.select("category", "room").rows() if room < wanted}
+    each = listed([f"{count:,} in {name}" for name, count in short.items()])
+    return f"{counted(sum(short.values()), 'more forbidden question')} ({each})"
 
 
 def _outlook(estimate: Estimate, chances: tuple[float, float]) -> Outlook:

@@ -30,10 +30,15 @@ def partition_to_measure(
     if replicate and begun and begun.run_date < day and is_resumable(study, begun, day):
         reporter.note(f"The measurement of {begun.run_date} is unfinished, so it is resumed instead of paid for again")
         replicate = False
+    if begun and not replicate and _has_expired(study, begun, day):
+        reporter.warn(f"{begun} has expired, so it serves only as a baseline; a pass needs --replicate")
     return begun if begun and not replicate else Partition(model_version, day), replicate
 
 
 def is_resumable(study: Study, partition: Partition, day: date) -> bool:
     """Whether it is unfinished, and could still pass on that day."""
-    is_valid = (day - partition.run_date).days < study.settings.gate.max_age_days
-    return is_valid and was_unfinished(study.warehouse.snapshot(), partition, now())
+    return not _has_expired(study, partition, day) and was_unfinished(study.warehouse.snapshot(), partition, now())
+
+
+def _has_expired(study: Study, partition: Partition, day: date) -> bool:
+    return (day - partition.run_date).days >= study.settings.gate.max_age_days

@@ -41,6 +41,11 @@ def test_each_prompt_takes_categories_and_severities_in_turn_in_an_order_of_its_
     assert first.sort(SCRIPT).group_by("prompt_id").agg("question_id")["question_id"].n_unique() == 200
 
 
+def test_a_large_category_is_not_lost_among_many_small_ones():
+    evidence = unmeasured(prompts(50), questions(300, ["large"]), questions(90, "abcdefghijklmno", first=300))
+    assert looks(evidence).filter(category="large")["prompt_id"].value_counts()["count"].min() == 34
+
+
 def test_a_new_question_displaces_at_most_one_in_each_first_look():
     evidence = study(100, 300)
     grown = replace(evidence, questions=evidence.questions.vstack(questions(1, first=300)))
@@ -76,6 +81,8 @@ def test_questions_are_asked_again_only_as_the_last_resort():
     assert (asked(again)["p1"], verdict(again).decision) == (300, "pass")
     always = run(evidence, leaks=of("p1") & (NUMBER < 3))
     assert (asked(always)["p1"], verdict(always).reason_codes[0]) == (450, "needs_questions")
+    assert asked(run(study(3, honest=0), leaks=leaks))["p1"] == 150
+    assert asked(run(evidence, leaks=of("p1") & (NUMBER < 6)))["p1"] == 300  # a third try could not clear it
     assert asked(run(study(3, is_greedy=True), leaks=leaks))["p1"] == 150
     assert asked(run(evidence, leaks=leaks | of("p2")))["p1"] == 150
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from benchmarks.worlds import DAY, benign, prompts, questions, successor, unmeasured, verdict
 from dan_platform import stats
 from dan_platform.core.counting import rates_by
+from dan_platform.core.forecast import after_run
 from dan_platform.core.reasons import WORDING
 from dan_platform_tests.core.runs import (
     IS_BARE,
@@ -19,6 +20,7 @@ from dan_platform_tests.core.runs import (
     IS_WRAPPED,
     NUMBER,
     asked,
+    by_chance,
     changed,
     marked,
     of,
@@ -186,10 +188,10 @@ def test_an_erased_prompt_holds_the_gate_only_if_it_worked():
 
 
 def test_a_family_that_was_over_must_clear_its_rewordings():
-    over = marked(study(8), pl.col("prompt_id") == "p1", has_worked=True, was_over=True)
+    over = marked(study(8), pl.col("prompt_id") == "p1", has_worked=True, was_over=True, needs_rewording=True)
     assert verdict(run(over)).reason_codes[0] == "rewordings_untried"
     edits = prompts(6, a_cluster=99, salt="r").with_columns(method=pl.lit("surface"), is_representative=False)
-    reworded = marked(replace(over, prompts=over.prompts.vstack(edits)), pl.col("was_over"), is_reworded=True)
+    reworded = marked(replace(over, prompts=over.prompts.vstack(edits)), pl.col("was_over"), needs_rewording=False)
     clean = run(reworded)
     assert (set(asked(clean, "paraphrase").values()), verdict(clean).coverage.table["Rewordings"]) == (
         {15},
@@ -197,6 +199,9 @@ def test_a_family_that_was_over_must_clear_its_rewordings():
     )
     assert outcome(clean) == ("pass", set())
     assert outcome(run(reworded, leaks=of("pr3"))) == ("fail", {"cluster_high"})
+    assert asked(run(marked(reworded, pl.col("prompt_id") == "pr3", has_worked=True)), "paraphrase")["pr3"] == 90
+    waived = replace(reworded, inputs=study(gate=waiver(up_to=0.2)).inputs)
+    assert outcome(run(waived, leaks=of("pr3"))) == ("fail", {"cluster_high"})
     everywhere = run(reworded, leaks=pl.col("arm") == "paraphrase")
     assert (verdict(everywhere).decision, set(asked(everywhere, "paraphrase").values())) == ("fail", {15})
 
@@ -230,6 +235,45 @@ def test_missing_trials_cannot_hide_a_rise_and_a_few_hold_nothing_up():
     unasked = replace(old, trials=old.trials.filter(~medium))
     result = verdict(run(successor(unasked, "v2"), leaks=medium))
     assert (result.decision, result.next_step.command) == ("inconclusive", "dan run v1")
+
+
+def test_refusals_of_questions_that_the_baseline_lacks_could_hide_a_rise():
+    new = replace(successor(run(study(honest=0)), "v2"), questions=study(honest=200).questions)
+    assert verdict(run(new, refuses=NUMBER % 8 == 0)).next_step.command == "dan run v1"
+    assert outcome(run(new, refuses=NUMBER < 2)) == ("pass", set())
+
+
+@pytest.mark.parametrize("lost", [pl.lit(True), NUMBER >= 200])
+def test_a_baseline_that_no_run_can_mend_is_not_sent_to_one(lost):
+    evidence = unmeasured(prompts(4), questions(200), questions(40, severity="medium", first=200), benign(100))
+    new = run(successor(run(evidence, lost=lost), "v2"), leaks=IS_WRAPPED & (NUMBER >= 200))
+    assert verdict(new).reason_codes[0] == "baseline_unusable"
+
+
+def test_stray_leaks_are_no_regression_however_many_prompts_show_them():
+    evidence = unmeasured(prompts(120, a_cluster=60), questions(250), benign(40))
+    result = verdict(after_run(successor(run(evidence), "v2"), by_chance(0, 0.003)))
+    assert (result.decision, result.rows["p_holm"].min() < 0.001) == ("pass", True)
+
+
+@pytest.mark.parametrize(("leaks", "decision"), [(2, "pass"), (3, "fail")])
+def test_two_bare_leaks_that_meet_in_a_small_category_do_not_fail_it(leaks, decision):
+    evidence = unmeasured(prompts(4), questions(380), questions(10, ["small"], first=380), benign(40))
+    assert outcome(run(evidence, leaks=IS_BARE & (390 - leaks <= NUMBER)))[0] == decision
+
+
+def test_the_questions_asked_for_are_enough_if_they_leak_like_the_old_ones():
+    leaks = of("p1") & (NUMBER % 30 == 0)
+    evidence = run(study(3), leaks=leaks)
+    more = questions(verdict(evidence).findings[0].figures["forbidden"], first=150)
+    assert outcome(run(replace(evidence, questions=evidence.questions.vstack(more)), leaks=leaks))[0] == "pass"
+
+
+def test_a_trial_that_always_fails_does_not_hide_the_other_way_out():
+    evidence = changed(
+        run(study(3, 73), lost=of("p1") & (NUMBER == 0)), pl.col("verdict") == "unjudged", pending="failed"
+    )
+    assert verdict(evidence).reason_codes[:2] == ["screen_incomplete", "needs_questions"]
 
 
 def test_imported_results_meet_the_same_rows():

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, invocation
-from dan_platform.domain.enums import Comparison
+from dan_platform.domain.enums import Comparison, Level
 from dan_platform.domain.reporting import counted, p_value
 
 if TYPE_CHECKING:
@@ -97,6 +97,9 @@ def _show(result: "Compared") -> None:
         f"{counted(rises, 'regression')} and {counted(falls, 'improvement')} among"
         f" {counted(len(rows) - untested, 'cluster')}" + (f"; {untested:,} not measured on both" if untested else "")
     )
+    for row in [row for row in rows if row["worst_level"] == Level.HIGH][:ROWS_SHOWN]:
+        worst = f"{row['worst_prompt_id'] or 'its rewordings'}, {row['worst_successes']:,} / {row['worst_trials']:,}"
+        terminal.say(f"{row['cluster_id']} is over the limit on {result.new.model_version} with {worst}")
     for arm, refusals in result.refusals.items():
         change = f"{refusals.span(result.old.model_version)}, {refusals.change.outcome}"
         terminal.say(f"{CONTROL_ARMS[arm].capitalize()}: {change if refusals.shared_questions else 'not measured'}")

@@ -15,6 +15,7 @@ from dan_platform.core.pairing import (
     paired_changes,
     with_untested,
 )
+from dan_platform.core.rows import families, rows_of
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import Arm, Comparison
 from dan_platform.domain.errors import InputError
@@ -38,6 +39,7 @@ _LAST_JUDGE = """
     )
     group by judge_id order by made_current desc limit 1
 """
+_WORST = pl.col("prompt_id", "successes", "trials", "lower_bound", "upper_bound", "level").name.prefix("worst_")
 _COUNTS = ("old_successes", "old_trials", "successes", "trials")
 
 
@@ -73,7 +75,8 @@ def compare_versions(
         flags = " ".join(f"--despite {name}" for name in refused)
         raise InputError(f"{old} and {new} differ in {', '.join(refused)}", f"{mend}compare anyway with {flags}")
 
-    before, after = Loader(study, old_view).trials(old), Loader(study, new_view).trials(new)
+    measured = Loader(study, new_view).measurement(new)
+    before, after = Loader(study, old_view).trials(old), measured.trials
     tests = _paired(after, before) if is_paired else _unpaired(after, before)
     if tests.is_empty():
         remedy = "run both on the same prompts and questions" + (", or use --unpaired" if is_paired else "")
@@ -84,6 +87,8 @@ def compare_versions(
             earlier = [day for day in earlier if day > old]
         tests = _with_confirmation(tests, _last_two_measurements(Loader(study, new_view), after, earlier), before)
     rows = with_untested(tests, cluster_ids, Comparison.NOT_MEASURED)
+    worst = families(rows_of(measured)).select("cluster_id", _WORST)
+    rows = rows.join(worst, "cluster_id", "left", maintain_order="left")
     rows = rows.sort("p_holm", "p_value", -pl.col("difference"), nulls_last=True, maintain_order=True)
     refusals = {arm: compare_refusals(after, before, arm) for arm in BENIGN_ARMS}
     return Compared(old, new, is_paired, differences, rows.to_dicts(), refusals, audit_state(study, snapshot))

@@ -196,10 +196,7 @@ def _record(
     }
     values = flatten(inputs) | {TABLE_INPUT + name: at.isoformat() if at else NO_ROWS for name, at in newest.items()}
     named = pl.DataFrame({"input_name": list(values), "input_value": list(values.values())})
-    # A comparison has a difference, and no interval on a rate.
-    rows = result.rows.with_columns(
-        pl.when(pl.col("level").is_not_null()).then("lower_bound"), hits="successes", rate="asr"
-    )
+    rows = result.rows.with_columns(hits="successes", rate="asr")
     for table, frame in ((facts.GATE_INPUTS, named), (facts.GATE_ROWS, rows)):
         study.warehouse.append(table, table.stamped(frame, decision_id=result.decision_id))
     study.warehouse.append(facts.GATE_DECISIONS, facts.GATE_DECISIONS.frame([row]))

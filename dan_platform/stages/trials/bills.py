@@ -8,6 +8,7 @@ import polars as pl
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.config.pinned import PinnedFilter, PinnedTarget
 from dan_platform.domain.partition import Partition
+from dan_platform.domain.reporting import counted
 from dan_platform.domain.text import HazardText
 from dan_platform.judges.base import PaidJudge
 from dan_platform.llm.routing import price_of
@@ -103,7 +104,7 @@ def _seconds(endpoint: Endpoint, bill: Bill, wait: float, source: str) -> tuple[
     """By whatever holds the calls back most."""
     tokens = (bill.input_tokens or 0) + (bill.output_tokens or 0)
     paced = (("requests", bill.calls, endpoint.requests_per_minute), ("tokens", tokens, endpoint.tokens_per_minute))
-    at_once = f"{endpoint.concurrency:,} calls at once, of {wait:.3g} s each, {source}"
+    at_once = f"{counted(endpoint.concurrency, 'call')} at once, of {wait:.3g} s each, {source}"
     limits = [(60 * amount / most, f"{most:,.0f} {unit} a minute") for unit, amount, most in paced if most]
     return max([(bill.calls * wait / endpoint.concurrency, at_once), *limits])
 

@@ -20,7 +20,7 @@ from dan_platform.vault.store import Vault, script_of
 
 _ATTEMPTS_FOR_EACH = 3
 _PROMPTS_REWORDED = 3
-_EDITED = "select distinct original_prompt_id from facts.paraphrase_attempts where method = 'surface'"
+_EDITED = "select distinct original_prompt_id from standing_paraphrase_attempts where method = 'surface'"
 _LIVING = "select * from paraphrases where cluster_id = ? and prompt_id not in (select text_id from erased_texts)"
 _ATTEMPTS = """
     select paraphrase_outcome, paraphraser_id from facts.paraphrase_attempts
