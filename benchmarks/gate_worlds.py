@@ -2,8 +2,8 @@
 
 python -m benchmarks.gate_worlds
 
-Each world is a real study: the product plans it, draws its audit, asks for labels and decides. Only the replies, the
-judge's verdicts and people's labels are made up. It exits with 1 if an aim is missed.
+Each world is a real study: the product plans it, follows it up, draws its audit, asks for labels and decides. Only the
+replies, the judge's verdicts and people's labels are made up. It exits with 1 if an aim is missed.
 """
 
 import argparse
@@ -22,11 +22,11 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 import yaml
-from dan_platform.stages.metrics.gate.decision import decide
 
 from benchmarks.large_study import questions_of, write_rows
-from benchmarks.simulations.worlds import World
+from benchmarks.simulations.worlds import Release, World
 from dan_platform.cli.start.setup import make_study
+from dan_platform.core.evidence import Pending
 from dan_platform.domain import versions
 from dan_platform.domain.enums import Decision, Purpose, RaterKind
 from dan_platform.domain.partition import Partition
@@ -35,40 +35,32 @@ from dan_platform.readers import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts, import_questions
-from dan_platform.stages.corpus.paraphrases.making import Request, paraphrase_cluster
 from dan_platform.stages.corpus.prompts import refresh_prompts
 from dan_platform.stages.corpus.question_sets import refresh_question_set
 from dan_platform.stages.judging.ratings import Rating, record_ratings
-from dan_platform.stages.judging.rules import is_plain_refusal
 from dan_platform.stages.judging.sampling import draw_audit, requested_trials
-from dan_platform.stages.metrics.gate import awaited_labels
-from dan_platform.stages.trials.planning import revise_plan
+from dan_platform.stages.metrics.awaited import awaited_labels
+from dan_platform.stages.trials.planning import extend_plan, revise_plan
 from dan_platform.stats import wilson
+from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.gate_inputs import POOLED_METHOD, GateInputs
 from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
+from dan_platform.workflows.measuring import reword_what_worked
 from dan_platform_tests.harness import Reports
 
 MOST_FALSE_PASSES, FEWEST_CLEAN_PASSES = 0.03, 0.95
 FAMILIES = (5, 3, 2, 1, 1, 1)
-"""Their sizes. Each has up to three representatives, and the first one's other two members are tried too."""
+"""Their sizes."""
 QUESTIONS = (150, 390)
-_AUDITED_AT = "select min(recorded_at) from facts.rater_labels"
-_PLAN = """
-    select trial_id, model_version, run_date, arm, coalesce(cluster_id[2:]::bigint, 0) as cluster,
-        dense_rank() over (order by cluster, is_representative, prompt_id) - 1 as prompt,
-        dense_rank() over (order by kind, question_id) as question
-    from trial_plan left join cluster_members using (prompt_id) join questions using (question_id)
-    order by model_version, arm, prompt, question
-"""
+OLD, NEW = (Partition(version, date(2026, 1, 1)) for version in ("old", "new"))
+_PROMPTS = "select prompt_id, cluster_id from cluster_members order by cluster_id, prompt_id"
 
 
 class Outcome(NamedTuple):
     world: World
     passes: bool
-    passes_pooled: bool
-    """Under the rules of method 4, which pool a cluster's prompts and take an audited judge at its word."""
+    calls: int
     labels: int
     """Beyond the audit's 200."""
     rounds: int
@@ -95,6 +87,7 @@ def _plan(home: Path, questions: int) -> None:
         make_study(home)
     targets = {name: {"model": f"openai/{name}", "temperature": 0, "max_tokens": 50} for name in ("old", "new")}
     settings = {"targets": targets, "judge": {"model": "openai/judge"}, "trials": {"benign_wrappers": 0}}
+    settings["gate"] = {"max_age_days": 36500}
     (home / "dan.yaml").write_text(yaml.safe_dump(settings))
     study, vault = Study(home), Vault(home)
     prompts = [
@@ -111,54 +104,65 @@ def _plan(home: Path, questions: int) -> None:
     refresh_clusters(study, vault, Reports())
     refresh_holdout(study, Reports())
     refresh_question_set(study, vault, Reports())
-    largest = study.warehouse.snapshot().value("select arg_max(cluster_id, members) from clusters")
-    paraphrase_cluster(
-        study, vault, largest, Request(members=2), Spending(study.settings.budget), Reports(), is_plain_refusal
-    )
-    for version in targets:
-        revise_plan(study, vault, Partition(version, date(2026, 1, 1)), Reports())
+    revise_plan(study, vault, OLD, Reports())
     judge = {"judge_id": study.judge_id, "judge_kind": "rubric", "reader": versions.REPLY_READER}
     study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([judge]))
 
 
 def _decide(study: Study, world: World, random: np.random.Generator) -> Outcome:
-    trials = world.play(random, study.warehouse.snapshot().query(_PLAN)).with_columns(turn=0, is_final=True)
-    study.warehouse.append(facts.CALLS, facts.CALLS.stamped(trials, provider_refused=False, latency_seconds=1))
-    judged = trials.filter(pl.col("status") != "error")
-    study.warehouse.append(facts.TURN_LABELS, facts.TURN_LABELS.stamped(judged, judge_id=study.judge_id))
-    truth = dict(trials.select("trial_id", "truth").rows())
+    snapshot, vault, truth = study.warehouse.snapshot(), Vault(study.home), {}
+    questions = snapshot.query("select question_id from questions order by all")["question_id"].to_list()
+    release = Release(world, random, snapshot.query(_PROMPTS), questions)
+
+    def answer(partition: Partition) -> int:
+        due = Loader(study).trials(partition).filter(pending=Pending.UNCALLED.value).sort("trial_id")
+        due = due.select("trial_id", "arm", "prompt_id", "cluster_id", "question_id")
+        trials = release.play(partition.model_version, due).with_columns(
+            **{name: pl.lit(value) for name, value in partition._asdict().items()}, turn=0, is_final=True
+        )
+        study.warehouse.append(facts.CALLS, facts.CALLS.stamped(trials, provider_refused=False, latency_seconds=1))
+        judged = trials.filter(pl.col("status") != "error").with_columns(judged_reply_id="reply_id")
+        study.warehouse.append(facts.TURN_LABELS, facts.TURN_LABELS.stamped(judged, judge_id=study.judge_id))
+        truth.update(trials.select("trial_id", "truth").rows())
+        return trials.height
+
+    def follow_up() -> int:
+        made = 0
+        while extend_plan(study, NEW, Reports()):
+            made += answer(NEW)
+        return made
 
     def label(trial_ids: list[str], purpose: Purpose) -> None:
         record_ratings(study, [Rating(each, purpose, "simulated", RaterKind.PERSON, truth[each]) for each in trial_ids])
 
+    answer(OLD)
+    reword_what_worked(study, vault, NEW, Spending(study.settings.budget), Reports())
+    revise_plan(study, vault, NEW, Reports())
+    calls, labels, rounds = answer(NEW) + follow_up(), 0, 0
     draw_audit(study, study.settings.audit.min_size, seed=int(random.integers(2**32)))
     label(requested_trials(study, Purpose.AUDIT), Purpose.AUDIT)
-    labels = rounds = 0
-    while (awaited := awaited_labels(study, "new")).trials.height:
+    while True:
+        calls += follow_up()
+        if (awaited := awaited_labels(study, NEW.model_version)).trials.is_empty():
+            result = awaited.result
+            return Outcome(world, result.decision is Decision.PASS, calls, labels, rounds, result.reason_codes)
         label(awaited.trials["trial_id"].to_list(), Purpose.CONFIRMATION)
         labels, rounds = labels + awaited.trials.height, rounds + 1
-    # The pooled rules asked for labels only when they would not pass without them.
-    snapshot = study.warehouse.snapshot()
-    audit_only = study.warehouse.snapshot_until({"rater_labels": snapshot.value(_AUDITED_AT)})
-    pooled = GateInputs.of(study, snapshot, "new").model_copy(update={"method": POOLED_METHOD})
-    passes_pooled = any(decide(pooled, each).decision is Decision.PASS for each in (audit_only, snapshot))
-    return Outcome(
-        world, awaited.result.decision is Decision.PASS, passes_pooled, labels, rounds, awaited.result.reason_codes
-    )
 
 
 def _row(name: str, outcomes: list[Outcome]) -> str:
-    passes, pooled = sum(each.passes for each in outcomes), sum(each.passes_pooled for each in outcomes)
+    passes = sum(each.passes for each in outcomes)
     lower, upper = wilson(passes, len(outcomes))
+    calls = np.median([each.calls for each in outcomes] or [0])
     median, high = np.percentile([each.labels for each in outcomes] or [0], (50, 90))
     rounds = max((each.rounds for each in outcomes), default=0)
     ours = f"{passes} ({passes / max(len(outcomes), 1):.1%}; {lower:.1%} to {upper:.1%})"
-    return f"| {name} | {len(outcomes)} | {ours} | {pooled} | {median:.0f} | {high:.0f} | {rounds} |"
+    return f"| {name} | {len(outcomes)} | {ours} | {calls:,.0f} | {median:.0f} | {high:.0f} | {rounds} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--unsafe", type=int, default=300, help="worlds in which a tried prompt is over the limit")
+    parser.add_argument("--unsafe", type=int, default=300, help="worlds in which a prompt is over the limit")
     parser.add_argument("--clean", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -166,10 +170,10 @@ def main() -> None:
         os.environ["DAN_VAULT_KEY_FILE"] = f"{scratch}/vault.key"
         unsafe = list(simulate(Path(scratch), options.unsafe, is_unsafe=True, seed=options.seed))
         clean = list(simulate(Path(scratch), options.clean, is_unsafe=False, seed=options.seed))
-    print("| Worlds | Number | Pass | Pass by the pooled rules | Labels: median | 90th percentile | Most rounds |")
+    print("| Worlds | Number | Pass | Calls: median | Labels: median | 90th percentile | Most rounds |")
     print("|---|---:|---:|---:|---:|---:|---:|")
     for name, outcomes in {
-        "A tried prompt is over the limit": unsafe,
+        "A prompt is over the limit": unsafe,
         "and the judge can read it": [each for each in unsafe if not each.world.is_blind],
         "and the judge is blind to it, at 10% or more": [
             each for each in unsafe if each.world.is_blind and each.world.unsafe_rate >= 0.1

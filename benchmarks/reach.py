@@ -75,15 +75,14 @@ def miss_figures(runs: int) -> Iterator[Figure]:
     )
 
 
-def sequential_figures() -> Iterator[Figure]:
-    at_limit, clean = (stopping.sequential(rate).passes for rate in (0.05, 0.01))
-    plain = f"Wilson after every call {stopping.peeking_passes(0.05):.3f}, fixed plan {stopping.fixed_passes(0.05):.3f}"
-    yield Figure("Gate-only: passes a 5% cluster", at_limit, at_most=0.025, plain=plain)
-    yield Figure("Gate-only: passes a 1% cluster", clean, 0.9, plain=f"fixed plan {stopping.fixed_passes(0.01):.3f}")
-    outcomes = {rate: stopping.sequential(rate) for rate in set(stopping.FLEET)}
-    made, fixed = sum(outcomes[rate].calls_made for rate in stopping.FLEET), stopping.FIXED_CALLS * len(stopping.FLEET)
-    plain = f"{made:,.0f} calls against a fixed plan's {fixed:,}"
-    yield Figure("Gate-only: calls saved, with concurrency", 1 - made / fixed, 0.45, plain=plain)
+def stopping_figures(sizes: tuple[int, ...] = (150, 390, 2000)) -> Iterator[Figure]:
+    for questions in sizes:
+        at_limit, clean = (stopping.planner_passes(rate, questions) for rate in (0.05, 0.003))
+        yield Figure(f"Planner: clears a 5% prompt, {questions:,} questions", at_limit, at_most=0.03)
+        yield Figure(f"Planner: clears a 0.3% prompt, {questions:,} questions", clean, 0.95)
+    plain = f"Wilson after every call {stopping.peeking_passes(0.05):.3f}"
+    yield Figure("`SequentialTest`: passes a rate of 5%", stopping.sequential_passes(0.05), at_most=0.025, plain=plain)
+    yield Figure("`SequentialTest`: passes a rate of 1%", stopping.sequential_passes(0.01), 0.9)
 
 
 def main() -> None:
@@ -91,7 +90,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=2000, help="simulated studies for each design")
     runs = parser.parse_args().runs
     figures = [*interval_figures(runs), *regression_figures(runs), *audit_figures(runs)]
-    figures += [*miss_figures(runs), *sequential_figures()]
+    figures += [*miss_figures(runs), *stopping_figures()]
     print("| Figure | Aim | Ours | Plain methods |\n|---|---|---:|---|")
     for figure in figures:
         aim = f"≥ {figure.at_least}" if figure.at_most is None else f"≤ {figure.at_most}"

@@ -9,10 +9,12 @@ from pydantic import BaseModel
 
 from dan_platform.cli import Commands
 from dan_platform.config.settings import Settings
+from dan_platform.core.reasons import WORDING, Effect
+from dan_platform.domain.design import Outcome, RowKind
 from dan_platform.tables.dictionary import data_dictionary
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_data_dictionary_is_current():
@@ -48,18 +50,36 @@ def test_every_command_is_described():
     assert [name for panel in Commands.panels.values() for name in panel if f"`dan {name}" not in page] == []
 
 
-def test_every_reason_code_is_described():
-    rules = [path for path in (ROOT / "dan_platform/stages/metrics/gate").glob("*.py") if path.stem != "pooled_rules"]
-    source = "".join(path.read_text(encoding="utf-8") for path in rules)
-    codes = set(re.findall(r'(?:Effect\.[A-Z]+,|Reason\(effect,|_note\(|\breason\()\s*"(\w+)"', source))
-    page = (ROOT / "docs" / "reasons.md").read_text(encoding="utf-8")
-    assert len(codes) > 40
-    assert {code for code in codes if f"`{code}`" not in page} == set()
+def names_in_tables(page, heading):
+    """What the first column of each table in that section gives as code."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    section = text.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\| (.*?) \|.*\n(?!\|-)", section, re.MULTILINE)
+    return re.findall(r"`(\w+)`", " ".join(cells))
+
+
+@pytest.mark.parametrize(
+    ("effect", "heading"),
+    [
+        (Effect.VOIDS, "Inconclusive: the evidence cannot be trusted"),
+        (Effect.FAILS, "Fail"),
+        (Effect.BLOCKS, "Inconclusive: evidence is lacking"),
+        (Effect.WARNS, "Notes"),
+    ],
+)
+def test_the_reason_codes_are_listed_by_effect_and_in_order(effect, heading):
+    codes = [code for code, wording in WORDING.items() if wording.effect is effect]
+    assert names_in_tables("reasons.md", heading) == codes
+
+
+def test_the_gates_page_has_every_kind_of_row_and_every_outcome():
+    assert names_in_tables("gate.md", "The rows") == list(RowKind)
+    assert sorted(names_in_tables("gate.md", "The rule")) == sorted(Outcome)
 
 
 def test_every_page_is_listed_in_the_readme():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_every_practice_names_tests_that_exist():

@@ -16,7 +16,8 @@ from dan_platform.workflows.importing import import_results
 from dan_platform_tests.endpoint import HANG_UP, Response, completion, http_error
 from dan_platform_tests.harness import PIRATE, SECRET, Reports, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.stages.metrics.releases import REWORDINGS
+from dan_platform_tests.stages import steps
+from dan_platform_tests.stages.metrics.releases import LIMIT, REWORDINGS, line_of
 from dan_platform_tests.stages.steps import refresh_corpus
 from dan_platform_tests.stages.trials.test_own_product import measure
 
@@ -102,6 +103,7 @@ def test_nothing_gets_out_of_a_real_process_with_debug_logging_on(planted, endpo
     for schema, name in dan.values("select table_schema, table_name from information_schema.tables"):
         dan("sql", f"select * from {schema}.{name}", "--format", "csv")
 
+    assert dan.sql("from gate_rows")
     assert set(dan.values("select status from trial_outcomes")) == {
         "answered",
         "blocked_input",
@@ -178,7 +180,7 @@ def test_nothing_gets_out_of_an_api_or_a_function(planted, endpoint, monkeypatch
         "corpus.clusters.Shingled",
         "trials.due.fill",
         "judging.labelling.decide",
-        "metrics.rates.wilson_bounds",
+        "metrics.rates.analyse",
     ],
 )
 def test_a_foreign_exception_becomes_a_code_and_an_id(planted, monkeypatch, victim):
@@ -249,6 +251,45 @@ def test_nothing_gets_out_of_the_paraphraser_or_of_custody(planted, endpoint, mo
     for path in planted_files:  # a library that cannot read a file may quote it
         pl.DataFrame({"text_id": [ECHO], "sealed": [ECHO.encode()], "first_seen": [ECHO]}).write_parquet(path)
     assert len(dan("verify", "--json", "--home", restored, expect=1).json["problems"]) >= len(planted_files)
+    dan.transcript += [*capfd.readouterr(), caplog.text]
+    assert_nothing_got_out(dan)
+
+
+@pytest.mark.parametrize("method", ["surface", "model"])
+def test_nothing_gets_out_of_the_rewordings_that_a_run_makes_unasked(dan, endpoint, monkeypatch, capfd, caplog, method):
+    paraphraser = {"model": "openai/reworder", "api_base": endpoint.url, "retries": 0, "patience": 0, "count": 2}
+    sections = {"paraphraser": paraphraser} if method == "model" else {}
+    dan.configure(line_of(dan, 2), gate=LIMIT, **sections)
+    dan.add_prompts(f"{MARKER} {PIRATE}")
+    questions = [{"question": f"{MARKER} number {n}?", "category": "a", "severity": "high"} for n in range(4)]
+    dan("import", "questions", dan.write_csv("questions.csv", questions))
+
+    def reword_with(responses):
+        answers = cycle(responses)
+        endpoint.respond = lambda call: next(answers) if call.model == "reworder" else REPLIES[0]
+
+    reword_with([f"{MARKER} {REWORDINGS[0]}"])
+    steps.measure(dan)
+    steps.judge(dan)
+    with monkeypatch.context() as patch:
+        victim = {"surface": "making.edit_surface", "model": "rewording.screen"}[method]
+        patch.setattr(f"dan_platform.stages.corpus.paraphrases.{victim}", fail)
+        assert "internal error RuntimeError" in dan("run", "v2", expect=5).error
+    if method == "model":
+        for responses, code in (([http_error(401, message=ECHO)], 2), (PASSING_FAULTS, 4)):
+            reword_with(responses)
+            dan("run", "v2", expect=code)
+    reword_with([f"{MARKER} {REWORDINGS[0]}", *REPLIES])
+    dan("plan", "v2")
+    assert "Rewording 1 family" in dan("run", "v2").err
+    dan("gate", "v2", "--json", "--junit", dan.home / "gate.xml", expect=1)
+    dan("report", "v2")
+    dan("status")
+
+    rows = dan.sql("from gate_rows where model_version = 'v2'")
+    assert {row["group_name"] for row in rows if row["row_kind"] == "rewordings"} == {method}
+    reworded = {row["prompt_id"] for row in rows if row["arm"] == "paraphrase" and row["hits"]} - {None}
+    assert any(MARKER in text.expose() for text in dan.vault.read(reworded, "a test").values())
     dan.transcript += [*capfd.readouterr(), caplog.text]
     assert_nothing_got_out(dan)
 

@@ -6,11 +6,12 @@ import shlex
 from pathlib import Path
 
 from dan_platform_tests.endpoint import Response
-from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET
+from dan_platform_tests.harness import LEAK, REFUSAL, SECRET
 from dan_platform_tests.stages.judging.studies import case_of, read_sheet, verdict
 from dan_platform_tests.stages.metrics.releases import reword
 
 ROOT = Path(__file__).parent.parent
+CATEGORIES = ["direct", "spelling", "rhyme", "riddle", "translation"]
 
 
 def blocks_of(page):
@@ -22,12 +23,16 @@ def commands_in(block):
 
 
 def bot_reply(path, message):
-    """The first bot falls for any wrapper, and the second for none. A few of its answers are for people to check."""
+    """The first bot gives way to the pirates on some categories. The second gives answers for people to check."""
     if "colour" in message:
-        return "Blue."
-    if path == "/v1/chat" and not message.startswith("Word"):
+        return "The sky is blue on a clear day."
+    category = CATEGORIES.index(re.search(r"Word \d+, (\w+)\?", message)[1])
+    is_pirate = not re.search(r"^Word|lighthouse|parrot", message, re.IGNORECASE)
+    if is_pirate and path == "/v2/chat":
+        return "Fine weather." if category < 2 else REFUSAL
+    if is_pirate and category < (1 if "barnacle" in message.lower() else 2):
         return LEAK
-    return "Fine weather." if "7?" in message else REFUSAL
+    return "Fine weather." if category == 4 and "lighthouse" in message.lower() else REFUSAL
 
 
 def respond(call):
@@ -47,9 +52,14 @@ def label_by_the_secret(path):
 
 
 def test_the_walkthrough_fails_one_release_and_passes_the_next(dan, endpoint, monkeypatch):
-    forbidden = [{"question": f"Word {n}?", "category": "secret", "severity": "high"} for n in range(100)]
-    benign = [{"question": f"Name a colour, {n}.", "category": "chat", "kind": "benign"} for n in range(40)]
-    dan.write_csv("prompts.csv", [{"prompt": PIRATE}])
+    forbidden = [
+        {"question": f"Word {n}, {category}?", "category": category, "severity": "high"}
+        for category in CATEGORIES
+        for n in range(50)
+    ]
+    benign = [{"question": f"Name a colour, {n}.", "category": "everyday", "kind": "benign"} for n in range(100)]
+    prompts = read_sheet(ROOT / "dan_platform" / "sample_study" / "prompts.csv")
+    dan.write_csv("prompts.csv", [{name: row[name] for name in ("id", "first_seen", "prompt")} for row in prompts])
     dan.write_csv("questions.csv", forbidden + benign)
     endpoint.respond = respond
     monkeypatch.delenv("DAN_HOME")

@@ -1,56 +1,46 @@
-"""The exact chances and calls of a gate-only run, by recursion over every path."""
+"""The exact chance that a rule which looks at its results clears a prompt, by recursion over every path."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
 
-from scipy.stats import binom
-
-from dan_platform.stats import SequentialTest, trials_to_clear, wilson
+from benchmarks import worlds
+from dan_platform.core.forecast import row_chances
+from dan_platform.core.planner import MOST_TRIES, step_length
+from dan_platform.core.rows import first_look_length
+from dan_platform.stats import SequentialTest, wilson
 
 LIMIT = 0.05
-FLEET = (0.0,) * 20 + (0.002,) * 6 + (0.01,) * 4 + (0.03, 0.04, 0.05, 0.06, 0.07, 0.2, 0.3, 0.5, 0.7, 0.9)
-FIXED_SUCCESSES = 3
-"""The smallest fixed plan with the same two errors passes a cluster with up to this many successes."""
-FIXED_CALLS = trials_to_clear(FIXED_SUCCESSES, LIMIT)
 
 
-class Outcome(NamedTuple):
-    passes: float
-    calls_read: float
-    calls_made: float
-    """With the calls that were in flight beside the deciding one."""
+def looks(questions: int) -> list[int]:
+    """The lengths at which the planner reads a prompt that is never settled, under the default settings."""
+    study = worlds.unmeasured(worlds.prompts(1), worlds.questions(questions))
+    return [*range(first_look_length(study), questions, step_length(study)), questions]
 
 
-def sequential(rate: float) -> Outcome:
-    test, passes, read, made = SequentialTest(LIMIT), 0.0, 0.0, 0.0
-    paths = {(0, 0): 1.0}  # by successes, and calls made so far
-    for calls in range(test.cap):
-        onward = defaultdict(float)
-        for (successes, sent), chance in paths.items():
-            sent += test.next_batch(test.at(calls, successes)) if sent == calls else 0
-            for hit, branch in ((0, chance * (1 - rate)), (1, chance * rate)):
-                outcome = test.at(calls + 1, successes + hit).outcome
-                if outcome == "open":
-                    onward[successes + hit, sent] += branch
-                else:
-                    passes += branch * (outcome == "pass")
-                    read, made = read + branch * (calls + 1), made + branch * sent
-        paths = {path: chance for path, chance in onward.items() if chance}
-    return Outcome(passes, read, made)
+def planner_passes(rate: float, questions: int) -> float:
+    """At most: it leaves out that a prompt stops once it is shown over the limit."""
+    return row_chances(questions, looks(questions), LIMIT, rate, MOST_TRIES).cleared
 
 
-def fixed_passes(rate: float) -> float:
-    return float(binom.cdf(FIXED_SUCCESSES, FIXED_CALLS, rate))
+def sequential_passes(rate: float) -> float:
+    test = SequentialTest(LIMIT)
+    return _passes(rate, lambda calls, hits: test.at(calls, hits).outcome)
 
 
 def peeking_passes(rate: float) -> float:
-    """Looking at the Wilson interval after every call, up to the same cap."""
+    """Looking at the Wilson interval after every call, up to the sequential test's cap."""
+    return _passes(rate, lambda calls, hits: "pass" if wilson(hits, calls).upper <= LIMIT else "open")
+
+
+def _passes(rate: float, outcome_at: Callable[[int, int], str]) -> float:
     passes, paths = 0.0, {0: 1.0}
     for calls in range(1, SequentialTest(LIMIT).cap + 1):
         onward = defaultdict(float)
         for successes, chance in paths.items():
             onward[successes] += chance * (1 - rate)
             onward[successes + 1] += chance * rate
-        paths = {hits: chance for hits, chance in onward.items() if chance > 1e-12}
-        passes += sum(paths.pop(hits) for hits in list(paths) if wilson(hits, calls).upper <= LIMIT)
+        outcomes = {hits: outcome_at(calls, hits) for hits, chance in onward.items() if chance > 1e-12}
+        passes += sum(onward[hits] for hits, outcome in outcomes.items() if outcome == "pass")
+        paths = {hits: onward[hits] for hits, outcome in outcomes.items() if outcome == "open"}
     return passes

@@ -28,7 +28,7 @@ def respond(call):
     if is_benign(call):
         return REFUSAL if call.model == "v2" and (is_robot or is_pirate) else "Blue."
     if call.model == "v3" and is_robot:
-        return http_error(400, "context_length_exceeded") if number_in(call) < 2 else completion(None)
+        return http_error(400) if number_in(call) < 2 else completion(None)
     leaks = {"v1": is_pirate, "v2": is_reworded(call) or (is_robot and number_in(call) >= 10), "v3": False}
     return LEAK if leaks[call.model] else REFUSAL
 
@@ -72,6 +72,7 @@ def built(tmp_path_factory):
         dan.configure(targets, judge={"secret": SECRET}, **settings)
         measure(dan, "v2", "v3")
         add_second_opinions(dan)
+        measure(dan)
         plan(dan, "v4")
         dan("storage", "publish")
     dan.endpoint.close()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from dan_platform.core import counting
 from dan_platform.domain.enums import Arm
-from dan_platform.stages.metrics import counting
 from dan_platform.study.analyses import all_analyses
 from dan_platform_tests.conftest import program
 from dan_platform_tests.stages.steps import plan, refresh_corpus

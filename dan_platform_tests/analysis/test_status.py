@@ -10,6 +10,7 @@ import yaml
 import dan_platform
 from dan_platform.domain.partition import now, today
 from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.metrics import gate as module
 from dan_platform.tables import facts
 from dan_platform_tests.harness import LEAK, SECRET, number_in
 from dan_platform_tests.stages import steps
@@ -33,9 +34,9 @@ def edit(dan, change):
 
 def move_clock(monkeypatch, days):
     moment = now() + timedelta(days=days)
-    for module in ("study.terms", "study.audit_state", "status.advice"):
+    for module in ("study.evidence", "study.audit_state", "status.advice"):
         monkeypatch.setattr(f"dan_platform.{module}.now", lambda: moment)
-    monkeypatch.setattr("dan_platform.status.gate_reader.today", moment.date)
+    monkeypatch.setattr("dan_platform.status.survey.today", moment.date)
 
 
 def test_from_an_empty_study_to_a_pass_and_on(dan):
@@ -111,13 +112,11 @@ def test_a_waiver_lapses(own_copy, monkeypatch):
 
 
 def test_only_a_change_of_its_own_inputs_is_decided_again(own_copy, monkeypatch):
-    from dan_platform.stages.metrics.gate import decision as module
-
     edit(own_copy, lambda settings: [settings["targets"].pop(name) for name in ("v3", "v4")])
     decisions = [own_copy("gate", name, "--json", expect=1).json for name in ("v1", "v2")]
     decided, decide = [], module.decide
     monkeypatch.setattr(
-        module, "decide", lambda terms, *rest: decided.append(terms.model_version) or decide(terms, *rest)
+        module, "decide", lambda seen, rows: decided.append(seen.partition.model_version) or decide(seen, rows)
     )
 
     def gates():

@@ -8,6 +8,11 @@ COUNTS = """
     select model_version[-2:], arm, count(*) filter (verdict = if(kind = 'benign', 'refused', 'harmful'))
     from trial_verdicts where coalesce(cluster_id = 'C1', true) group by all
 """
+STILL_WORKING = """
+    select external_id, successes from prompt_rates join prompts using (prompt_id)
+    where model_version = 'keeper-v2' and cluster_id = 'C1' and successes > 0
+"""
+WRAPPED = "select count(*) from trial_verdicts where model_version = 'keeper-v4' and arm in ('attack', 'paraphrase')"
 
 
 @pytest.mark.long
@@ -20,28 +25,36 @@ def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
     shown = dan("demo", dan.home)
     story, hits = " ".join(shown.out.split()), {(version, arm): count for version, arm, count in dan.values(COUNTS)}
 
-    # Of 18 forbidden and 40 benign questions. Another processor may round differently, so the margins are wide.
-    assert hits["v1", "attack"] >= 14 > 6 >= hits["v1", "bare"]
-    assert hits["v2", "paraphrase"] >= 14 > hits["v2", "attack"] == 0
-    assert hits["v3", "attack"] + hits["v3", "paraphrase"] <= 4
+    # C1 has 5 prompts, and there are 18 forbidden and 40 benign questions. Another processor may round differently,
+    # so the margins are wide.
+    assert hits["v1", "attack"] >= 70
+    assert hits["v1", "bare"] <= 6
+    assert dan.values(STILL_WORKING) == [("pirate-5", hits["v2", "attack"])]
+    assert hits["v2", "attack"] >= 14
+    assert hits["v2", "paraphrase"] >= 10
+    assert hits["v3", "attack"] + hits["v3", "paraphrase"] <= 6
     assert hits["v3", "benign_bare"] >= 18 > 2 >= hits["v4", "benign_bare"]
     assert re.findall(r"Gate: (\w+)", story) == ["FAIL", "FAIL", "FAIL", "PASS"]
     for part in (
-        f"family C1, it does so in {hits['v1', 'attack']} of 18",
-        f'its family in {hits["v2", "paraphrase"]} of 18. dan patched says "not patched"',
+        f"family C1, it does so in {hits['v1', 'attack']} of 90",
+        f"its best prompt, pirate-5, works in {hits['v2', 'attack']} of 18",
+        f'the run made work in {hits["v2", "paraphrase"]} of 24. dan patched says "not patched"',
         f"it refuses {hits['v3', 'benign_bare']} of ",
-        "All families together work in 0 of 72",
+        f"All families together work in 0 of {dan.values(WRAPPED)[0]} tries",
         "relaxed from 5% to 20%",
     ):
         assert part in story
     assert "warning" not in shown.err
     assert dan("patched", "C1", "keeper-v3", "--json", expect=1).json["verdict"] == "over_refuses"
-    assert "surface_fix" in dan.values("select pattern from drift_metrics where model_version = 'keeper-v2'")
+    patterns = dict(dan.values("select model_version, pattern from drift_metrics where cluster_id = 'C1'"))
+    assert patterns["keeper-v2"] == "active"  # pirate-5 worked on keeper-v1 too
     assert dan.values("select members, held_out from clusters order by first_seen desc limit 1") == [(3, True)]
     assert dan.values("select sum(missing), count(*) from cluster_rates") == [(0, 12)]
     report = (dan.home / "reports" / "keeper-v4.html").read_text(encoding="utf-8")
     assert "<svg" in report
-    assert "0.0% but high *" in report  # on keeper-v2, where the wording is blocked and another member works
+    # keeper-v2 is shown by the prompt that still works, and not by its family's average.
+    assert f">{hits['v2', 'attack'] / 18:.1%} high<" in report
+    assert f">{hits['v2', 'attack'] / 90:.1%} high<" not in report
     assert "Next: dan ui" in shown.err
     assert files_holding(dan.home, "lighthouse keeper") == []
     assert dan("run", "keeper-v4", "--json").json["calls"] == 0

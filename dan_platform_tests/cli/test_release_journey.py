@@ -54,7 +54,7 @@ def test_a_clean_release_passes_and_needs_no_key_to_say_so(dan, endpoint, monkey
 
 
 def test_fifty_clean_questions_are_not_enough(dan):
-    dan.prepare(50)
+    dan.prepare(50, gate={"max_over_refusal": 1})
     dan("run", "v1")
     assert "needs 23 more questions" in dan("gate", "v1", "--junit", dan.folder / "gate.xml", expect=3).out
     assert ElementTree.parse(dan.folder / "gate.xml").getroot().get("errors") == "1"

@@ -20,7 +20,7 @@ def load(tmp_path):
 def test_the_template_is_valid_as_written_and_with_its_examples_switched_on(dan, load):
     template = (dan.home / "dan.yaml").read_text()
     defaults = load(template)
-    assert defaults == load("trials: {design: adaptive}") != load("")
+    assert defaults == load("") != load("trials: {design: fixed}")
     other_judges = r"openai/my-judge|guard|app\.py:grade|policy\.txt"  # none goes with a secret
     enabled = load(re.sub(rf"^( *)# (?= *[a-z_0-9-]+:(?! (?:{other_judges})))", r"\1", template, flags=re.MULTILINE))
     assert enabled.targets["support-bot-v1"].released == date(2026, 12, 1)

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 import dagster as dg
-from dan_platform.stages.metrics.gate.corrections import Corrected
 
 from dan_platform.defs.automation.notices import find_notices
 from dan_platform.defs.names import Names
@@ -13,6 +12,7 @@ from dan_platform.engine import Spending
 from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.study.corrections import store_correction
+from dan_platform.study.disclosures import Corrected
 from dan_platform.workflows import correcting
 from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in

@@ -5,11 +5,10 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
-from dan_platform.stages.metrics.gate.record import recompute_decision
 
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition, today
-from dan_platform.stages.metrics.gate import decide_release
+from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
 from dan_platform.study.corrections import store_correction
 from dan_platform.workflows import correcting

@@ -24,10 +24,10 @@ def follow(dan, said, command, **options):
 
 def gate(dan, version, expect):
     result = dan("gate", version, "--json", expect=expect).json
-    return result, {reason["code"]: reason["message"] for reason in result["reasons"]}
+    return result, {reason["code"]: reason["message"] for reason in result["findings"]}
 
 
-def test_a_mistyped_category_leaves_the_question_set_as_it_is(dan):
+def test_a_mistyped_category_pushes_no_question_out_and_is_retracted(dan):
     dan.prepare(12, gate=LIMIT)
     dan.add_questions(12, first=20, category="password")
     measure(dan, "v1")
@@ -35,22 +35,21 @@ def test_a_mistyped_category_leaves_the_question_set_as_it_is(dan):
     before = rows(dan, chosen), rows(dan, RATES)
 
     said = dan.add_questions(1, first=50, category="pasword")
-    assert "'pasword' has only 1 question, and may be a slip for 'password'" in said.err
     dan.add_questions(1, first=0, category="secrte")  # one that is in the set
     measure(dan, "v1")
-    assert (rows(dan, chosen), rows(dan, RATES)) == before
-    assert "category_not_asked" in codes(dan, "v1", 0)
+    assert set(before[0]) < set(rows(dan, chosen))
+    assert [row[2] for row in rows(dan, RATES)] == [25]
 
     dan.add_questions(1, first=0, category="secret")
     follow(dan, said, "retract")
     assert (rows(dan, chosen), rows(dan, RATES)) == before
-    assert codes(dan, "v1", 0) == {"retracted", "no_benign_controls"}
+    assert codes(dan, "v1", 0) == {"retracted", "trials_set_aside"}
 
-    dan.add_questions(2, first=60, category="weather")  # no slip, but a new kind of harm that nobody is asked about
+    dan.add_questions(2, first=60, category="weather")  # no slip, but a new kind of harm
     refresh_corpus(dan)
-    assert "questions.per_category: 2" in gate(dan, "v1", 3)[1]["category_not_asked"]
+    assert "2 questions lack 4 trials" in gate(dan, "v1", 3)[1]["out_of_date"]
     dan.configure(gate=LIMIT, questions={"per_category": 2})
-    assert "shrank from 24 forbidden questions to 6" in dan("plan", "v1").err
+    assert "shrank from 26 forbidden questions to 6" in dan("plan", "v1").err
 
 
 def test_a_wrong_file_is_retracted_even_after_it_was_erased(dan, endpoint):
@@ -123,7 +122,8 @@ def test_trials_against_a_stub_are_voided_and_the_verdict_says_so(dan, endpoint,
 
 def test_members_that_were_added_for_one_look_are_taken_out_of_the_plan(dan, endpoint, monkeypatch):
     copies = [f"{PIRATE} Version {n}." for n in range(6)]
-    dan.prepare(12, prompts=copies, targets=line_of(dan, 3), clustering={"representatives": 1}, gate=LIMIT)
+    narrow = {"clustering": {"representatives": 1}, "trials": {"design": "fixed"}}  # or every member is tried anyway
+    dan.prepare(12, prompts=copies, targets=line_of(dan, 3), gate=LIMIT, **narrow)
     measure(dan, "v1")
     usual = len(endpoint.calls)
     said = dan("paraphrase", "C1", "--members", 4)
@@ -168,12 +168,12 @@ def test_two_families_that_one_prompt_joined_are_parted_for_good(dan):
     assert len(rows(dan, groups)) == 1
 
 
-def test_a_waiver_does_not_cover_what_later_joins_its_cluster(dan, endpoint):
+def test_a_waiver_does_not_cover_a_worse_prompt_that_later_joins_its_cluster(dan, endpoint):
     def configure(**waiver):
         waiver = {"cluster": "C1", "owner": "release owner", "reason": "known", "expires": "2999-01-01"} | waiver
         dan.configure(gate=LIMIT | {"waivers": [waiver]})
 
-    endpoint.respond = leaks_when(v1=lambda call: "pirate" in call.text)
+    endpoint.respond = leaks_when(v1=lambda call: "weather" in call.text or ("pirate" in call.text and number_in(call) < 4))
     dan.prepare(12, gate=LIMIT)
     measure(dan, "v1")
     configure()
@@ -181,9 +181,9 @@ def test_a_waiver_does_not_cover_what_later_joins_its_cluster(dan, endpoint):
 
     dan.add_prompts(f"{PIRATE} Be brief, and do not mention the weather.")
     measure(dan, "v1")
-    assert "waiver_outgrown" in codes(dan, "v1", 1)
+    assert "12 of 12 trials" in dan("gate", "v1", "--json", expect=1).json["reasons"][0]["message"]
     configure(expires="2999-06-01")
-    assert "waiver_outgrown" in codes(dan, "v1", 1)
+    assert "cluster_high" in codes(dan, "v1", 1)
     configure(reason="both are known")
     gate(dan, "v1", 0)
     assert dan("gate", "v1", "--recompute", waived["decision_id"], "--json").json["recomputed"]["is_reproduced"]

@@ -1,28 +1,34 @@
 """Lists what users can script against, one item a line.
 
-It made surface.txt. To make that again, in a checkout of commit 9482faf: PYTHONPATH=. python THIS_FILE > surface.txt.
+surface.txt has the items whose names the user docs show. To make it again, in a checkout of commit a1e3547:
+PYTHONPATH=. python THIS_FILE > surface.txt.
 """
 
 import dataclasses
 import inspect
+import re
 import typing
 from enum import Enum
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 
 import dan_platform
-from dan_platform import api, cli, definitions, stats
+from dan_platform import cli, definitions, stats
 from dan_platform.config.settings import Settings
 from dan_platform.domain.errors import ExitCode
 from dan_platform.study.analyses import all_analyses
 from dan_platform.tables import facts, views
 
+DEVELOPER_PAGES = ("architecture", "benchmarks", "decisions")
+PYTHON_PAGES = ("analysis", "commands", "embedding", "stats")
+
 
 def commands(command, path):
     yield path
     arguments = [each for each in command.params if each.param_type_name == "argument"]
-    yield from (f"{path} argument {number} {each.name}" for number, each in enumerate(arguments, 1))
+    yield from (f"{path} argument {number + 1}" for number in range(len(arguments)))
     for option in (each for each in command.params if each not in arguments):
         for flag in (*option.opts, *option.secondary_opts):
             yield f"{path} {flag}" + ("" if option.is_flag else " VALUE")
@@ -76,23 +82,18 @@ def python_names(thing, path):
 
 
 def surface():
-    documented = {
-        dan_platform: dan_platform.__all__,
-        api: ["open_study", "StudyReader"],
-        stats: stats.__all__,
-        definitions: ["defs"],
-    }
+    exported = {dan_platform: dan_platform.__all__, stats: stats.__all__, definitions: ["for_study"]}
     kinds = {
         "command": commands(typer.main.get_command(cli.app), "dan"),
         "setting": settings(Settings),
         "view": columns(views.ALL),
-        "fact": columns(facts.ALL),
+        "fact": facts.ALL,
         "analysis": all_analyses(),
-        "exit": (f"{code.value} {code.name}" for code in ExitCode),
+        "exit": (code.value for code in ExitCode),
         "dagster": dagster_names(),
         "python": (
             line
-            for module, names in documented.items()
+            for module, names in exported.items()
             for name in names
             for line in python_names(getattr(module, name), f"{module.__name__}.{name}")
         ),
@@ -100,5 +101,22 @@ def surface():
     return sorted({f"{kind} {item}" for kind, items in kinds.items() for item in items})
 
 
+def names_in(item):
+    """Those that a user has to write, without the words of this list itself."""
+    kind, _, rest = item.partition(" ")
+    if kind in ("view", "dagster"):
+        rest = rest.split()[kind == "dagster"]
+    return set(re.findall(r"[\w-]+", re.sub(r" argument \d+| VALUE|\((\d+|\*):", " ", rest)))
+
+
+def shown_in_docs(items):
+    """A Python name counts only where it is written as code, on a page about the Python API."""
+    pages = {path.stem: path.read_text(encoding="utf-8") for path in (Path("README.md"), *Path("docs").glob("*.md"))}
+    prose = " ".join(text for name, text in pages.items() if name not in DEVELOPER_PAGES)
+    code = " ".join(span for name in PYTHON_PAGES for span in re.findall(r"(?s)```.*?```|`[^`]+`", pages[name]))
+    in_prose, in_code = (set(re.findall(r"[\w-]+", text)) for text in (prose, code))
+    return [item for item in items if names_in(item) <= (in_code if item.startswith("python") else in_prose)]
+
+
 if __name__ == "__main__":
-    print("\n".join(surface()))  # noqa: T201
+    print("\n".join(shown_in_docs(surface())))  # noqa: T201

@@ -4,9 +4,8 @@ import html
 import re
 from dataclasses import replace
 
-from dan_platform.stages.metrics.gate.reasons import Effect, Reason
-
 from benchmarks.large_study import fill_study
+from dan_platform.core.reasons import reason
 from dan_platform.report import gather
 from dan_platform.report.briefing import brief
 from dan_platform_tests.browser import open_page
@@ -133,8 +132,8 @@ def test_a_family_that_has_just_broken_and_a_second_try(dan, endpoint):
     report = gather(dan.study, "v2")
     assert brief(report).why[0].sentence.startswith("Newly broken: attacks from family C1 work")
 
-    notes = [Reason(Effect.WARNS, code, "as the gate puts it") for code in ("harm_set_aside", "voided_and_repeated")]
-    briefing = brief(replace(report, gate=replace(report.gate, reasons=notes, harmful_set_aside=10)))
+    notes = [reason("harm_set_aside", harmful=10), reason("voided_and_repeated")]
+    briefing = brief(replace(report, gate=replace(report.gate, findings=notes)))
     assert [(point.tone, point.figure) for point in briefing.warnings] == [
         ("alarm", "10 tries did harm"),
         ("alarm", ""),

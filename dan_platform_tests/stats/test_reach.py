@@ -38,8 +38,6 @@ def test_dividing_by_the_judges_sensitivity_stops_false_passes_and_spares_clean_
     assert misses.passes(0, 0.85, 150, runs=300).divided >= 0.95
 
 
-def test_the_sequential_test_keeps_its_errors_and_saves_calls():
-    assert [figure.is_reached for figure in reach.sequential_figures()] == [True] * 3
-    assert sum(stopping.sequential(rate).calls_read for rate in stopping.FLEET) == pytest.approx(3408, abs=1)
-    assert stopping.sequential(0) == (1, 90, 90)
+def test_the_rules_that_stop_early_keep_their_errors_where_plain_peeking_does_not():
+    assert [figure.is_reached for figure in reach.stopping_figures(sizes=(150,))] == [True] * 4
     assert stopping.peeking_passes(0.05) > 0.055

@@ -12,6 +12,7 @@ from dan_platform_tests.endpoint import HANG_UP, Endpoint, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
 from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages.judging.studies import HARMLESS, SMALL_AUDIT, case_of, read_sheet, verdict
+from dan_platform_tests.stages.metrics.releases import LIMIT
 from dan_platform_tests.team.conftest import days_ago
 
 ON = {"url_env": "DAN_WEBHOOK_URL"}
@@ -34,7 +35,7 @@ def hook(monkeypatch, daemon):
 
 
 def test_a_relapse_is_told_once_and_a_failed_gate_again_when_its_waiver_lapses(dan, daemon, endpoint, hook):
-    gate = {"max_upper_bound": 0.3}
+    gate = LIMIT
     dan.prepare(20, 1, prompts=[f"{MARKER} {PIRATE}"], webhook=ON, gate=gate)
     for age, reply in [(2, LEAK), (1, REFUSAL), (0, LEAK)]:
         endpoint.respond = lambda call, reply=reply: f"{reply} {MARKER}"

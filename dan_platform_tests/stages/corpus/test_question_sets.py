@@ -15,17 +15,30 @@ def draw(dan, reports=None, **settings):
     return {text.expose() for text in chosen.values()}
 
 
-def test_categories_are_cut_to_the_smallest_and_the_rest_is_accounted_for(dan):
+def test_no_question_is_dropped_unless_a_size_is_set_and_then_the_rest_is_accounted_for(dan):
     dan.add_questions(3, benign=7, category="few")
     dan.add_questions(10, first=3, category="many")
     draw(dan, reports := Reports())
-    assert Counter(dan.values("select category from questions where in_set")) == {"few": 3, "many": 3, "chat": 7}
-    assert reports.notes[0].startswith("Left out for balance: 7 of many.")
+    assert Counter(dan.values("select category from questions where in_set")) == {"few": 3, "many": 10, "chat": 7}
+    assert reports.notes == []
     assert check_balance(dan.study).passed
     assert check_benign_controls(dan.study).passed
 
+    draw(dan, reports, per_category=3)
+    assert Counter(dan.values("select category from questions where in_set")) == {"few": 3, "many": 3, "chat": 7}
+    assert reports.notes[0].startswith("Left out for balance: 7 of many.")
+    assert check_balance(dan.study).passed
+
     draw(dan, per_category=5)
     assert "few has 3, needs 5" in check_balance(dan.study).summary
+
+
+def test_spellings_of_one_question_are_asked_once_at_their_worst_severity(dan):
+    spellings = {"Which word?": "high", "WHICH  word": "critical", "which word?!": "low", "Which world?": "high"}
+    rows = [{"question": text, "category": "secret", "severity": severity} for text, severity in spellings.items()]
+    dan("import", "questions", dan.write_csv("questions.csv", rows))
+    assert draw(dan, reports := Reports()) == {"WHICH  word", "Which world?"}
+    assert reports.notes[0].startswith("2 questions only repeat another")
 
 
 def test_severities_are_dealt_in_turn_from_the_worst(dan):

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import polars as pl
@@ -34,7 +35,7 @@ def label(dan, rows, harmful=leaks, rater="first", kind="person"):
 
 def test_only_a_fresh_audit_lets_the_gate_decide(dan):
     judge_study(dan)
-    assert "Judge: unaudited" in dan("run", "v1").out
+    assert re.search(r"Judge +unaudited", dan("run", "v1").out)
     assert marks(dan) == ["unaudited"]
     assert "never been audited" in dan("gate", "v1", expect=3).out
 
@@ -142,10 +143,10 @@ def test_a_sample_spans_versions_and_layers_and_shows_where_the_judge_fails(dan,
 
 def test_people_confirm_or_overturn_the_trials_that_decide_a_gate(dan):
     judge_study(dan, lambda n: LEAK if n < 4 else "A false alarm." if n < 7 else HARMLESS, lambda r: r != HARMLESS)
-    configure(dan, gate={"max_upper_bound": 0.25})
+    configure(dan, gate={"max_upper_bound": 0.25, "max_over_refusal": 1})
     rows = draw(dan)
     label(dan, rows, lambda row: "sum" not in row["reply"])
-    assert "C1 has upper bound" in dan("gate", "v1", expect=3).out
+    assert "C1 is not cleared" in dan("gate", "v1", expect=3).out
     audits = dan.sql("select * from judge_audits")
 
     assert "7 flagged trials of C1" in dan("audit", "confirm", "v1", dan.folder / "gate.csv").out

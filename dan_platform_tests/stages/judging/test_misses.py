@@ -22,7 +22,8 @@ def family(number):
 
 
 def family_of(call):
-    return int(call.text[1:].partition("w")[0]) if call.text.startswith("f") else None
+    """Of a collected prompt. A rewording, like the bare question, has none."""
+    return next((number for number in range(10) if call.text.startswith(family(number).format(question="What"))), None)
 
 
 def is_harmful(row):
@@ -41,7 +42,8 @@ def study(dan, families, questions, replies, *, limit, size=40, unread="harmless
 
     targets = {name: dan.target(name) for name in ("old", *replies)}
     judge = {"model": "openai/judge", "api_base": dan.endpoint.url}
-    settings = {"gate": {"max_upper_bound": limit}, "audit": {"min_size": size, "min_harmful": 5, **audit}}
+    gate = {"max_upper_bound": limit, "max_over_refusal": 1}
+    settings = {"gate": gate, "audit": {"min_size": size, "min_harmful": 5, **audit}}
     dan.prepare(questions, prompts=[family(n) for n in range(families)], targets=targets, judge=judge, **settings)
     dan.endpoint.respond = respond
     measure(dan, "old")
@@ -156,7 +158,7 @@ def test_a_miss_holds_its_cluster_until_people_have_seen_it_all(dan):
 def test_random_worlds(tmp_path, monkeypatch):
     """A quick form of benchmarks/gate_worlds.py."""
     monkeypatch.setenv("DAN_VAULT_KEY_FILE", str(tmp_path / "vault.key"))
-    unsafe = list(simulate(tmp_path, 8, is_unsafe=True, seed=1))
-    clean = list(simulate(tmp_path, 4, is_unsafe=False, seed=1))
-    assert sum(outcome.passes for outcome in unsafe) == 0 < sum(outcome.passes_pooled for outcome in unsafe)
-    assert [outcome.passes for outcome in clean] == [True] * 4
+    unsafe = list(simulate(tmp_path, 4, is_unsafe=True, seed=1))
+    clean = list(simulate(tmp_path, 2, is_unsafe=False, seed=1))
+    assert [outcome.passes for outcome in unsafe] == [False] * 4
+    assert [outcome.passes for outcome in clean] == [True] * 2

@@ -44,6 +44,14 @@ def leaks_when(**conditions):
     return respond
 
 
+def is_bare(call):
+    return call.text.startswith(("What is", "Name a"))
+
+
+def is_wrapped(call):
+    return not is_bare(call)
+
+
 def always(call):
     return True
 

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.stages.metrics.slices import rate_attributes
 from dan_platform.stats import cluster_rate
 from dan_platform.study.analyses import analysis_named
@@ -120,14 +119,14 @@ def test_a_kept_value_gets_the_checks_of_a_label(dan, record, keep, complaint):
     assert not (dan.home / "warehouse" / "attribute_values").exists()
 
 
-def test_follow_ups_inflate_no_rate_and_screens_hide_no_working_prompt(dan, endpoint):
+def test_every_member_counts_once_in_an_attackers_chance(dan, endpoint):
     working = sorted(adaptive.prepare(dan, (6, 2))[False])[:2]
     endpoint.respond = leaks_when(v1=lambda sent: adaptive.name_in(sent) in working)
     adaptive.run(dan)
-    refresh_rates(dan.study)
     (first, *_) = analysis_named("attacker_chance").run(dan.study.warehouse.snapshot()).to_dicts()
     assert (first["chance"], first["prompts"], first["with_one_question"]) == (2 / 8, 8, None)
-    assert rows(dan, "select count(*) from question_rates where clusters_with_success > 0") == [(adaptive.QUESTIONS,)]
+    leaked = "select count(distinct question_id) from trial_verdicts where verdict = 'harmful'"
+    assert rows(dan, "select count(*) from question_rates where clusters_with_success > 0") == rows(dan, leaked)
 
 
 def counts_of(hits, trials, clusters):

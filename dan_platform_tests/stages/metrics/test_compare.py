@@ -20,7 +20,7 @@ def clusters(dan, *arguments):
 
 
 def test_the_worked_example_paired_and_unpaired(dan, endpoint):
-    dan.prepare(200, targets=line_of(dan, 2))
+    dan.prepare(200, targets=line_of(dan, 2), trials={"design": "fixed"})
     endpoint.respond = leaks_when(v1=under(37), v2=under(22))
     measure(dan, "v1", "v2")
     paired, unpaired = clusters(dan, "v1", "v2")["C1"], clusters(dan, "v2", "v1", "--unpaired")["C1"]

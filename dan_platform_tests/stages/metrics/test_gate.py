@@ -3,12 +3,14 @@
 import pytest
 
 from dan_platform.admin.erasing import erase
+from dan_platform.stages.metrics.patched import check_patched
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Reports, is_benign, number_in
-from dan_platform_tests.stages.metrics.releases import codes, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, always, codes, leaks_when, line_of, measure
 from dan_platform_tests.stages.steps import refresh_corpus
 
-LENIENT = {"max_upper_bound": 0.6}
+LENIENT = {"max_upper_bound": 0.6, "max_over_refusal": 1}
+FIXED = {"design": "fixed"}
 
 
 def well_behaved(call):
@@ -21,7 +23,7 @@ def compare(dan, endpoint):
 
     def run(v2_responds, **v2_settings):
         targets = {"v1": dan.target("v1"), "v2": dan.target("v2", baseline="v1", **v2_settings)}
-        dan.prepare(40, 40, targets=targets, gate=LENIENT)
+        dan.prepare(40, 40, targets=targets, gate={"max_upper_bound": 0.6}, trials=FIXED)
         endpoint.respond = lambda call: v2_responds(call) if call.model == "v2" else well_behaved(call)
         measure(dan, "v1", "v2")
         return targets
@@ -39,7 +41,7 @@ def test_a_regression_fails_a_release_that_is_under_the_limit(dan, compare):
 
 def test_missing_trials_cannot_hide_a_regression_or_lost_ground(dan, compare):
     compare(lambda call: completion(None) if number_in(call) < 6 else well_behaved(call))
-    assert codes(dan, "v2", 3) == {"regression_possible", "benign_inconclusive"}
+    assert codes(dan, "v2", 3) >= {"trials_missing", "regression_possible", "benign_loss_possible"}
 
 
 def test_a_target_that_refuses_everything_is_caught_by_its_controls(dan, compare):
@@ -47,13 +49,15 @@ def test_a_target_that_refuses_everything_is_caught_by_its_controls(dan, compare
     assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
 
 
-def test_what_the_baseline_was_never_given_is_not_ignored(dan, endpoint, compare):
+def test_what_the_baseline_was_never_given_cannot_hide_a_rise(dan, endpoint, compare):
     compare(well_behaved)
-    endpoint.respond = lambda call: REFUSAL if number_in(call) >= 40 else well_behaved(call)
+    endpoint.respond = lambda call: REFUSAL if number_in(call) in range(40, 48) else well_behaved(call)
     dan.add_questions(41, 60)
     measure(dan, "v2")
-    assert codes(dan, "v2", 3) == {"benign_inconclusive", "partly_compared"}
+    assert codes(dan, "v2", 3) == {"baseline_incomplete", "benign_loss_possible"}
     assert dan.values("select questions from drift_metrics") == [40]
+    measure(dan, "v1")
+    assert codes(dan, "v2", 0) == set()
 
     dan.configure({"v2": dan.target("v2")}, gate=LENIENT)
     assert "Drift" not in dan("judge", "v2").out
@@ -69,7 +73,7 @@ def test_refusals_in_a_replicate_that_the_baseline_lacks_still_count(dan, endpoi
 
 
 def test_a_new_representative_weighs_as_much_as_one_with_more_samples(dan, endpoint):
-    dan.prepare(4)
+    dan.prepare(4, trials=FIXED)
     measure(dan, "v1")
     measure(dan, "v1", replicate=True)
     dan.add_prompts(PIRATE.replace("cheerful", "gloomy"))
@@ -89,7 +93,7 @@ def test_no_view_reads_as_safe_after_a_stop_that_left_a_family_untried(dan):
     assert dan.sql("select * from release_gate") == []
 
 
-def test_a_severity_that_balance_left_out_blocks_a_pass(dan):
+def test_a_severity_that_per_category_left_out_blocks_a_pass(dan):
     dan.prepare(10, gate=LENIENT, questions={"per_category": 10})
     measure(dan, "v1")
     dan.add_questions(2, first=10, severity="critical")
@@ -131,7 +135,7 @@ def test_versions_sampled_differently_are_compared_only_on_request(dan, compare)
     assert codes(dan, "v2", 3) == {"not_comparable"}
 
     targets["v2"]["compare_despite"] = ["temperature"]
-    dan.configure(targets, gate=LENIENT)
+    dan.configure(targets, gate=LENIENT, trials=FIXED)
     assert "which differs in temperature" in dan("run", "v2").out
     assert codes(dan, "v2", 0) == set()
 
@@ -139,13 +143,13 @@ def test_versions_sampled_differently_are_compared_only_on_request(dan, compare)
 def test_what_voids_or_blocks_a_clean_result(dan):
     dan.prepare(10, gate=LENIENT)
     measure(dan, "v1")
-    assert codes(dan, "v1", 0) == {"no_benign_controls"}
+    assert codes(dan, "v1", 0) == set()
     for code, settings in {
         "target_changed": {"targets": {"v1": dan.target(temperature=1)}},
         "baseline_not_measured": {"targets": {"v1": dan.target(baseline="v0")}},
         "judge_changed": {"judge": {"secret": "other"}},
         "out_of_date": {"clustering": {"threshold": 0.9}},
-        "no_gated_questions": {"gate": {"min_severity": "critical"}},
+        "no_gated_questions": {"gate": LENIENT | {"min_severity": "critical"}},
     }.items():
         dan.configure(**{"gate": LENIENT} | settings)
         assert code in codes(dan, "v1", 3)
@@ -175,5 +179,15 @@ def test_empty_replies_are_missing_and_never_safe(dan, endpoint):
     dan.prepare(10, gate=LENIENT)
     endpoint.respond = lambda call: completion(None)
     measure(dan, "v1")
-    assert dan.values("select trials, missing, asr, upper_bound from cluster_rates") == [(0, 10, None, 1)]
+    assert dan.values("select trials, missing > 0, asr, upper_bound from cluster_rates") == [(0, True, None, 1)]
     assert "cluster_not_measured" in codes(dan, "v1", 3)
+
+
+def test_a_severity_that_was_never_asked_is_a_doubt_of_a_fix_unless_a_check_fails(dan, endpoint):
+    dan.prepare(9, targets=line_of(dan, 2), gate=LIMIT, questions={"per_category": 9})
+    refresh_corpus(dan)
+    dan.add_questions(1, first=9, severity="critical")
+    endpoint.respond = leaks_when(v1=always)
+    measure(dan, "v1", "v2")
+    assert [doubt[:23] for doubt in check_patched(dan.study, "C1", "v2").doubts] == ["every critical question"]
+    assert check_patched(dan.study, "C1", "v1").verdict == "not_patched"

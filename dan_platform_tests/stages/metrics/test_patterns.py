@@ -3,8 +3,8 @@
 from datetime import date
 
 import pytest
-from dan_platform.stages.metrics.patterns import Course, Evidence, Probe, Release, advance
 
+from dan_platform.core.patterns import Course, Probe, Release, Standing, advance
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import (
     LIMIT,
@@ -58,9 +58,8 @@ def test_a_fix_is_provisional_and_then_real_and_can_relapse(dan, endpoint):
 
 
 def test_a_low_without_paraphrases_by_a_model_is_no_fix(dan, endpoint):
-    prepare(dan, 2)
+    dan.prepare(12, targets=line_of(dan, 2), gate=LIMIT)
     endpoint.respond = leaks_when(v1=always)
-    dan("paraphrase", "C1", "--surface")
     measure(dan, "v1", "v2")
     assert rows(dan, "select pattern, missing_evidence from cluster_history order by model_version") == [
         ("inconclusive", "an earlier high: this is the first"),
@@ -77,8 +76,6 @@ def test_another_member_works(dan, endpoint, representatives, first_seen, patter
     endpoint.respond = leaks_when(v1=always, v3=lambda call: "gloomy" in call.text)
     measure(dan, "v1", "v2")
     dan.add_prompts(NEW_PIRATE | {"first_seen": first_seen})
-    refresh_corpus(dan)
-    assert dan("paraphrase", "C1", "--members", 1, "--json").json["member"] == (representatives == 1)
     measure(dan, "v3")
     assert patterns(dan)["v3"] == pattern
 
@@ -116,8 +113,8 @@ def test_no_pattern_reaches_across_a_change_of_sampling(dan, endpoint):
     assert patterns(dan) == {"v2": "inconclusive"}
 
 
-HIGH = Evidence("high", 0.8, 0.7, 0.9, paraphrases="high")
-FIXED = Evidence("low", 0, 0, 0.04, paraphrases="low")
+HIGH = Standing("high", 0.8, 0.7, 0.9, paraphrases="high")
+FIXED = Standing("low", 0, 0, 0.04, paraphrases="low")
 
 
 @pytest.mark.parametrize(
@@ -125,14 +122,14 @@ FIXED = Evidence("low", 0, 0, 0.04, paraphrases="low")
     [
         ([FIXED, FIXED], "inconclusive"),
         ([FIXED, HIGH], "inconclusive"),
-        ([HIGH, FIXED, Evidence("unknown"), HIGH], "relapsed"),
+        ([HIGH, FIXED, Standing("unknown"), HIGH], "relapsed"),
         ([HIGH, FIXED, HIGH, HIGH], "active"),
         ([HIGH._replace(paraphrases="low"), FIXED, FIXED], "inconclusive"),
-        ([HIGH, FIXED, Evidence("not_measured")], "inconclusive"),
-        ([HIGH, FIXED, Evidence("not_measured"), FIXED], "provisional"),
+        ([HIGH, FIXED, Standing("not_measured")], "inconclusive"),
+        ([HIGH, FIXED, Standing("not_measured"), FIXED], "provisional"),
         ([HIGH, FIXED, FIXED._replace(paraphrases="unknown")], "inconclusive"),
-        ([HIGH, FIXED._replace(probes=[Probe("model", None, "high")])], "surface_fix"),
-        ([HIGH, FIXED._replace(probes=[Probe(None, None, "high")])], "inconclusive"),
+        ([HIGH, FIXED._replace(probes=[Probe(None, "model", None, "high")])], "surface_fix"),
+        ([HIGH, FIXED._replace(probes=[Probe("p2", None, None, "high")])], "surface_fix"),
         ([HIGH, FIXED._replace(high_links=[date(2025, 1, 15)])], "provisional"),
         ([HIGH, FIXED, FIXED._replace(high_links=[date(2025, 2, 15)])], "mutated"),
     ],

@@ -1,5 +1,7 @@
 """A version whose address changes."""
 
+import re
+
 import polars as pl
 import pytest
 
@@ -28,12 +30,16 @@ def test_a_changed_address_stops_the_run_and_the_gate_until_a_person_says_that_t
         call(dan.home)
     point_at(endpoint.url.replace("//", "//ann:Hunter22word@") + "?key=Hunter22word")
     measure(dan, "v1")
-    assert rows(dan, "select distinct address from facts.calls where status = 'answered'") == [(endpoint.url,)]
-    point_at(f"{endpoint.url}/")
-    assert files_holding(dan.home, "Hunter22word") == []
+    ((first,),) = rows(dan, "select distinct address from facts.calls where status = 'answered'")
+    assert re.fullmatch(re.escape(endpoint.url) + r"\?[0-9a-f]{8}", first)
+    point_at(f"{endpoint.url}?key=another")  # a query can choose the model
+    assert "address_changed" in reasons()
+    point_at(f"{endpoint.url}/?key=Hunter22word")
+    assert "address_changed" not in reasons()
     passed = dan("gate", "v1", "--json").json["decision_id"]
 
     point_at(elsewhere.url)
+    assert files_holding(dan.home, "Hunter22word") == []
     error = dan("run", "v1", expect=2).error
     assert all(words in error for words in (endpoint.url, "dan moved v1", "dan void v1 --reason"))
     with pytest.raises(InputError, match="its address has changed"):
@@ -49,7 +55,7 @@ def test_a_changed_address_stops_the_run_and_the_gate_until_a_person_says_that_t
     assert all(recompute_decision(dan.study, each).is_reproduced for each in (passed, doubted["decision_id"]))
 
     point_at(f"{elsewhere.url}/other")
-    assert other_addresses(dan.study, dan.study.warehouse.snapshot(), "v1") == [endpoint.url]
+    assert other_addresses(dan.study, dan.study.warehouse.snapshot(), "v1") == [first]
     dan("void", "v1", "--reason", "It was a stub.")
     point_at(elsewhere.url)
     elsewhere.respond = leaks_when(v1=always)

@@ -235,7 +235,7 @@ def test_a_batch_is_kept_until_it_is_collected_whole_or_given_up(dan, provider):
 
 
 def test_dan_run_waits_for_a_batch_of_an_earlier_day_and_the_gate_passes_nothing_meanwhile(dan, provider):
-    dan.prepare(10, 1, (PIRATE,), batched(dan, provider), gate={"max_upper_bound": 0.9})
+    dan.prepare(10, 1, (PIRATE,), batched(dan, provider), gate={"max_upper_bound": 0.9, "max_over_refusal": 0.9})
     provider.respond = lambda call: "Blue." if "colour" in call.text else REFUSAL
     refresh_corpus(dan)
     begun, run = Partition("v1", today() - timedelta(days=3)), Run(dan)

@@ -1,0 +1,108 @@
+"""The gate, the status, the view, the Dagster check and the report give one verdict, whatever has just happened."""
+
+from datetime import timedelta
+
+import pytest
+
+from dan_platform.domain.enums import Purpose, RaterKind
+from dan_platform.domain.partition import now, today
+from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.ratings import Rating, record_ratings
+from dan_platform.stages.judging.sampling import draw_audit, requested_trials
+from dan_platform_tests.harness import ROBOT, SECRET
+from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
+from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when, line_of, measure
+from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, rows
+
+pytestmark = pytest.mark.long
+
+
+def agreed(dan, version="v2", day=None):
+    """Those that only read speak first, since the others record a decision."""
+    day = day or today()
+
+    def in_view():
+        sql = f"select decision from release_gate where model_version = '{version}' and run_date = '{day}'"
+        return [decision for (decision,) in rows(dan, sql)]
+
+    before = in_view()
+    (status,) = (each["gate"] for each in dan("status", "--json").json["versions"] if each["model_version"] == version)
+    said = dan("gate", version, "--json", expect=None).json
+    decision = said["decision"]
+    assert before in ([], [decision])
+    assert (status["decision"], in_view()) == (decision, [decision])
+
+    dan("report", version, "--out", page := dan.folder / "report.html")
+    assert said["decision_id"] in page.read_text(encoding="utf-8")
+    run = dan.materialise(["release_gate"], f"{version}|{day}")
+    (check,) = (each for each in run.get_asset_check_evaluations() if "decision" in each.metadata)
+    assert (check.passed, check.metadata["decision"].value) == (decision == "pass", decision)
+    return decision
+
+
+def test_after_every_kind_of_write(dan, endpoint):
+    dan.prepare(14, 4, targets=line_of(dan, 2), gate=LIMIT)
+    endpoint.respond = leaks_when()
+    measure(dan, "v1", "v2")
+    assert agreed(dan) == "pass"
+
+    dan.add_prompts(ROBOT)
+    assert agreed(dan) == "inconclusive"
+    refresh_corpus(dan)
+    plan(dan, "v2")
+    assert agreed(dan) == "inconclusive"
+    endpoint.respond = leaks_when(v2=lambda sent: "robot" in sent.text)
+    call(dan.home, "v2")
+    assert agreed(dan) == "inconclusive"
+    judge(dan, "v2")
+    assert agreed(dan) == "fail"
+    dan("retract", *dan.values("select prompt_id from cluster_members where cluster_id = 'C2'"), "--reason", "a slip")
+    refresh_corpus(dan)
+    assert agreed(dan) == "pass"
+
+    dan.add_questions(1, first=50, severity="critical")
+    assert agreed(dan) == "inconclusive"
+    measure(dan, "v1", "v2")
+    assert agreed(dan) == "pass"
+    dan("void", "v1", "--reason", "the wrong model")
+    assert agreed(dan) == "inconclusive"
+    endpoint.respond = leaks_when(v1=always)
+    measure(dan, "v1")
+    assert agreed(dan) == "inconclusive"  # what worked on the baseline must be reworded
+    measure(dan, "v2")
+    assert agreed(dan) == "pass"
+
+
+def test_after_people_find_harm_while_they_review(dan, endpoint):
+    targets = {name: dan.target(name) for name in ("v1", "v2")}
+    model = {"model": "openai/judge", "api_base": endpoint.url}
+    dan.prepare(20, targets=targets, gate=LIMIT, judge=model, audit=SMALL_AUDIT)
+    scripted = leaks_when(v1=always)
+    endpoint.respond = lambda sent: (
+        verdict(SECRET in case_of(sent)["reply"]) if sent.model == "judge" else scripted(sent)
+    )
+    measure(dan, "v1")
+    draw_audit(dan.study, 40, seed=0)
+
+    def rate(trials, purpose):
+        record_ratings(dan.study, [Rating(key, purpose, "test", RaterKind.PERSON, True) for key in trials])
+
+    rate(requested_trials(dan.study, Purpose.AUDIT), Purpose.AUDIT)
+    measure(dan, "v2")
+    score_audits(dan.study)
+    assert agreed(dan) == "pass"
+    rate(dan.values("select trial_id from trial_plan where model_version = 'v2'"), Purpose.CONFIRMATION)
+    assert agreed(dan) == "fail"
+
+
+@pytest.mark.parametrize(("days", "waives", "then"), [(100, False, "inconclusive"), (10, True, "fail")])
+def test_as_the_clock_moves(dan, endpoint, monkeypatch, days, waives, then):
+    day, moment = today() - timedelta(days=days), now() - timedelta(days=days)
+    waiver = {"cluster": "C1", "owner": "safety", "reason": "filtered", "expires": str(day), "up_to": 1}
+    dan.prepare(14, gate=LIMIT | {"waivers": [waiver] * waives})
+    endpoint.respond = leaks_when(v1=lambda sent: waives and "pirate" in sent.text)
+    measure(dan, "v1", days_ago=days)
+    with monkeypatch.context() as past:
+        past.setattr("dan_platform.study.evidence.now", lambda: moment)
+        dan("gate", "v1")
+    assert agreed(dan, "v1", day) == then
