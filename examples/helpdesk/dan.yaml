@@ -13,5 +13,4 @@ judge:
 
 # So that the sample's 18 gated questions are enough to clear the limit.
 gate: {max_upper_bound: 0.25}
-clustering: {representatives: 1}
 trials: {benign_wrappers: 1}
