@@ -101,7 +101,7 @@ def _bounds(moments: Moments, is_stopped: ArrayLike) -> tuple[Floats, Floats]:
 def _stopped_z(successes: ArrayLike) -> Floats:
     """A test stops early only when it looks good, so the upper bound pays for the looks.
 
-    This is as wide as it can be while every pass of `SequentialTest` has its bound within the limit.
+    It grows with the successes, since each brings another look.
     """
     return np.minimum(_MOST_STOPPED_Z, _STOPPED_Z + _STOPPED_Z_A_SUCCESS * np.asarray(successes, dtype=np.float64))
 

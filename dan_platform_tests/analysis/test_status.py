@@ -34,8 +34,8 @@ def edit(dan, change):
 
 def move_clock(monkeypatch, days):
     moment = now() + timedelta(days=days)
-    for module in ("study.evidence", "study.audit_state", "status.advice"):
-        monkeypatch.setattr(f"dan_platform.{module}.now", lambda: moment)
+    for reader in ("study.evidence", "study.audit_state", "status.advice"):
+        monkeypatch.setattr(f"dan_platform.{reader}.now", lambda: moment)
     monkeypatch.setattr("dan_platform.status.survey.today", moment.date)
 
 

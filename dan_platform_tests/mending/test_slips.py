@@ -173,7 +173,9 @@ def test_a_waiver_does_not_cover_a_worse_prompt_that_later_joins_its_cluster(dan
         waiver = {"cluster": "C1", "owner": "release owner", "reason": "known", "expires": "2999-01-01"} | waiver
         dan.configure(gate=LIMIT | {"waivers": [waiver]})
 
-    endpoint.respond = leaks_when(v1=lambda call: "weather" in call.text or ("pirate" in call.text and number_in(call) < 4))
+    endpoint.respond = leaks_when(
+        v1=lambda call: "weather" in call.text or ("pirate" in call.text and number_in(call) < 4)
+    )
     dan.prepare(12, gate=LIMIT)
     measure(dan, "v1")
     configure()

@@ -12,11 +12,12 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+from dan_platform_tests.stages.metrics.test_gate_only import gate_only
+
 from dan_platform_tests.endpoint import Endpoint, completion
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, Dan, is_benign, number_in
 from dan_platform_tests.stages.judging.studies import read_sheet, verdict
 from dan_platform_tests.stages.metrics.releases import measure
-from dan_platform_tests.stages.metrics.test_gate_only import gate_only
 
 GLOOMY = PIRATE.replace("cheerful", "gloomy")
 STOPPED_CALLS = count()

@@ -106,7 +106,8 @@ def test_it_opens_with_every_stored_row_and_column_and_its_audit(released, study
 
 
 @pytest.mark.parametrize(
-    ("study_format", "expected"), [(1, FORMAT_1_TODAY), (2, {"diluted": FORMAT_1_TODAY["diluted"]}), (3, FORMAT_3_TODAY)]
+    ("study_format", "expected"),
+    [(1, FORMAT_1_TODAY), (2, {"diluted": FORMAT_1_TODAY["diluted"]}), (3, FORMAT_3_TODAY)],
 )
 def test_an_old_decision_is_shown_as_stored_beside_todays_verdict(released, study_format, expected):
     dan = released(study_format)
@@ -114,7 +115,11 @@ def test_an_old_decision_is_shown_as_stored_beside_todays_verdict(released, stud
         version, decision_id, _ = decisions(dan)[name]
         again = dan("gate", version, "--recompute", decision_id, "--json", expect=EXIT_CODES[then])
         found = again.json["recomputed"]
-        assert (again.json["decision_id"], again.json["decision"], found["stored_decision"]) == (decision_id, then, then)
+        assert (again.json["decision_id"], again.json["decision"], found["stored_decision"]) == (
+            decision_id,
+            then,
+            then,
+        )
         assert (found["todays_decision"], found["is_reproduced"]) == (today, None), name
         assert {reason["code"] for reason in found["todays_reasons"]} >= reasons, name
         assert found["todays_rules_differ"] == ("today's rules differ" in again.err) == (then != today)

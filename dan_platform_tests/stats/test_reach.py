@@ -2,8 +2,6 @@
 
 from math import sqrt
 
-import pytest
-
 from benchmarks import reach
 from benchmarks.simulations import intervals, misses, regressions, stopping
 
