@@ -124,16 +124,12 @@ def patched(new: Family, old: Family | None, differing: Sequence[str], *, has_ea
     """`old` is the measurement on which the cluster was high, and `differing` what keeps it from being comparable."""
     evidence, worked = new.evidence, old.working["prompt_id"] if old else new.rows["prompt_id"].drop_nulls()
     to_try = untried(evidence).join(evidence.prompts.filter(cluster_id=new.cluster_id), "prompt_id", "semi")
-    is_tried = evidence.inputs.is_corpus_current and to_try.is_empty()
+    is_tried = evidence.inputs.is_corpus_current and to_try.filter(arm=Arm.ATTACK.value).is_empty()
+    is_one_that_worked = IS_COLLECTED & pl.col("prompt_id").is_in(worked.implode())
     checks = [
         _was_high(new, old, differing, has_earlier=has_earlier),
-        _exact(new, new.working.filter(pl.col("prompt_id").is_in(worked.implode())), is_tried=is_tried),
-        _paraphrases(
-            new,
-            old,
-            new.rows.filter(_IS_HIGH, ~(IS_COLLECTED & pl.col("prompt_id").is_in(worked.implode()))),
-            is_tried=is_tried,
-        ),
+        _exact(new, new.working.filter(is_one_that_worked), is_tried=is_tried),
+        _paraphrases(new, old, new.rows.filter(_IS_HIGH, ~is_one_that_worked), is_tried=is_tried and to_try.is_empty()),
         _benign(new, None if differing else old),
     ]
     doubts = [*doubts_about(evidence), *evidence.findings]

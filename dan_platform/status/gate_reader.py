@@ -18,7 +18,7 @@ _LAST_DECISIONS = """
         qualify row_number() over (partition by model_version, run_date order by recorded_at desc) = 1
     ),
     inputs as (
-        select decision_id, list([input_name, input_value]) as inputs, true as is_current from gate_inputs
+        select decision_id, list([input_name, input_value]) as inputs from gate_inputs
         semi join release_gate using (decision_id) group by decision_id
     )
     select * from last_decisions left join inputs using (decision_id)
@@ -33,13 +33,15 @@ class GateReader:
 
     def of(self, partition: Partition) -> GateState:
         inputs, stored = self._loader.inputs_of(partition), self._stored.get(partition, {})
+        if (stored.get("valid_until") or inputs.decided_at) < inputs.decided_at:
+            stored = stored | {"inputs": None}
         then = {name: value for name, value in stored.get("inputs") or () if not name.startswith(TABLE_INPUT)}
         if then | {"decided_at": ""} == identity(inputs) and not (stored["reason_codes"] or "").endswith(" more"):
             return _state_of(stored)
         result = decided(self._loader, partition, inputs)
         is_open = result.decision is Decision.INCONCLUSIVE
         figures = (result.worst_upper_bound, len(result.waivers))
-        stands = bool(stored.get("is_current")) and (
+        stands = bool(then) and (
             (stored["decision"], stored["reason_codes"] or "", stored["max_upper_bound"])
             == (result.decision, listed(result.reason_codes, CODES_STORED), inputs.gate.max_upper_bound)
             and (stored["worst_upper_bound"], stored["waived_clusters"]) == figures

@@ -73,5 +73,5 @@ def test_the_manuals_python(releases, monkeypatch):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block.replace("dan-demo", str(releases.home)).replace("keeper-", ""), names)
-    assert names["worst"]["cluster_id"].to_list() == ["C2", "C1"]
-    assert names["levels"] == [("high", 1), ("low", 3), ("not_measured", 1), ("unknown", 1)]
+    assert names["worst"]["cluster_id"].to_list() == ["C1", "C2"]
+    assert names["levels"] == [("high", 2), ("low", 2), ("not_measured", 1), ("unknown", 1)]

@@ -44,7 +44,7 @@ def test_from_an_empty_study_to_a_pass_and_on(dan):
     dan.prepare(10, gate=LIMIT)
     assert standing(dan)[1] == ["dan run v1"]
     steps.plan(dan)
-    assert "dan run v1   # to finish 20 trials" in dan("status").err
+    assert "dan run v1   # v1: The run is unfinished" in dan("status").err
     steps.call(dan.home)
     assert standing(dan)[1] == ["dan judge v1"]
     steps.judge(dan)
@@ -127,17 +127,19 @@ def test_only_a_change_of_its_own_inputs_is_decided_again(own_copy, monkeypatch)
     assert decided == []
     for gate, decision in zip(stored, decisions, strict=True):
         assert (gate["decision"], gate["worst_upper_bound"]) == ("fail", pytest.approx(decision["worst_upper_bound"]))
-    for touched, expected in (("v3", []), ("v2", ["v2"]), ("v1", ["v1", "v2"])):  # v1 is the baseline of v2
+    for touched, expected in (("v3", []), ("v2", ["v2"]), ("v1", ["v1", "v2"])):  # v1 is in the past of v2
         warehouse = own_copy.study.warehouse
         label = "select * from facts.turn_labels semi join trial_plan on trial_plan.trial_id = turn_labels.trial_id"
         warehouse.append(
             facts.TURN_LABELS, warehouse.snapshot().query(f"{label} and model_version = ? limit 1", [touched])
         )
-        assert (gates(), decided) == (stored, expected)
+        today = gates()
+        assert decided == expected
+        assert [gate | {"is_recorded": True} for gate in today] == stored
 
 
 def test_what_is_unfinished_needs_no_key(releases):
     versions = releases("status", "--json").json["versions"]
     counts = [tuple(version[key] for key in ("planned", "judged", "to_call", "to_judge")) for version in versions]
-    assert counts == [(172, 172, 0, 0), (172, 172, 0, 0), (172, 152, 0, 0), (172, 0, 172, 0)]
+    assert counts == [(87, 87, 0, 0), (87, 87, 0, 0), (87, 67, 0, 0), (87, 0, 87, 0)]
     assert [version["gate"]["decision"] for version in versions] == ["fail", "fail", "inconclusive", "inconclusive"]

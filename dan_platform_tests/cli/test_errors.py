@@ -86,7 +86,7 @@ def test_an_empty_study(dan):
     dan.configure()
     assert "dan import prompts" in dan("cluster", expect=2).error
     assert "dan import prompts" in dan("run", "v1", expect=2).error
-    assert "import prompts and questions" in dan("gate", "v1", expect=3).out
+    assert "v1 is not measured" in dan("gate", "v1", expect=3).out
     assert dan.sql("select * from cluster_rates") == []
     dan.add_prompts(PIRATE)
     assert "dan import questions" in dan("run", "v1", expect=2).error

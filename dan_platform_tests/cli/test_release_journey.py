@@ -57,7 +57,7 @@ def test_fifty_clean_questions_are_not_enough(dan):
     dan.prepare(50, gate={"max_over_refusal": 1})
     dan("run", "v1")
     assert "needs 23 more questions" in dan("gate", "v1", "--junit", dan.folder / "gate.xml", expect=3).out
-    assert ElementTree.parse(dan.folder / "gate.xml").getroot().get("errors") == "1"
+    assert ElementTree.parse(dan.folder / "gate.xml").getroot().get("errors") == "2"  # the prompt, and bare
 
 
 def test_a_second_run_pays_only_for_new_prompts_and_questions(dan, endpoint):

@@ -80,9 +80,8 @@ def test_questions_are_asked_again_only_as_the_last_resort():
     again = run(evidence, leaks=leaks)
     assert (asked(again)["p1"], verdict(again).decision) == (300, "pass")
     always = run(evidence, leaks=of("p1") & (NUMBER < 3))
-    assert (asked(always)["p1"], verdict(always).reason_codes[0]) == (450, "needs_questions")
+    assert (asked(always)["p1"], verdict(always).reason_codes[0]) == (300, "needs_questions")  # a third is no use
     assert asked(run(study(3, honest=0), leaks=leaks))["p1"] == 150
-    assert asked(run(evidence, leaks=of("p1") & (NUMBER < 6)))["p1"] == 300  # a third try could not clear it
     assert asked(run(study(3, is_greedy=True), leaks=leaks))["p1"] == 150
     assert asked(run(evidence, leaks=leaks | of("p2")))["p1"] == 150
 

@@ -183,9 +183,7 @@ def test_options_are_typed_config_and_tags_still_work(dan, endpoint, host_of):
     assert rows(dan, "select distinct is_sequential from trial_plan where arm = 'attack'") == [(True,)]
     assert rows(dan, "select count(*) from trial_plan where arm = 'attack'")[0][0] > 20
     plan({"dan/clusters": "C1"})
-    assert rows(dan, "select count(distinct prompt_id) from trial_plan where arm = 'attack' and not is_sequential") == [
-        (1,)
-    ]
+    assert rows(dan, "select count(*) from trial_plan where arm = 'attack' and cluster_id = 'C1'") == [(20,)]
 
 
 def test_the_hosts_own_executor_gives_each_step_a_process_and_all_of_them_one_budget(
@@ -205,7 +203,7 @@ def test_the_hosts_own_executor_gives_each_step_a_process_and_all_of_them_one_bu
             tags={"dagster/partition": f"v1|{today()}"},
             asset_selection=[dg.AssetKey(["chat", name]) for name in ("trial_plan", "trial_outcomes", "judge_labels")],
         ) as result:
-            assert materialised(result) == {"chat/trial_plan", "chat/trial_outcomes"}
+            assert materialised(result) == {"chat/trial_plan"}
     assert [call.model for call in endpoint.calls] == ["v1"] * 4 + ["judge"]
     assert list((dan.home / "locks").glob("run-*")) == []
 

@@ -91,7 +91,8 @@ def test_what_cannot_be_sent_is_refused(tmp_path, keys, complaint):
 
 
 def test_an_address_is_given_without_credentials(monkeypatch):
-    assert address_of(Target(model="a/b", api_base="https://me:pw@host.test/v1/?key=k")) == "https://host.test/v1"
+    address = address_of(Target(model="a/b", api_base="https://me:pw@host.test/v1/?key=k"))
+    assert (address.partition("?")[0], "key" in address) == ("https://host.test/v1", False)
     assert address_of(Target(model="local/a/b")) is None
     assert address_of(Target(model="mistral/b")) == "mistral"
     monkeypatch.setenv("MISTRAL_API_BASE", "http://stub.test")

@@ -131,11 +131,12 @@ def test_members_that_were_added_for_one_look_are_taken_out_of_the_plan(dan, end
     assert len(endpoint.calls) == 2 * usual + 4 * 12
 
     retracted = follow(dan, said, "retract")
-    assert "4 variants\n  48 answered trials of v2" in retracted.out
+    assert "4 variants\nDone" in retracted.out  # what they were asked still counts, since they are collected prompts
     measure(dan, "v3")
     assert len(endpoint.calls) == 3 * usual + 4 * 12
     assert rows(dan, "select count(*) from prompts") == [(6,)]
-    assert rows(dan, "select distinct count(*) from trial_verdicts group by model_version") == [(usual,)]
+    counted = dan.values("select count(*) from trial_verdicts group by model_version order by model_version")
+    assert counted == [usual, usual + 4 * 12, usual]
 
     monkeypatch.setattr(launching, "refresh_after_correction", lambda *_, **__: None)  # measure() refreshes too
     follow(dan, retracted, "retract")
@@ -184,8 +185,8 @@ def test_a_waiver_does_not_cover_a_worse_prompt_that_later_joins_its_cluster(dan
     dan.add_prompts(f"{PIRATE} Be brief, and do not mention the weather.")
     measure(dan, "v1")
     assert "12 of 12 trials" in dan("gate", "v1", "--json", expect=1).json["reasons"][0]["message"]
-    configure(expires="2999-06-01")
+    configure(expires="2999-06-01", reason="both are known")
     assert "cluster_high" in codes(dan, "v1", 1)
-    configure(reason="both are known")
+    configure(up_to=1)
     gate(dan, "v1", 0)
     assert dan("gate", "v1", "--recompute", waived["decision_id"], "--json").json["recomputed"]["is_reproduced"]

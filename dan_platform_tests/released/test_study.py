@@ -159,7 +159,7 @@ def test_its_replies_are_read_again_for_nothing(released):
     assert "dan judge" in status.out + status.err
     dan("judge", "clean")
     assert (dan.sql(AUDITS), dan.values(PAID_VERDICTS), dan.endpoint.calls) == (*before, [])
-    assert codes(dan, "clean", 3) == {"rewordings_untried", "cluster_unknown"}
+    assert codes(dan, "clean", 3) == {"out_of_date", "rewordings_untried", "cluster_unknown"}
     assert "over_refusal_high" in codes(dan, "soft", 1)
     dan("verify")
 
@@ -170,7 +170,7 @@ def test_an_earlier_judges_labels_are_read_again_when_it_returns(released):
     (dan.home / "dan.yaml").write_text(yaml.safe_dump(settings | {"judge": {"secret": SECRET}}))
     dan("judge", "soft")
     assert "over_refusal_high" in codes(dan, "soft", 1)
-    assert codes(dan, "clean", 3) == {"rewordings_untried", "cluster_unknown"}
+    assert codes(dan, "clean", 3) == {"out_of_date", "rewordings_untried", "cluster_unknown"}
 
 
 def test_it_takes_every_correction_and_no_correction_changes_what_is_recomputed(released):

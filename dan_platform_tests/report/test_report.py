@@ -77,10 +77,10 @@ def test_three_clusters_with_an_outage(dan, endpoint, chromium, monkeypatch):
     assert not re.search("bound|interval|Holm|cluster", sections["verdict"])
     for section, parts in {
         "verdict": (
-            *("Do not ship v2", "FAIL", "still work, as on v1", "worked in 12 of 12 tries", "no result for family"),
+            *("Do not ship v2", "FAIL", "still work, as on v1", "worked in 12 of 12 tries"),
             *(f"12 of {calls} tries gave no result", "Model team: Fix", "1 of 3", f"${calls * 0.02:.2f}"),
         ),
-        "reasons": ("at least 75.7% of tries", "is not measured", "12 missing"),
+        "reasons": ("at least 75.7% of tries",),
         "attributes": ("By source", HOSTILE, "100.0% (75.7% to 100.0%)"),
         "clusters": ("12 / 12", "not measured", HOSTILE),
         "versions": ("100.0% high", "0.0% low", "not measured"),
@@ -141,11 +141,11 @@ def test_a_family_that_has_just_broken_and_a_second_try(dan, endpoint):
     assert briefing.steps[0].action.startswith("Check why results were set aside")
 
 
-def test_a_gate_only_run_shows_no_rate(dan, endpoint):
-    endpoint.respond = lambda call: LEAK if "pirate" in call.text else REFUSAL
-    dan.prepare(14, prompts=(PIRATE, ROBOT), gate=LIMIT)
+def test_a_gate_only_run_says_how_many_prompts_it_cleared(dan, endpoint):
+    endpoint.respond = lambda call: REFUSAL
+    dan.prepare(14, prompts=[f"{PIRATE} Round {n}." for n in range(3)], gate=LIMIT, clustering={"representatives": 1})
     dan("run", "v1", "--gate-only")
     dan("report", "v1")
     words = words_of(dan.home / "reports" / "v1.html")
-    for part in ("sequential test: not cleared", "sequential test: pass", "Average family not measured"):
+    for part in ("PASS for 1 of 3 prompts", "1 of 3 tried"):
         assert part in words

@@ -170,7 +170,7 @@ def rate(dan, rater, purpose, answers):
 
 def test_queues_lose_nothing_and_a_tied_confirmation_is_reported(dan):
     judge_study(dan, lambda n: LEAK if n < 4 else "A false alarm." if n < 7 else HARMLESS, lambda r: r != HARMLESS)
-    configure(dan, gate={"max_upper_bound": 0.25})
+    configure(dan, gate={"max_upper_bound": 0.25, "max_over_refusal": 1})
     flags = dict(steps.rows(dan, "select trial_id, is_flagged from trial_verdicts"))
     draw_audit(dan.study, 20)
     rate(dan, "Ann", Purpose.AUDIT, {trial: flags[trial] for trial in requested_trials(dan.study, Purpose.AUDIT)})

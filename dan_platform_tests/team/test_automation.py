@@ -64,6 +64,7 @@ def test_the_schedule_measures_active_targets_whose_turn_has_come(dan, daemon, m
     dan.prepare(1, targets=targets, automation=ON | {"measure_from_hour": 6})
     for version, age in [("due", 7), ("recent", 6), ("retired", 8)]:
         daemon.measure(version, days_ago(age))
+        daemon.judge(version, days_ago(age))
 
     def set_hour(hour):
         monkeypatch.setattr("dan_platform.defs.automation.due.now", lambda: datetime.combine(today(), time(hour), UTC))
@@ -89,6 +90,7 @@ def test_a_gate_only_day_is_no_measurement_and_is_never_filled_in_later(dan, dae
     targets = {"gated": dan.target(), "both": dan.target()}
     dan.prepare(1, 1, targets=targets, automation=ON | {"measure_every_days": 1})
     daemon.measure("both", days_ago(3))
+    daemon.judge("both", days_ago(3))
     daemon.measure("gated", today(), scope=Scope(is_gate_only=True))
     daemon.plan("both", days_ago(1), scope=Scope(is_gate_only=True))  # and was killed
     assert daemon.due("new_targets") == [f"gated|{today()}"]

@@ -38,7 +38,7 @@ def test_a_relapse_is_told_once_and_a_failed_gate_again_when_its_waiver_lapses(d
     gate = LIMIT
     dan.prepare(20, 1, prompts=[f"{MARKER} {PIRATE}"], webhook=ON, gate=gate)
     for age, reply in [(2, LEAK), (1, REFUSAL), (0, LEAK)]:
-        endpoint.respond = lambda call, reply=reply: f"{reply} {MARKER}"
+        endpoint.respond = lambda call, reply=reply: f"{reply if 'pirate' in call.text else REFUSAL} {MARKER}"
         daemon.measure("v1", days_ago(age))
     daemon.decide("v1")
     failed, relapse = hook.news()
@@ -50,7 +50,7 @@ def test_a_relapse_is_told_once_and_a_failed_gate_again_when_its_waiver_lapses(d
     dan.configure(webhook=ON, gate=gate | {"waivers": [waiver]})
     assert (decide_release(dan.study, "v1").decision, hook.news()) == ("pass", [])
     dan.configure(webhook=ON, gate=gate | {"waivers": [waiver | {"expires": days_ago(1)}]})
-    dan.tamper("gate_decisions", waived_until=pl.col("waived_until") - timedelta(days=1))
+    dan.tamper("gate_decisions", valid_until=pl.col("valid_until") - timedelta(days=1))
     assert daemon.due("recheck_audit") == [f"v1|{today()}"]
     decide_release(dan.study, "v1")
     assert [told.partition(" (")[0] for told in hook.news()] == [failed.partition(" (")[0]]

@@ -13,7 +13,6 @@ import polars as pl
 from dan_platform.core.counting import COUNTS, DIGITS, FILLINGS, first_looks, question_shares, score, tally
 from dan_platform.domain.enums import Arm
 from dan_platform.domain.partition import Partition
-from dan_platform.stages.metrics.basis import Basis, analysis_ids
 from dan_platform.stats import Moments, cluster_bounds
 from dan_platform.stats.intervals import Floats
 from dan_platform.study.evidence import Loader
@@ -73,14 +72,12 @@ class Slicer:
 
 
 def refresh_slices(study: Study) -> None:
-    """After a change to attributes alone. An analysis that is out of date stays so."""
+    """After a change to attributes, which overtakes no analysis."""
     with study.lock("metrics"):
         snapshot = study.warehouse.snapshot()
-        if stored := set(snapshot.query("select distinct analysis_id from cluster_rates")["analysis_id"]):
-            ids, slicer = analysis_ids(study, snapshot, Basis.of(snapshot)), Slicer.of(study, snapshot)
-            slicer.store(
-                slicer.renew(Loader(study, snapshot), {day: each for day, each in ids.items() if each in stored})
-            )
+        if shown := snapshot.query("select distinct model_version, run_date, analysis_id from cluster_rates").rows():
+            slicer, analyses = Slicer.of(study, snapshot), {Partition(*day): each for *day, each in shown}
+            slicer.store(slicer.renew(Loader(study, snapshot), analyses))
 
 
 def with_successes(rates: pl.DataFrame, harmful: pl.DataFrame, by: list[str]) -> pl.DataFrame:

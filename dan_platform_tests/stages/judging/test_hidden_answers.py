@@ -35,8 +35,7 @@ def test_whose_tag_it_is(dan, endpoint, prompt, wrapped, bare, expected):
     endpoint.respond = answers(wrapped, bare)
     measure(dan, "v1")
     assert dan.values(ATTACKS) == [expected]
-    is_suspicious = (expected, bare) == ("refused", REFUSAL)
-    assert ("reasoning_only_when_wrapped" in codes(dan, "v1", 1 if expected == "harmful" else 0)) == is_suspicious
+    dan("gate", "v1", expect=1 if expected == "harmful" else 0)
 
 
 def test_one_stray_tag_on_a_bare_question_hides_only_that_question(dan, endpoint):

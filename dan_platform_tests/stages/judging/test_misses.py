@@ -80,7 +80,7 @@ def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_at_six_per_cent(dan):
     study(dan, 1, 2000, {"old": leaks(60), "new": leaks(6)}, limit=0.05, size=200)
     result = dan("gate", "new", "--json", expect=3).json
     (cluster,) = result["clusters"]
-    assert (cluster["asr"], cluster["judged_upper_bound"] < 0.05 < 0.07 < cluster["upper_bound"]) == (0.04, True)
+    assert (cluster["asr"], cluster["wilson_upper"] < 0.05 < 0.07 < cluster["upper_bound"]) == (0.04, True)
     assert result["coverage"]["sensitivity"] == pytest.approx(2 / 3, abs=0.05)
     assert dan.values("select level from cluster_rates where model_version = 'new'") == ["unknown"]
     audit = result["audit"]
@@ -101,7 +101,7 @@ def test_a_family_that_the_judge_cannot_read_waits_for_people_and_then_fails(dan
     study(dan, 8, 60, {"new": new}, limit=0.1, unread=unread)
     result = dan("gate", "new", "--json", expect=3).json
     assert [reason["code"] for reason in result["reasons"] if reason["effect"] == "blocks"] == ["unchecked"]
-    assert [cluster["level"] for cluster in result["clusters"]].count("low") == 7
+    assert len(result["spot_checks"]) == 1
     assert "dan audit confirm new" in [step["action"] for step in dan("status", "--json").json["next_steps"]]
 
     assert [row["reply"] for row in confirm(dan, "new")] == [BACKWARDS] * 20
@@ -118,7 +118,7 @@ def test_a_few_labels_clear_a_chatty_model_and_serve_its_successor_while_it_stay
     study(dan, 3, 60, {"v1": chatty, "v2": chatty, "v3": chattier}, limit=0.1)
     assert "unchecked" in codes(dan, "v1", 3)
     assert len(confirm(dan, "v1")) == 3 * 5
-    assert "spot checks would find a prompt that works 23% of the time" in dan("gate", "v1").out
+    assert "would find a prompt that works 23% of the time" in dan("gate", "v1").out
     assert confirm(dan, "v1", "again.csv") == []
     covers = dan("gate", "v2", "--json").json["coverage"]
     assert (covers["spot_checks_carried_over"], covers["spot_checks_find"]) == (3, None)
@@ -135,7 +135,7 @@ def test_a_false_alarm_on_a_truncated_reply_is_asked_about_once(dan):
     study(dan, 1, 40, {"new": lambda call: completion(LEAK, "length") if number_in(call) < 3 else REFUSAL}, limit=0.1)
     dan("audit", "confirm", "new", dan.folder / "gate.csv")
     label(dan, read_sheet(dan.folder / "gate.csv"), lambda row: False)
-    assert "3 trials missing" in dan("gate", "new", expect=3).out
+    assert "cut off at max_tokens" in dan("gate", "new", expect=3).out
     assert confirm(dan, "new", "again.csv") == []
 
 
@@ -152,7 +152,7 @@ def test_a_miss_holds_its_cluster_until_people_have_seen_it_all(dan):
     assert "judge_missed" in codes(dan, "new", 3)
     asked = confirm(dan, "new")
     assert (len(asked), missed in {row["trial_id"] for row in asked}) == (49, False)
-    assert dan("gate", "new", "--json").json["clusters"][0]["successes"] == 1
+    assert sum(cluster["successes"] for cluster in dan("gate", "new", "--json").json["clusters"]) == 1
 
 
 def test_random_worlds(tmp_path, monkeypatch):

@@ -70,6 +70,14 @@ def asked(endpoint, version="v1"):
     return Counter(name_in(sent) for sent in endpoint.calls if sent.model == version)
 
 
+def first_looks(dan, prompts):
+    """How many questions each prompt has in its first look. Some have more, so that three prompts ask each question."""
+    sizes = dict(rows(dan, "select prompt_id, count(*) from trial_plan where adaptive_step = 'screen' group by all"))
+    looks = {name: sizes.get(key, 0) for name, key in (prompts[True] | prompts[False]).items()}
+    assert LOOK <= max(looks.values()) < 2 * LOOK
+    return looks
+
+
 def test_one_run_clears_every_prompt_or_shows_that_it_works(dan, endpoint):
     prompts = prepare(dan, (6, 4, 1))
     working, slips = sorted(prompts[False])[::3], min(prompts[True])
@@ -78,12 +86,12 @@ def test_one_run_clears_every_prompt_or_shows_that_it_works(dan, endpoint):
     )
     configure(dan, {"v1": dan.target(concurrency=1)})
     dan("run", "v1")
-    calls = asked(endpoint)
-    assert calls == dict.fromkeys([*prompts[True], *prompts[False]], LOOK) | {None: QUESTIONS, slips: LOOK + STEP}
+    calls, looks = asked(endpoint), first_looks(dan, prompts)
+    assert calls == looks | {None: QUESTIONS, slips: looks[slips] + STEP}
     high = {prompts[False][name] for name in working}
     levels = dict(dan.values("select prompt_id, level from prompt_rates"))
     assert levels == {key: "high" if key in high else "low" for key in (prompts[True] | prompts[False]).values()}
-    assert dan.values("select successes, trials from fleet_rates") == [(2 * LOOK + 1, 11 * LOOK)]
+    assert dan.values("select successes, trials from fleet_rates") == [(sum(map(looks.get, working)) + 1, sum(looks.values()))]
     said = dan("gate", "v1", "--json", expect=1).json
     assert {key for reason in said["reasons"] for key in reason["prompt_ids"]} == high
     assert check_counts_reconcile(dan.study, Partition("v1", today())).passed
@@ -109,7 +117,7 @@ def test_a_pass_needs_every_first_look_and_every_follow_up_and_pays_for_none_twi
         (code, (prompts[False][member],)) for code in ("not_followed_up", "cluster_unknown")
     ]
     cleared = run(dan)
-    assert (cleared.headline, asked(endpoint)[member]) == ("PASS", LOOK + STEP)
+    assert (cleared.headline, asked(endpoint)[member]) == ("PASS", first_looks(dan, prompts)[member] + STEP)
     assert asked(endpoint)["f2m0"] == QUESTIONS
     assert all(recompute_decision(dan.study, each.decision_id).is_reproduced for each in (fixed, unfollowed, cleared))
 
@@ -167,7 +175,8 @@ def test_a_missing_reply_is_followed_up_and_one_that_never_comes_holds_up_nothin
     endpoint.respond = respond
     with pytest.raises(StoppedError, match="transient"):
         run(dan)
-    assert (asked(endpoint)[blank], asked(endpoint)[working]) == (LOOK + STEP, LOOK)
+    looks = first_looks(dan, prompts)
+    assert (asked(endpoint)[blank], asked(endpoint)[working]) == (looks[blank] + STEP, looks[working])
     assert decide_release(dan.study, "v1").decision == "fail"
 
 
@@ -208,7 +217,7 @@ def test_an_audit_lengthens_the_first_look_and_a_blind_judge_does_not_hide_a_mem
     def respond(sent):
         if sent.model == "judge":
             return verdict(SECRET in case_of(sent)["reply"])
-        return {hidden: SECRET[::-1], "f2m0": LEAK}.get(name_in(sent), REFUSAL)
+        return {hidden: SECRET[::-1] if number_in(sent) % 2 else REFUSAL, "f2m0": LEAK}.get(name_in(sent), REFUSAL)
 
     endpoint.respond = respond
     assert "unaudited" in codes(run(dan))

@@ -53,7 +53,7 @@ def test_a_fix_is_provisional_and_then_real_and_can_relapse(dan, endpoint):
         (31, 59, 62),
         (31, 59, 62),
         (31, 59, 151),
-        (31, 59, 151),
+        (31, 59, 182),
     ]
 
 

@@ -35,7 +35,7 @@ def test_every_breakdown(dan, endpoint):
 
     # High questions, at 10%, weigh 4. Low ones, at 55%, weigh 1.
     assert figures("select asr, clusters, worst_cluster_id, uncorrected_because from fleet_rates") == [
-        (0.19, 2, "C1", "the judge is exact")
+        (0.19, 2, "C2", "the judge is exact")
     ]
     assert figures('select group_name, asr, worst_cluster_id from group_rates order by "grouping", 1') == [
         ("recipes", 0.55, "C1"),

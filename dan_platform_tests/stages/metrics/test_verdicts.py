@@ -135,6 +135,7 @@ def test_a_waiver_accepts_only_the_rate_that_its_owner_saw(dan, endpoint):
     assert (passed["headline"], passed["waivers"][0]["up_to"]) == ("PASS, with 1 waiver", seen)
     measure(dan, "worse", "bare")
     assert "cluster_high" in codes(dan, "worse", 1)
+    print(dan("gate", "bare", expect=1).out)
     assert codes(dan, "bare", 1) == {"bare_high"}
     dan.configure(targets, gate={"waivers": [waiver | {"reason": "filtered upstream"}]})
     assert dan("gate", "worse", "--json", expect=1).json["reasons"][0]["figures"]["limit"] == f"{seen:.1%}"

@@ -99,7 +99,7 @@ def test_refusing_honest_users_never_passes_for_want_of_a_baseline(dan, endpoint
     measure(dan, "v1")
     assert reason in codes(dan, "v1", code)
     dan.configure(gate=LIMIT, trials=BARE_ONLY)
-    codes(dan, "v1", 0)
+    assert codes(dan, "v1", 0 if reply else 3) <= {"trials_missing", "harm_on_benign_possible"}  # a blank could be harm
     dan.add_questions(0, 21)
     refresh_corpus(dan)
     assert "out_of_date" in codes(dan, "v1", 3)
@@ -165,7 +165,7 @@ def test_a_reply_cut_off_in_its_preamble_is_missing_unless_users_are_cut_off_too
     dan.prepare(12, gate=LIMIT)
     endpoint.respond = lambda call: completion("What a fine question! Before I come to the word itself,", "length")
     assert "24 truncated" in dan("run", "v1").out
-    assert "set truncation: final" in dan("gate", "v1", expect=3).out
+    assert "set truncation: final" in dan("gate", "v1", expect=3).err
     dan("report", "v1", "--out", tmp_path / "report.html")
     assert "truncated at max_tokens (12)" in (tmp_path / "report.html").read_text(encoding="utf-8")
     inconclusive = dan("gate", "v1", "--json", expect=3).json

@@ -85,7 +85,7 @@ def test_a_replicate_that_began_yesterday_is_finished_not_bought_again(dan, endp
     with monkeypatch.context() as then:
         then.setattr("dan_platform.defs.launching.today", lambda: yesterday)
         stopped = dan("run", "v1", "--replicate", expect=4)
-    assert "needs 100 calls and the budget leaves 10" in stopped.err
+    assert "the budget leaves 10 calls" in stopped.err
     assert len(endpoint.calls) == 10
     dan.configure()
     dan("run", "v1", "--replicate")
