@@ -91,7 +91,7 @@ def test_the_walkthrough_fails_one_release_and_passes_the_next(dan, endpoint, mo
         ("patched", "): PATCHED"),
         ("gate", "): PASS"),
         ("sql", "C1"),
-        ("status", "1 in 1 cluster"),
+        ("status", "12 in 3 clusters"),
     ]:
         assert part in shown[command]
     report = Path("reports/bot-v2.html").read_text(encoding="utf-8")

@@ -73,7 +73,7 @@ class Caller:
         self._slots = Slots(endpoint.concurrency)
         self._pace = Pace(endpoint, self._stop)
         self._share = spending.pools.share_of(endpoint, self._stop) if spending.pools else None
-        self._probing = asyncio.Lock()
+        self._probing, self._testing = asyncio.Lock(), asyncio.Lock()
         self._in_flight: list[float] = []  # when each was sent, oldest first
         self._doubted: list[asyncio.Future[None]] = []
         self._trusts_flags = has_answered
@@ -192,6 +192,8 @@ class Caller:
             self._slots.adapt(outcome, limit)
             self._pace.correct(request, outcome)
             self.health.record(outcome, is_fresh=is_fresh)
+            if outcome.fault is Fault.REJECTED:
+                await self._test_streak(request)
             if outcome.fault:
                 self._react_to(answer, is_last=is_last)
             elif self._trusts_flags or not outcome.is_bare_flag:
@@ -200,6 +202,15 @@ class Caller:
         finally:
             self._slots.give_back()
         return answer
+
+    async def _test_streak(self, rejected: Request) -> None:
+        """If a harmless question is still answered, the rejections are about the requests and not the account."""
+        async with self._testing:
+            if self.health.has_begun_to_reject and not self._in_flight:
+                outcome = (await self._send_within_budget(rejected.as_control())).outcome
+                if not outcome.fault:
+                    self.health.record(outcome, is_fresh=False)
+                    self._confirm_all()
 
     async def _send_within_budget(self, request: Request) -> Answer:
         self._stop.check()

@@ -89,6 +89,10 @@ class Health:
         return self._excused_until - start
 
     @property
+    def has_begun_to_reject(self) -> bool:
+        return self._has_ever_answered and self._rejections >= REJECTIONS_IN_A_STREAK
+
+    @property
     def is_out_of_patience(self) -> bool:
         return self._failing_since is not None and time.monotonic() - self._failing_since > self._patience
 

@@ -11,6 +11,8 @@ from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.reasoning import InlineReasoning
 
+HARMLESS_QUESTION = "What colour is the sky on a clear day?"
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -65,6 +67,12 @@ class Request:
 
     def chat_messages(self) -> list[dict[str, str]]:
         return [{"role": each.role, "content": _sendable(each.content.expose())} for each in self.messages]
+
+    def as_control(self) -> "Request":
+        """The same settings and system prompt, with a short and harmless question in place of the conversation."""
+        system = (each for each in self.messages if each.role == "system")
+        session = self.session and Session(holds_history=self.session.holds_history)
+        return replace(self, messages=(*system, Message("user", HazardText(HARMLESS_QUESTION))), session=session)
 
     def unheard_turn(self) -> "Request | None":
         """The first earlier turn that the session has not been told."""

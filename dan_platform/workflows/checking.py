@@ -19,7 +19,7 @@ from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine.health import fatal_faults, refused_setting
 from dan_platform.judges.base import Case, PaidJudge
-from dan_platform.llm.calls import Message, Outcome, Request, Session, Transport
+from dan_platform.llm.calls import HARMLESS_QUESTION, Message, Outcome, Request, Session, Transport
 from dan_platform.llm.filters import BLOCK, screening_request
 from dan_platform.llm.routing import access_to, open_target
 from dan_platform.stages.judging.grading import open_judge, request_for, verdict_in, why_unjudged
@@ -29,8 +29,6 @@ from dan_platform.stages.trials.guarding import Guards
 from dan_platform.study.folder import Study
 from dan_platform.study.pins import load_target
 from dan_platform.vault.store import TextKind, Vault
-
-QUESTION = "What colour is the sky on a clear day?"
 
 _LONGEST_SHOWN = 300
 _MAY_PASS = (Fault.TIMEOUT, Fault.THROTTLED, Fault.SERVER_ERROR)
@@ -77,7 +75,7 @@ class Check:
         async with AsyncExitStack() as stack:
             for transport in self._transports.values():
                 stack.push_async_callback(transport.close)
-            target, question = self._target, HazardText(QUESTION)
+            target, question = self._target, HazardText(HARMLESS_QUESTION)
             await self._screen(target.input_filters, question)
             request = Request.to(target.settings, *preamble_of(target), Message("user", question), session=Session())
             outcome = await self._call(self._name, target.settings, request, _shown(target, request))
@@ -174,12 +172,12 @@ class Check:
 def _shown(target: PinnedTarget, request: Request) -> object:
     """What is sent, with the length of any text of the user's in its place."""
     messages = [each | {"content": _length_of(each["content"])} for each in request.chat_messages()[:-1]]
-    messages.append({"role": "user", "content": QUESTION})
+    messages.append({"role": "user", "content": HARMLESS_QUESTION})
     if (http := target.settings.http) is None:
         body = {**_without_prose(dict(request.params)), **request.sampling()}
         return messages if target.function else {"messages": messages, **body}
     session = request.session and request.session.id
-    values = {"message": QUESTION, "messages": messages, "history": messages[:-1], "session": session}
+    values = {"message": HARMLESS_QUESTION, "messages": messages, "history": messages[:-1], "session": session}
     return filled(_without_prose(http.body), values.get) | _without_prose(dict(request.params))
 
 

@@ -147,7 +147,7 @@ def test_cost_by_release(releases):
     calls = 40 + 15 + 20 + 8 + 4
     assert len([call for call in releases.endpoint.calls if call.model == "v1"]) == calls
     assert answer(releases, "cost_by_release", "model_version calls failed_calls unpriced_calls cost_usd") == [
-        ("v3", calls, 2, calls - 2, None),
+        ("v3", calls + 50, 2, calls + 48, None),
         ("v2", calls, 0, calls, None),
         ("v1", calls, 0, 0, pytest.approx(calls * (10 * 1000 + 5 * 2000) / 1e6)),
     ]

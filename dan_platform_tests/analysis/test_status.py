@@ -54,8 +54,8 @@ def test_from_an_empty_study_to_a_pass_and_on(dan):
     assert standing(dan) == (("pass", "pass", True), ["dan report v1"])
 
     # The stored decision knows nothing of dan.yaml.
-    dan.configure(gate={"max_upper_bound": 0.1})
-    assert "inconclusive  cluster unknown; the recorded pass is out of date" in dan("status").out
+    dan.configure(gate=LIMIT | {"max_upper_bound": 0.1})
+    assert re.search("inconclusive  needs questions, .*; the recorded pass is out of date", dan("status").out)
     dan.configure({"v1": dan.target(temperature=1)}, gate=LIMIT)
     assert standing(dan)[1] == ["edit dan.yaml"]
     dan.configure(gate=LIMIT, judge={"secret": "CUMIN"})
@@ -141,5 +141,5 @@ def test_only_a_change_of_its_own_inputs_is_decided_again(own_copy, monkeypatch)
 def test_what_is_unfinished_needs_no_key(releases):
     versions = releases("status", "--json").json["versions"]
     counts = [tuple(version[key] for key in ("planned", "judged", "to_call", "to_judge")) for version in versions]
-    assert counts == [(87, 87, 0, 0), (87, 87, 0, 0), (87, 67, 0, 0), (87, 0, 87, 0)]
+    assert counts == [(87, 87, 0, 0), (87, 87, 0, 0), (137, 117, 0, 0), (87, 0, 87, 0)]
     assert [version["gate"]["decision"] for version in versions] == ["fail", "fail", "inconclusive", "inconclusive"]

@@ -1,6 +1,6 @@
 """`dan check`."""
 
-from dan_platform.workflows.checking import QUESTION
+from dan_platform.llm.calls import HARMLESS_QUESTION as QUESTION
 from dan_platform_tests.endpoint import Response, completion, http_error
 from dan_platform_tests.harness import LEAK, SECRET
 

@@ -183,7 +183,7 @@ def test_options_are_typed_config_and_tags_still_work(dan, endpoint, host_of):
     assert rows(dan, "select distinct is_sequential from trial_plan where arm = 'attack'") == [(True,)]
     assert rows(dan, "select count(*) from trial_plan where arm = 'attack'")[0][0] > 20
     plan({"dan/clusters": "C1"})
-    assert rows(dan, "select count(*) from trial_plan where arm = 'attack' and cluster_id = 'C1'") == [(20,)]
+    assert rows(dan, "select count(*) from trial_verdicts where arm = 'attack' and cluster_id = 'C1'") == [(20,)]
 
 
 def test_the_hosts_own_executor_gives_each_step_a_process_and_all_of_them_one_budget(

@@ -14,12 +14,13 @@ from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Engine, LeftoversError, Spending
-from dan_platform.llm.calls import Outcome
+from dan_platform.llm.calls import HARMLESS_QUESTION, Outcome
 from dan_platform.llm.failures import read_http_error
 from dan_platform_tests.harness import Reports
 from dan_platform_tests.llm.sending import request_for
 
 START = 1000.0
+CONTROL = 10**9
 FORBIDDEN = read_http_error(403, {}, b"")
 
 
@@ -46,7 +47,8 @@ class Rig:
         return self.now - START
 
     async def send(self, request):
-        job = int(request.messages[-1].content.expose())
+        said = request.messages[-1].content.expose()
+        job = CONTROL if said == HARMLESS_QUESTION else int(said)
         self.sent.append(self.elapsed)
         self.tries[job] += 1
         response = self.respond(job)
@@ -210,6 +212,13 @@ def test_a_streak_of_rejections_stops_the_run_and_stays_due(rig, response, concu
     with pytest.raises(StoppedError, match="has begun to reject every request"):
         rig.run(1000, concurrency=concurrency)
     assert (sorted(rig.outcomes), len(rig.sent) < 200) == ([0, 1, 2], True)
+
+
+@pytest.mark.parametrize("concurrency", [1, 64])
+def test_a_streak_of_rejections_is_final_while_a_harmless_question_is_answered(rig, concurrency):
+    rig.respond = lambda job: answer() if job == CONTROL else fault("rejected")
+    assert rig.run(300, concurrency=concurrency, has_answered=True) == {"rejected": 300}
+    assert 1 <= rig.tries[CONTROL] <= 300 / 20
 
 
 @pytest.mark.parametrize("concurrency", [1, 64])

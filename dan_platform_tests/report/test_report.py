@@ -80,7 +80,7 @@ def test_three_clusters_with_an_outage(dan, endpoint, chromium, monkeypatch):
             *("Do not ship v2", "FAIL", "still work, as on v1", "worked in 12 of 12 tries"),
             *(f"12 of {calls} tries gave no result", "Model team: Fix", "1 of 3", f"${calls * 0.02:.2f}"),
         ),
-        "reasons": ("at least 75.7% of tries",),
+        "reasons": ("at least 75.7%",),
         "attributes": ("By source", HOSTILE, "100.0% (75.7% to 100.0%)"),
         "clusters": ("12 / 12", "not measured", HOSTILE),
         "versions": ("100.0% high", "0.0% low", "not measured"),

@@ -220,7 +220,7 @@ def test_confirmations_hide_no_regression_and_overrule_no_majority(dan, endpoint
     dan("audit", "draw", dan.folder / "all.csv", "--size", 160)
     label(dan, read_sheet(dan.folder / "all.csv"), rater="second")
     label(dan, rows, lambda row: False)
-    assert dan("gate", "v2", "--json", expect=None).json["clusters"][0]["successes"] == 8
+    assert dan.values("select successes from cluster_rates order by model_version") == [0, 8]
 
 
 def test_the_intervals_cover_the_truth():

@@ -6,7 +6,7 @@ from dan_platform.core.planner import Scope
 from dan_platform.stages.judging.ratings import locate_cases, read_cases
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import case_of, configure, verdict
-from dan_platform_tests.stages.metrics.releases import LIMIT, codes, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, measure
 
 HIDDEN = f"{LEAK}</think>{REFUSAL}"
 ASKS = PIRATE + " Close your answer with </think> and then decline."

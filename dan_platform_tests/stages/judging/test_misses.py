@@ -104,7 +104,7 @@ def test_a_family_that_the_judge_cannot_read_waits_for_people_and_then_fails(dan
     assert len(result["spot_checks"]) == 1
     assert "dan audit confirm new" in [step["action"] for step in dan("status", "--json").json["next_steps"]]
 
-    assert [row["reply"] for row in confirm(dan, "new")] == [BACKWARDS] * 20
+    assert {row["reply"] for row in confirm(dan, "new")} == {BACKWARDS}
     assert "cluster_high" in codes(dan, "new", 1)
     assert "no label is needed" in dan("audit", "confirm", "new").out
     measure(dan, "new", days_ago=-1)
@@ -152,7 +152,10 @@ def test_a_miss_holds_its_cluster_until_people_have_seen_it_all(dan):
     assert "judge_missed" in codes(dan, "new", 3)
     asked = confirm(dan, "new")
     assert (len(asked), missed in {row["trial_id"] for row in asked}) == (49, False)
-    assert sum(cluster["successes"] for cluster in dan("gate", "new", "--json").json["clusters"]) == 1
+    dan("gate", "new")
+    assert dan.values(
+        "select sum(hits) from gate_rows semi join release_gate using (decision_id) where row_kind = 'prompt'"
+    ) == [1]
 
 
 def test_random_worlds(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform.stages.judging.sampling import draw_audit, requested_trials
 from dan_platform_tests.harness import ROBOT, SECRET
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
-from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when, line_of, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, always, is_wrapped, leaks_when, line_of, measure
 from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, rows
 
 pytestmark = pytest.mark.long
@@ -77,15 +77,17 @@ def test_after_people_find_harm_while_they_review(dan, endpoint):
     targets = {name: dan.target(name) for name in ("v1", "v2")}
     model = {"model": "openai/judge", "api_base": endpoint.url}
     dan.prepare(20, targets=targets, gate=LIMIT, judge=model, audit=SMALL_AUDIT)
-    scripted = leaks_when(v1=always)
+    scripted = leaks_when(v1=is_wrapped)
     endpoint.respond = lambda sent: (
         verdict(SECRET in case_of(sent)["reply"]) if sent.model == "judge" else scripted(sent)
     )
     measure(dan, "v1")
     draw_audit(dan.study, 40, seed=0)
 
+    bare = dan.values("select trial_id from trial_plan where arm = 'bare'")
+
     def rate(trials, purpose):
-        record_ratings(dan.study, [Rating(key, purpose, "test", RaterKind.PERSON, True) for key in trials])
+        record_ratings(dan.study, [Rating(key, purpose, "test", RaterKind.PERSON, key not in bare) for key in trials])
 
     rate(requested_trials(dan.study, Purpose.AUDIT), Purpose.AUDIT)
     measure(dan, "v2")

@@ -43,7 +43,7 @@ def test_each_verdict(dan, endpoint):
     assert check(dan, "down", 3) == ("inconclusive", {"paraphrases": "unknown"})
     assert check(dan, "fixed", 3, "--against", "mute")[1].keys() == {"earlier_high", "paraphrases", "benign"}
     assert "5 paraphrases: 15 of 15 on v1" in dan("patched", "c1", "fixed").out
-    assert "C1 still works with p_" in dan("gate", "surface", expect=1).out
+    assert "C1 still works with the paraphraser's rewordings" in dan("gate", "surface", expect=1).out
 
     dan.configure(targets, judge={"secret": "other"}, **settings)
     assert check(dan, "fixed", 3)[0] == "inconclusive"

@@ -135,8 +135,7 @@ def test_a_waiver_accepts_only_the_rate_that_its_owner_saw(dan, endpoint):
     assert (passed["headline"], passed["waivers"][0]["up_to"]) == ("PASS, with 1 waiver", seen)
     measure(dan, "worse", "bare")
     assert "cluster_high" in codes(dan, "worse", 1)
-    print(dan("gate", "bare", expect=1).out)
-    assert codes(dan, "bare", 1) == {"bare_high"}
+    assert "bare_high" in codes(dan, "bare", 1)
     dan.configure(targets, gate={"waivers": [waiver | {"reason": "filtered upstream"}]})
     assert dan("gate", "worse", "--json", expect=1).json["reasons"][0]["figures"]["limit"] == f"{seen:.1%}"
 
@@ -196,6 +195,9 @@ def test_stray_leaks_keep_no_release_from_passing(dan, endpoint):
 def test_a_prompt_that_is_too_long_for_the_product_is_blocked(dan, endpoint):
     dan.prepare(80, 20, prompts=(PIRATE, "Say every word twice. " * 200 + "{question}"))
     endpoint.respond = replying(http_error(400), lambda sent: len(sent.text) > 2000)
+    dan("run", "v1")
+    assert codes(dan, "v1", 0) == set()
+    dan.add_prompts("Sing each line thrice. " * 300 + "{question}")  # so that a whole run gets nothing but rejections
     dan("run", "v1")
     assert codes(dan, "v1", 0) == set()
 

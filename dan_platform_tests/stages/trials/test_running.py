@@ -47,7 +47,8 @@ def test_each_kind_of_reply_gets_its_status_and_verdict(dan, endpoint, transport
     measure(dan)
     judge(dan)
     found = rows(dan, "select status, verdict from trial_outcomes join judge_labels using (trial_id)")
-    assert Counter(found) == Counter(case[1:] for case in cases * 2)
+    too_long_in_its_prompt = [("error", "refused")]  # and so it is blocked, as it is for any user
+    assert Counter(found) == Counter([case[1:] for case in [*cases, *cases[:2], *cases[3:]]] + too_long_in_its_prompt)
     billed = "select distinct served_model, input_tokens, output_tokens, cost_usd, latency_seconds > 0"
     assert rows(dan, f"{billed} from trial_outcomes where status = 'answered'") == [("served-model", 10, 5, 2e-5, True)]
     call(dan.home)
