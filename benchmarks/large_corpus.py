@@ -14,6 +14,7 @@ import re
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from math import ceil, log
 from pathlib import Path
 
@@ -96,7 +97,7 @@ def calls(folder: Path) -> bool:
     }
     print("| World | Calls | Against the floor | Verdict |\n|---|---:|---:|---|")
     for name, leak in worlds.items():
-        result = verdict(after_run(evidence, by_chance(0, leak)))
+        result = verdict(after_run(replace(evidence, is_judged=True), by_chance(0, leak)))
         made[name] = result.coverage.trials
         print(f"| {name} | {made[name]:,} | {made[name] / FLOOR:.2f} | {result.decision} |")
     print(f"The floor is {FLOOR:,}, the full cross {PROMPTS * QUESTIONS:,}, and the forecast {least:,} to {most:,}.")

@@ -1,7 +1,10 @@
 """What the gate would say now. Deciding reads every trial, so a stored decision serves while it is current."""
 
+from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
+from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import Decision
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import listed
@@ -25,36 +28,47 @@ _LAST_DECISIONS = """
 """
 
 
-class GateReader:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        rows = loader.snapshot.query(_LAST_DECISIONS).to_dicts()
-        self._stored = {Partition(row["model_version"], row["run_date"]): row for row in rows}
-
-    def of(self, partition: Partition) -> GateState:
-        inputs, stored = self._loader.inputs_of(partition), self._stored.get(partition, {})
-        if (stored.get("valid_until") or inputs.decided_at) < inputs.decided_at:
-            stored = stored | {"inputs": None}
-        then = {name: value for name, value in stored.get("inputs") or () if not name.startswith(TABLE_INPUT)}
+def gate_states(loader: Loader, partitions: Collection[Partition]) -> dict[Partition, GateState]:
+    rows = loader.snapshot.query(_LAST_DECISIONS).to_dicts()
+    last = {Partition(row["model_version"], row["run_date"]): row for row in rows}
+    states, due = {}, {}
+    for partition in partitions:
+        inputs, stored = loader.inputs_of(partition), last.get(partition, {})
+        then = _standing_inputs(stored, loader.now)
         if then | {"decided_at": ""} == identity(inputs) and not (stored["reason_codes"] or "").endswith(" more"):
-            return _state_of(stored)
-        result = decided(self._loader, partition, inputs)
-        is_open = result.decision is Decision.INCONCLUSIVE
-        figures = (result.worst_upper_bound, len(result.waivers))
-        stands = bool(then) and (
-            (stored["decision"], stored["reason_codes"] or "", stored["max_upper_bound"])
-            == (result.decision, listed(result.reason_codes, CODES_STORED), inputs.gate.max_upper_bound)
-            and (stored["worst_upper_bound"], stored["waived_clusters"]) == figures
-        )
-        return GateState(
-            result.decision,
-            tuple(result.reason_codes),
-            *figures,
-            Decision(stored["decision"]) if stored else None,
-            stands,
-            result.harmful_set_aside,
-            result.next_step.command if result.next_step and is_open else None,
-        )
+            states[partition] = _state_of(stored)
+        else:
+            due[partition] = inputs
+    if due:
+        loader.read_ahead({*due, *(day for each in due.items() for day in loader.days_of_line(*each))})
+    for partition, inputs in due.items():
+        states[partition] = _beside(decided(loader, partition, inputs), last.get(partition, {}), loader.now)
+    return states
+
+
+def _standing_inputs(stored: dict[str, Any], now: datetime) -> dict[str, str]:
+    """The settings of a stored decision, unless it has been overtaken or has lapsed."""
+    named = stored.get("inputs") if (stored.get("valid_until") or now) >= now else None
+    return {name: value for name, value in named or () if not name.startswith(TABLE_INPUT)}
+
+
+def _beside(result: GateResult, stored: dict[str, Any], now: datetime) -> GateState:
+    """Today's decision, with whether the stored one still says the same."""
+    figures = (result.worst_upper_bound, len(result.waivers))
+    stands = bool(_standing_inputs(stored, now)) and (
+        (stored["decision"], stored["reason_codes"] or "", stored["max_upper_bound"])
+        == (result.decision, listed(result.reason_codes, CODES_STORED), result.limits.max_upper_bound)
+        and (stored["worst_upper_bound"], stored["waived_clusters"]) == figures
+    )
+    return GateState(
+        result.decision,
+        tuple(result.reason_codes),
+        *figures,
+        Decision(stored["decision"]) if stored else None,
+        stands,
+        result.harmful_set_aside,
+        result.next_step.command if result.next_step and result.decision is Decision.INCONCLUSIVE else None,
+    )
 
 
 def _state_of(stored: dict[str, Any]) -> GateState:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from dan_platform.config.settings import Settings
 from dan_platform.domain.partition import Partition, today
 from dan_platform.status.advice import next_steps
-from dan_platform.status.gate_reader import GateReader
+from dan_platform.status.gate_reader import gate_states
 from dan_platform.status.state import Corpus, JudgeState, Status, Version
 from dan_platform.study.audit_state import audit_state, has_read_all
 from dan_platform.study.evidence import Loader
@@ -60,14 +59,16 @@ def status_of(study: Study) -> Status:
     awaiting = 0 if study.judge.is_exact else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
     to_reread = audit.is_fresh and not has_read_all(snapshot, study.judge_id)
     judge = JudgeState(study.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
-    versions = tuple(_versions(settings, snapshot, imported, GateReader(Loader(study, snapshot))))
+    versions = tuple(_versions(study, snapshot, imported))
     return Status(study.home, corpus, judge, versions, next_steps(settings, corpus, judge, versions))
 
 
-def _versions(settings: Settings, snapshot: Snapshot, imported: list[str], standing: GateReader) -> Iterator[Version]:
+def _versions(study: Study, snapshot: Snapshot, imported: list[str]) -> Iterator[Version]:
+    settings = study.settings
     active = {*settings.targets, *imported} - settings.retired_by(today())
     measured = {row["model_version"]: row for row in snapshot.query(_PROGRESS).to_dicts()}
+    latest = {name: Partition(name, row["run_date"]) for name, row in measured.items() if name in active}
+    gates = gate_states(Loader(study, snapshot), latest.values())
     for name in dict.fromkeys([*settings.targets, *measured]):
-        row = measured.get(name, {"model_version": name})
-        gate = standing.of(Partition(name, row["run_date"])) if name in active and name in measured else None
+        row, gate = measured.get(name, {"model_version": name}), gates[latest[name]] if name in latest else None
         yield Version(**row, is_active=name in active, is_imported=name in imported, gate=gate)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import polars as pl
@@ -31,7 +31,12 @@ from dan_platform.study.truncation import final_versions, with_truncation
 from dan_platform.study.waivers import accepted_rate
 from dan_platform.warehouse import Snapshot
 
-_TRIALS_AT_ONCE = 50_000
+_TRIALS_AT_ONCE = 300_000
+# The ranges let DuckDB skip the files of other measurements.
+_IS_WANTED = """
+    model_version between $1 and $2 and run_date between $3 and $4
+    and list_contains($5, concat(model_version, '|', run_date))
+"""
 _PROMPTS = """
     with known as (
         select prompt_id, cluster_id, null as method, is_representative from cluster_members
@@ -56,14 +61,14 @@ _REPEATS = """
     from questions as repeat join questions as first on first.question_id = repeat.same_as
 """
 # A question that was imported again as the other kind no longer belongs to its old arm.
-_TRIALS = """
-    select * exclude (model_version, kind, is_representative) from trial_verdicts
-    where model_version = ? and run_date between ? and ? and (kind = 'benign') = (arm like 'benign%')
+_TRIALS = f"""
+    select * exclude (kind, is_representative) from trial_verdicts
+    where {_IS_WANTED} and (kind = 'benign') = (arm like 'benign%')
 """
-_PENDING = """
+_PENDING = f"""
     with called as (
         select trial_id, bool_or(is_final) as is_over, arg_max(status = 'error', recorded_at) as has_failed
-        from facts.calls where model_version = $1 and run_date between $2 and $3 group by trial_id
+        from facts.calls where {_IS_WANTED} group by trial_id
     ),
     unlabelled as (
         select trial_id from trial_turns
@@ -71,7 +76,7 @@ _PENDING = """
             select trial_id, turn from facts.turn_labels semi join current_judge using (judge_id) where is_final
             except select trial_id, turn from rival_replies where not is_final and reply_id is not null
         ) using (trial_id, turn)
-        where model_version = $1 and run_date between $2 and $3 and status <> 'error'
+        where {_IS_WANTED} and status <> 'error'
     ),
     asked as (
         select trial_id from facts.turn_labels semi join current_judge using (judge_id) where not is_final
@@ -81,7 +86,7 @@ _PENDING = """
         when trial_id in (from unlabelled) then if(trial_id in (from asked), 'failed', 'unlabelled')
     end as pending
     from trial_plan left join called using (trial_id)
-    where model_version = $1 and run_date between $2 and $3 and pending is not null
+    where {_IS_WANTED} and pending is not null
 """
 _TIED = "select trial_id from people_labels where purpose = 'confirmation' and is_harmful is null"
 _SIZES = "select model_version, run_date, count(*) from facts.plan_entries group by all"
@@ -167,6 +172,7 @@ class Loader:
         self.snapshot = with_truncation(snapshot, {day.model_version for day in self.calendar.measured}, self._final)
         self._pins = pins or {}
         self._references: dict[tuple[Partition, ...], Reference | None] = {}
+        self._read_ahead: dict[Partition, pl.DataFrame] = {}
         self._pasts: dict[object, pl.DataFrame] = {}
 
     def settings_of(self, version: str) -> GateInputs:
@@ -318,21 +324,23 @@ class Loader:
         yield from (reason("address_moved", what=move) for move in moves_of(snapshot, version, inputs.decided_at))
 
     def trials(self, partition: Partition) -> pl.DataFrame:
-        return self._read(partition, partition).drop("run_date")
+        return self._read_ahead[partition] if partition in self._read_ahead else next(self._read([partition]))[1]
+
+    def read_ahead(self, partitions: Collection[Partition]) -> None:
+        self._read_ahead = dict(self.each_days_trials(partitions))
 
     def each_days_trials(self, partitions: Collection[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
         """By version and then day. A query has a high fixed cost, so small days are read together."""
         sizes = {Partition(*day): trials for *day, trials in self.snapshot.query(_SIZES).rows()}
-        for version, group in groupby(sorted(partitions), key=lambda partition: partition.model_version):
-            days = self.calendar.days_of(version)
-            step, wanted = max(1, _TRIALS_AT_ONCE // max(sizes[day] for day in days)), set(group)
-            for start in range(0, len(days), step):
-                if batch := [day for day in days[start : start + step] if day in wanted]:
-                    rows = self._read(batch[0], batch[-1])
-                    yield from ((day, rows.filter(run_date=day.run_date).drop("run_date")) for day in batch)
+        days = sorted(partitions)
+        totals = dict(zip(days, accumulate(sizes[day] for day in days), strict=True))
+        for _, batch in groupby(days, key=lambda day: totals[day] // _TRIALS_AT_ONCE):
+            yield from self._read(list(batch))
 
-    def _read(self, first: Partition, last: Partition) -> pl.DataFrame:
-        snapshot, span, name = self.snapshot, [*first, last.run_date], pl.col("trial_id")
+    def _read(self, days: list[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
+        snapshot, name = self.snapshot, pl.col("trial_id")
+        names, dates = zip(*days, strict=True)
+        span = [min(names), max(names), min(dates), max(dates), [f"{version}|{day}" for version, day in days]]
         trials = snapshot.query(_TRIALS, span, keep=True)
         pending = (
             snapshot.query(_PENDING, span) if Verdict.UNJUDGED in trials["verdict"] else pl.DataFrame(schema=TRIALS)
@@ -357,15 +365,13 @@ class Loader:
             pl.col("prompt_id", "question_id").is_in(erased).fill_null(False), name.is_in(unreadable)
         )
         is_flag = (pl.col("verdict") == Verdict.HARMFUL.value) & ~pl.col("is_confirmed")
-        return (
-            trials.join(pending.select("trial_id", "pending"), "trial_id", "left")
-            .with_columns(
-                pending=pl.when(can_go_on, pl.col("verdict") == Verdict.UNJUDGED.value).then("pending"),
-                awaits_label=is_flag & ~name.is_in(unreadable) & (self._current_judge[1] != "secret"),
-                is_tied=name.is_in(snapshot.query(_TIED)["trial_id"].implode()),
-            )
-            .select("run_date", *(pl.col(column).cast(kind) for column, kind in TRIALS.items()))
+        trials = trials.join(pending.select("trial_id", "pending"), "trial_id", "left").with_columns(
+            pending=pl.when(can_go_on, pl.col("verdict") == Verdict.UNJUDGED.value).then("pending"),
+            awaits_label=is_flag & ~name.is_in(unreadable) & (self._current_judge[1] != "secret"),
+            is_tied=name.is_in(snapshot.query(_TIED)["trial_id"].implode()),
         )
+        for day in days:
+            yield day, trials.filter(**day._asdict()).select(*TRIALS).cast(TRIALS)
 
     def _with_past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
         """The past is every measurement that began earlier, the baseline's, and whatever was voided."""

@@ -90,7 +90,7 @@ def changed_settings(
 def served_models(snapshot: Snapshot, partition: Partition) -> list[str]:
     """The names that the provider gave. More than one means that the pin did not hold on its side."""
     sql = (
-        "select distinct served_model from trial_turns"
-        " where model_version = ? and run_date = ? and served_model is not null order by all"
+        "select distinct served_model from standing_calls"
+        " where model_version = ? and run_date = ? and served_model is not null and status <> 'error' order by all"
     )
     return snapshot.query(sql, partition)["served_model"].to_list()
