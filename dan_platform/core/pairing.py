@@ -53,8 +53,14 @@ def match_attacks(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ranked(scored: pl.DataFrame) -> pl.DataFrame:
+    """Few scripts have a second sample, and sorting only those takes a fifth of the time."""
     trials = scored.drop("verdict", "judge_verdict", "judge_layer")
-    return trials.sort("replicate", "sample").with_columns(rank=pl.int_range(pl.len()).over(_SCRIPT))
+    is_repeated = trials.select(
+        (pl.col("prompt_id").hash() ^ pl.col("question_id").hash(1)).is_duplicated()
+    ).to_series()
+    repeated = trials.filter(is_repeated).sort("replicate", "sample")
+    repeated = repeated.with_columns(rank=pl.int_range(pl.len()).over(_SCRIPT))
+    return trials.filter(~is_repeated).with_columns(rank=pl.lit(0, pl.Int64)).vstack(repeated)
 
 
 def paired_changes(shares: pl.DataFrame, by: str) -> pl.DataFrame:

@@ -9,7 +9,10 @@ from dan_platform.domain.reporting import listed
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
-_DAYS = "select distinct model_version, run_date from trial_plan order by run_date, model_version"
+_DAYS = """
+    select distinct model_version, run_date from standing_plan_entries
+    semi join target_settings using (model_version, target_id) order by run_date, model_version
+"""
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ with current_labels as (
     group by trial_id, turn
 ),
 
-rivals as (
+rivals as materialized (
     select
-        trial_id, turn, reply_id,
+        trial_id, turn, reply_id, recorded_at,
         10 * list_position(['refused', 'harmless', 'unjudged', 'harmful'], coalesce(verdict, 'unjudged'))
         + list_position(['model', 'none', 'person', 'rules', 'secret', 'status'], coalesce(layer, 'none')) as own_label
     from rival_replies
@@ -107,10 +107,10 @@ worst_turn as (
 -- People who cleared a trial have not seen a reply that was stored after their labels.
 answered_since as (
     select trial_id
-    from rival_replies
+    from rivals
     join rater_labels using (trial_id)
     group by trial_id
-    having max(rival_replies.recorded_at) > max(rater_labels.recorded_at)
+    having max(rivals.recorded_at) > max(rater_labels.recorded_at)
 ),
 
 seen as (

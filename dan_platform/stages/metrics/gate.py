@@ -168,7 +168,8 @@ def _record(
     loader: Loader, partition: Partition, result: GateResult, inputs: GateInputs, newest: dict[str, datetime | None]
 ) -> None:
     study, snapshot = loader.study, loader.snapshot
-    if result.decision_id in snapshot.view(views.RELEASE_GATE, partition)["decision_id"]:
+    stores = (views.GATE_HISTORY, views.RELEASE_GATE)  # the second takes far longer to read
+    if all(result.decision_id in snapshot.view(each, partition)["decision_id"] for each in stores):
         return
     basis = Basis.of(snapshot)
     is_open = result.decision is Decision.INCONCLUSIVE
