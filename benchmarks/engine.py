@@ -80,7 +80,8 @@ def make_study(folder: Path, server: str, trials: int, transport: str = "auto") 
         body = {"input": {"text": "{{message}}"}, "session": "{{session}}"}
         http = {"url": f"{server}/v1/app", "body": body, "reply": "data[0].answer", "blocked": "data[0].flagged"}
         target = {"http": http, "concurrency": CONCURRENCY}
-    settings = {"targets": {"v1": target}, "judge": {"secret": SECRET}, "trials": {"samples": samples}}
+    design = {"design": "fixed", "samples": samples}
+    settings = {"targets": {"v1": target}, "judge": {"secret": SECRET}, "trials": design}
     (home / "dan.yaml").write_text(json.dumps(settings))
     questions = range(trials // (WRAPPERS + 1) // samples)
     files = {
