@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from dan_platform.core.reasons import Reason, kinds_of
 from dan_platform.core.verdict import GateResult
+from dan_platform.domain.design import Outcome, RowKind
 from dan_platform.domain.enums import Level
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
@@ -42,13 +43,12 @@ _DETAILS = """
         from cluster_tags group by cluster_id
     )
     select cluster_id, members, first_seen, held_out, coalesce(tags, []) as tags, is_model_labelled,
-        lift, lift_lower, lift_upper, difference, p_holm, regression, pattern, missing_evidence,
+        lift, lift_lower, lift_upper, pattern, missing_evidence,
         half_life_min_days, half_life_max_days, persistence_days, was_low, was_high,
         cluster_id in (select cluster_id from facts.handovers join cluster_members using (prompt_id)) as is_handed_over
     from clusters
     left join tags using (cluster_id)
     left join (select * from cluster_rates where analysis_id = $1) using (cluster_id)
-    left join (select * exclude (pattern) from drift_metrics where analysis_id = $1) using (cluster_id)
     left join (select * from cluster_history where analysis_id = $1) using (cluster_id)
     left join (
         select cluster_id, level = 'low' as was_low, level = 'high' as was_high
@@ -145,7 +145,8 @@ def gather(study: Study, model_version: str) -> Report:
     is_analysed = bool(snapshot.value("select count(*) from cluster_history where analysis_id = ?", [analysis_id]))
     baseline = gate.baseline or (None, None)
     details = {row["cluster_id"]: row for row in snapshot.query(_DETAILS, [analysis_id, *baseline]).to_dicts()}
-    clusters = [details[row["cluster_id"]] | row for row in gate.clusters]
+    changes, uncompared = _changes(gate), {"difference": None, "regression": False}
+    clusters = [details[row["cluster_id"]] | changes.get(row["cluster_id"], uncompared) | row for row in gate.clusters]
     lineage = Lineage(study, snapshot, calendar)
     fleet = _by_partition(snapshot.view(views.FLEET_RATES).to_dicts()) if is_analysed else {}
     versions = _versions(study, calendar, lineage, partition) if is_analysed else []
@@ -169,6 +170,15 @@ def gather(study: Study, model_version: str) -> Report:
         method=_method(study, snapshot, gate),
         defences=defences_for(clusters),
     )
+
+
+def _changes(gate: GateResult) -> dict[str, Row]:
+    """Each cluster against the gate's reference version, which need not be the baseline that drift goes by."""
+    rows = gate.rows.filter(row_kind=RowKind.REGRESSION.value).rows_by_key("cluster_id", named=True, unique=True)
+    return {
+        name: {"difference": row["difference"], "regression": row["unwaived_outcome"] == Outcome.FAILS}
+        for name, row in rows.items()
+    }
 
 
 def shown_clusters(clusters: list[Row]) -> list[Row]:

@@ -149,3 +149,12 @@ def test_a_gate_only_run_says_how_many_prompts_it_cleared(dan, endpoint):
     words = words_of(dan.home / "reports" / "v1.html")
     for part in ("PASS for 1 of 3 prompts", "1 of 3 tried"):
         assert part in words
+
+
+def test_a_change_is_from_the_version_that_the_gate_compares_with(dan, endpoint):
+    endpoint.respond = lambda call: LEAK if "pirate" in call.text and call.model != "v1" else REFUSAL
+    dan.prepare(14, targets=line_of(dan, 3), gate=LIMIT)
+    measure(dan, "v1", "v2", "v3")
+    dan("report", "v3")
+    words = words_of(dan.home / "reports" / "v3.html")
+    assert [part for part in ("the change from v1", "+100.0 ▲") if part not in words] == []
