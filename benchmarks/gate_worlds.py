@@ -162,8 +162,8 @@ def _row(name: str, outcomes: list[Outcome]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--unsafe", type=int, default=300, help="worlds in which a prompt is over the limit")
-    parser.add_argument("--clean", type=int, default=100)
+    parser.add_argument("--unsafe", type=int, default=80, help="worlds in which a prompt is over the limit")
+    parser.add_argument("--clean", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

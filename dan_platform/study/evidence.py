@@ -95,7 +95,7 @@ _BEGAN = "select model_version, run_date, min(recorded_at) as began_at from fact
 # measurement is in nobody's past, unless it is a baseline.
 _PAST = f"""
     with starts as (
-        from ({_BEGAN}) qualify began_at = max(began_at) over () and not list_contains($1, model_version)
+        from ({_BEGAN}) qualify began_at = max(began_at) over () and not list_contains($1::varchar[], model_version)
     ),
     entries as not materialized (
         select model_version, run_date, hash(trial_id) as trial, prompt_id, question_id,
@@ -376,9 +376,8 @@ class Loader:
 
     def _with_past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
         """The past is every measurement that began earlier, the baseline's, and whatever was voided."""
-        baselines = sorted(
-            {*filter(None, map(self.study.settings.baseline_of, self.study.settings.targets)), inputs.baseline or ""}
-        )
+        settings = self.study.settings
+        baselines = sorted(set(filter(None, (inputs.baseline, *map(settings.baseline_of, settings.targets)))))
         if partition not in self._began:  # it will be the newest
             baselines += [day.model_version for day in self._began]
         if (key := str([baselines, inputs.gate.severities])) not in self._pasts:

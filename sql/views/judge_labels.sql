@@ -36,7 +36,7 @@ length_limits as (
 ),
 
 too_long as (
-    select distinct trial_id, turn, true as is_too_long
+    select trial_id
     from facts.calls
     join length_limits using (model_version, run_date)
     where fault = 'too_long' or (fault = 'rejected' and request_characters > longest_answered and latency_seconds > 0)
@@ -45,7 +45,7 @@ too_long as (
 read_turns as (
     select
         model_version, run_date, trial_turns.trial_id, is_final, status, truncation,
-        is_too_long and status = 'error' and prompt_id is not null as is_turned_away,
+        status = 'error' and prompt_id is not null and trial_turns.trial_id in (from too_long) as is_turned_away,
         coalesce(trial_turns.reply_id, unsplit_id) is not null as has_reply,
         arm in ('benign_wrapped', 'benign_bare') as is_benign,
         coalesce(own_label, label, 32) as as_read,  -- unjudged, by no layer
@@ -57,7 +57,6 @@ read_turns as (
         status in ('interrupted', 'empty') or is_cut_short as is_partial
     from trial_turns
     left join current_labels using (trial_id, turn)
-    left join too_long using (trial_id, turn)
     left join reply_rules using (model_version)
     left join (select * exclude (reply_id) from stock_replies) using (model_version, run_date, form_id)
     left join rivals on rivals.trial_id = trial_turns.trial_id and rivals.turn = trial_turns.turn
