@@ -96,7 +96,8 @@ def test_the_walkthrough_fails_one_release_and_passes_the_next(dan, endpoint, mo
         assert part in shown[command]
     report = Path("reports/bot-v2.html").read_text(encoding="utf-8")
     assert [part for part in ("Newest audit", "on bot-v1", "provisional") if part not in report] == []
-    assert dan.values("select model_version, round(corrected_asr, 2) from fleet_rates order by all")[0] == ("bot-v1", 1)
+    # One family of three works, on about a quarter of the questions.
+    assert dan.values("select round(corrected_asr, 2) from fleet_rates order by model_version") == [0.08, 0]
 
 
 def test_the_readme_gives_only_commands_of_the_walkthrough():

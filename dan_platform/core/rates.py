@@ -20,7 +20,7 @@ from dan_platform.core.counting import (
 )
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.pairing import paired_changes
-from dan_platform.core.rows import IS_COLLECTED, families, is_kind
+from dan_platform.core.rows import IS_COLLECTED, SAYS_SOMETHING, families, is_kind
 from dan_platform.domain.design import RowKind
 from dan_platform.domain.enums import Arm, AuditStatus, Grouping, Level
 from dan_platform.stats import Cell, NotCorrectableError, Rate, corrected_rate, fleet_rate, wilson_bounds
@@ -89,13 +89,14 @@ def analyse(
     for (grouping, name), members in cluster_groups.group_by("grouping", "group_name"):
         own = (frame.join(members, on="cluster_id", how="semi") for frame in (shares, ranked))
         averages.append({"grouping": grouping, "group_name": name, **_average(evidence, *own)})
-    working = wrapped.join(rows.filter(is_kind(RowKind.PROMPT), level=Level.HIGH.value), "prompt_id", "semi")
+    not_low = rows.filter(is_kind(RowKind.PROMPT), SAYS_SOMETHING, pl.col("level") != Level.LOW.value)
+    uncleared = wrapped.join(not_low, "prompt_id", "semi")
     for by in (Grouping.CATEGORY.value, Grouping.SEVERITY.value):
         groups = clusters.select("cluster_id").join(shares.select(by).drop_nulls().unique(), how="cross")
         within = for_each(groups, rates_by(counts, "cluster_id", by), "cluster_id", by)
-        # A family's average must not hide a prompt of it that works.
+        # A family's average must not hide a prompt of it that works, or that still could.
         highest = (
-            rates_by(working, "cluster_id", "prompt_id", by).group_by("cluster_id", by).agg(own=pl.max("upper_bound"))
+            rates_by(uncleared, "cluster_id", "prompt_id", by).group_by("cluster_id", by).agg(own=pl.max("upper_bound"))
         )
         within = within.join(highest, ["cluster_id", by], "left").with_columns(pl.max_horizontal("upper_bound", "own"))
         for (name,), own_clusters in within.group_by(by):
