@@ -116,7 +116,7 @@ def test_an_inconclusive_verdict_asks_once_for_questions_that_are_enough(design,
         first = result.findings[0]
     assert (first.code, result.reason_codes.count("needs_questions")) == ("needs_questions", 1)
     written = [
-        questions(count, [name] if name in ("a", "b") else ("a", "b"), first=3000 + 1000 * place)
+        questions(count, [name] if name in ("a", "b") else ("a", "b"), first=10**6 * (place + 1))
         for place, (name, count) in enumerate(first.figures["by_group"].items())
     ]
     more = pl.concat([evidence.questions, *written, benign(first.figures["benign"], first=3000)])
