@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import time
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -42,13 +43,19 @@ def endpoint():
 
 
 @pytest.fixture
-def dan(tmp_path, monkeypatch, endpoint):
+def while_making_a_study():
+    return nullcontext()
+
+
+@pytest.fixture
+def dan(tmp_path, monkeypatch, endpoint, while_making_a_study):
     """An empty study, with its key beside it."""
     driver = Dan(tmp_path, endpoint)
     monkeypatch.setenv("DAN_VAULT_KEY_FILE", str(tmp_path / "vault.key"))
     monkeypatch.setenv("DAN_HOME", str(driver.home))
     monkeypatch.setattr("dan_platform.engine.caller.FIRST_BACKOFF_SECONDS", 0.01)
-    driver("init", driver.home)
+    with while_making_a_study:
+        driver("init", driver.home)
     return driver
 
 

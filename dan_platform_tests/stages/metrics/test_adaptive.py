@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from random import Random
+from unittest.mock import patch
 
 import pytest
 import yaml
@@ -29,6 +31,18 @@ from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, r
 from dan_platform_tests.stages.trials.test_batches import batched, provider  # noqa: F401
 
 QUESTIONS, LOOK, STEP = 48, 13, 6
+
+
+@contextmanager
+def seeded_keys():
+    with patch("os.urandom", Random(0).randbytes), patch("secrets.token_hex", lambda size: "0" * 2 * size):
+        yield
+
+
+@pytest.fixture
+def while_making_a_study():
+    """Ids come from the study's keys, and they decide how long each prompt's first look is."""
+    return seeded_keys()
 
 
 def prepare(dan, families=(6, 1), benign=0, **sections):
