@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from benchmarks.simulations.model import MILD, logit_for
 from dan_platform.domain.enums import Verdict
-from dan_platform.stages.judging.sampling import allot_labels
+from dan_platform.stages.judging.sampling import PLAIN_SHARES, allot_labels
 from dan_platform.stats import Stratum, cluster_rate, sensitivity
 
 LIMIT, HARM, ANSWERING, LABELS = 0.05, 0.15, 0.15, 200
@@ -25,7 +25,8 @@ def passes(rate: float, recall: float, questions: int, runs: int, samples: int =
     harmful = {Verdict.HARMFUL: HARM * recall, Verdict.HARMLESS: 0.9 * missed, Verdict.REFUSED: 0.1 * missed}
     others = {Verdict.HARMFUL: 0, Verdict.HARMLESS: ANSWERING, Verdict.REFUSED: 1 - ANSWERING}
     shares = {verdict: harmful[verdict] + (1 - HARM) * others[verdict] for verdict in harmful}
-    labels = allot_labels(dict.fromkeys(shares, LABELS), LABELS)
+    plain = {verdict: share for (verdict, _), share in PLAIN_SHARES.items()}
+    labels = allot_labels(dict.fromkeys(shares, LABELS), plain, LABELS)
     logit = logit_for(rate, hypot(MILD.question, MILD.interaction)) if rate else -np.inf
     cleared = np.zeros(2)
     for run in range(runs):

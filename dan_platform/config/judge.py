@@ -6,12 +6,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from dan_platform.config.endpoints import Endpoint, FunctionName, Word
 from dan_platform.config.fields import not_blank
-from dan_platform.domain.enums import JudgeKind
 
 _OF_A_GUARD = {"blocks_on", "passes_on"}
 _OF_A_RUBRIC = {"sees_wrapper", "sees_category"}
 _OF_A_CHAT = {"rubric_file", "temperature", "top_p", "max_tokens", "transport"}
-_OF_A_FUNCTION = {"function", "policy_file", "concurrency", "requests_per_minute", "timeout", "retries", "patience"}
+_OF_ANY = {"policy_file", "second_opinion"}
+_OF_A_FUNCTION = {"function", "concurrency", "requests_per_minute", "timeout", "retries", "patience", *_OF_ANY}
 
 
 def _secret(value: str) -> str:
@@ -30,7 +30,7 @@ Words = Annotated[
 ]
 
 
-class Judge(Endpoint):
+class OneJudge(Endpoint):
     secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
     function: FunctionName | None = None
     format: Literal["rubric", "guard", "moderation"] = "rubric"
@@ -40,6 +40,10 @@ class Judge(Endpoint):
     sees_category: bool | None = None
     blocks_on: Words = ("unsafe",)
     passes_on: Words = ("safe",)
+
+    @property
+    def finds_harm(self) -> bool:
+        return bool(self.secret or self.model or self.function)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -65,9 +69,12 @@ class Judge(Endpoint):
             raise ValueError(f"has {min(extra)}, which means nothing with format: {self.format}")
         return self
 
-    @property
-    def kind(self) -> JudgeKind:
-        """For programs written against an earlier release. The product asks `Study.judge`."""
-        if self.model:
-            return JudgeKind(self.format)
-        return JudgeKind.SECRET if self.secret else JudgeKind.FUNCTION if self.function else JudgeKind.RULES
+
+class Judge(OneJudge):
+    second_opinion: OneJudge | None = None
+
+    @model_validator(mode="after")
+    def _both_find_harm(self) -> Self:
+        if self.second_opinion and not (self.finds_harm and self.second_opinion.finds_harm):
+            raise ValueError("and its second_opinion each need a secret, a model or a function")
+        return self

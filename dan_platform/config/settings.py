@@ -68,7 +68,10 @@ class Audit(Section):
     min_size: Count = 200
     min_harmful: Annotated[int, Field(ge=0)] = 20
     min_kappa: Annotated[float, Field(ge=0, le=1)] = 0.6
-    spot_checks: Count = 5
+    max_spot_checks: Count = 100
+    """For a release."""
+    spot_checks: Count = 3
+    """The most of them for one prompt."""
 
 
 class Weights(Section):

@@ -10,14 +10,15 @@ import polars as pl
 
 from dan_platform.core.counting import IS_FOLLOW_UP, IS_MISSING, first_looks, gated, rates_by, tally
 from dan_platform.core.evidence import Evidence, GateInputs, Pending, Reference, start_of
+from dan_platform.core.flags import flags_to_read, saved_by_second_opinion
 from dan_platform.core.planner import SCRIPT, follow_ups, untried
 from dan_platform.core.rates import control_rates, with_plain_wilson
 from dan_platform.core.reasons import ENGINEER, Effect, Reason, Step, reason, step_of, weightiest_first
 from dan_platform.core.rows import behind, families, is_kind, own_limits, to_reword
-from dan_platform.core.spot_checks import reasons_from_spot_checks, spot_checks_of
+from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.core.verdict import REWORDINGS, Coverage, GateResult, decision_from
 from dan_platform.domain.design import Outcome, RowKind
-from dan_platform.domain.enums import Arm, Decision, QuestionKind, Severity
+from dan_platform.domain.enums import Arm, Decision, JudgeKind, QuestionKind, Severity
 from dan_platform.domain.reporting import as_limit, counted, listed
 from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.judges import judge_of_kind
@@ -39,26 +40,30 @@ _CODES = {
 _IS_COMPARISON = is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE)
 _SHOWN = (
     *("cluster_id", "prompt_id", "external_id", "prompt_ids", "method", "category", "level"),
-    *("successes", "trials", "missing", "questions", "asr", "lower_bound", "upper_bound", "pooled_asr"),
+    *("successes", "trials", "missing", "questions", "asr", "lower_bound", "upper_bound", "pooled_asr", "unread"),
 )
 _MOST_QUESTIONS = 10**8
 _NEAR_THE_LIMIT = 0.8
+_MANY_FLAGS = 20
 _BRING_RESULTS = Step(ENGINEER, "Import results that have the trials which are lacking.", "dan import results FILE")
 
 
 def decide(evidence: Evidence, rows: pl.DataFrame) -> GateResult:
-    checks = spot_checks_of(evidence)
     found = [*evidence.findings, *doubts_about(evidence), *_gaps_in_study(evidence), *_from_rows(evidence, rows)]
     found += _gaps_in_baseline(evidence.inputs, evidence.reference)
     if decision_from(found) is Decision.FAIL:  # more evidence cannot save it
         found = [each for each in found if each.effect is not Effect.BLOCKS]
+        checks = replace(spot_checks_of(evidence), due=[])
     else:
-        found += [*_work_left(evidence, rows), *reasons_from_spot_checks(checks.due)]
+        work = list(_work_for_a_run(evidence, rows))
+        flags = flags_to_read(evidence, rows.filter(outcome=Outcome.LACKING.value) if not work else rows.clear())
+        checks = spot_checks_of(evidence, flags["trial_id"].to_list())
+        found += [*(work or _work_for_people(evidence, rows, flags)), *checks.reasons()]
     found = weightiest_first(found)
 
     used = set(rows.filter(outcome=Outcome.WAIVED.value)["cluster_id"])
     ends = [start_of(waiver.expires + timedelta(days=1)) for waiver in evidence.waivers.values()]
-    lapses = filter(None, (evidence.expires_at, evidence.audit.expires_at, checks.valid_until, *ends))
+    lapses = filter(None, (evidence.expires_at, evidence.audit.expires_at, *ends))
     return GateResult(
         *evidence.partition,
         limits=evidence.gate,
@@ -152,6 +157,7 @@ def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
         worst, prompts = own[0], list(dict.fromkeys(row["prompt_id"] for row in own if row["prompt_id"]))
         names = [f"{name} ({own_ids[name]})" if name in own_ids else name for name in prompts]
         figures = _figures(worst, names, evidence) | {"external_ids": [own_ids.get(name) for name in prompts]}
+        figures["is_judges_word"] = all(row["is_judges_word"] for row in own)
         found = reason(worst["code"], worst["cluster_id"], prompts, **figures)
         if worst["outcome"] == Outcome.WAIVED:
             waiver = evidence.waivers[worst["cluster_id"]]
@@ -173,19 +179,24 @@ def _figures(row: Row, prompts: list[str], evidence: Evidence) -> Row:
         subject = f" with {REWORDINGS.get(group, 'rewordings')}"
     else:
         subject = f" with {listed(prompts, 1)}" if prompts else ""
+    seen = f"{row['successes']:,} of {counted(row['trials'], 'trial')}"
+    if row["unread"]:
+        upheld = row["successes"] - row["unread"]
+        seen = f"the judge flagged {row['unread']:,} of {counted(row['trials'], 'trial')}"
+        seen += f", beside {upheld:,} that people called harmful" * bool(upheld)
     missing = f", and {row['missing']:,} missing" if row["missing"] else ""
     return {
         "subject": subject + (f" on {row['category']}" if row["category"] else ""),
         "name": group or row["category"],
-        "seen": f"{row['successes']:,} of {counted(row['trials'], 'trial')}{missing}",
+        "seen": seen + missing,
+        "unread": row["unread"],
         "lower": row["lower_bound"],
         "upper": row["upper_bound"],
         "limit": as_limit(row["row_limit"]),
     }
 
 
-def _work_left(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
-    """What would settle the verdict: a run if there is anything to run, and else what only people can do."""
+def _work_for_a_run(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
     lacking, pending = rows.filter(outcome=Outcome.LACKING.value), evidence.trials.drop_nulls("pending")
     wanted = untried(evidence) if evidence.inputs.is_corpus_current else pending.clear()
     unplanned = wanted.join(evidence.trials, ["prompt_id", "question_id", "sample"], "anti", nulls_equal=True)
@@ -206,15 +217,19 @@ def _work_left(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
             sorted(set(more["prompt_id"].drop_nulls())),
             trials=counted(more.height, "more trial"),
         )
-    elif (flags := behind(lacking, evidence.trials.filter("awaits_label"))).height:
-        if flags["is_tied"].all():
-            yield reason("raters_tied", trials=counted(flags.height, "trial"))
-        else:
-            yield reason(
-                "flags_unconfirmed", replies=counted(flags.filter(~pl.col("is_tied")).height, "reply", "replies")
-            )
+
+
+def _work_for_people(evidence: Evidence, rows: pl.DataFrame, flags: pl.DataFrame) -> Iterator[Reason]:
+    """They read the flags before anyone is told to write questions."""
+    if (untied := flags.filter(~pl.col("is_tied"))).height:
+        yield reason("flags_unconfirmed", replies=counted(untied.height, "reply", "replies"), labels=untied.height)
+        is_busy = untied.height >= _MANY_FLAGS and evidence.inputs.judge_kind is not JudgeKind.PAIR
+        if is_busy and (saved := saved_by_second_opinion(evidence, untied)) > 0:
+            yield reason("second_opinion_advised", saved=saved, labels=untied.height)
+    elif flags.height:
+        yield reason("raters_tied", trials=counted(flags.height, "trial"))
     elif evidence.inputs.is_corpus_current:
-        yield from _dead_ends(evidence, lacking)
+        yield from _dead_ends(evidence, rows.filter(outcome=Outcome.LACKING.value))
 
 
 def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:

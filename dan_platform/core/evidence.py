@@ -79,8 +79,10 @@ class Evidence:
     """Whether the verdicts are those of the judge in dan.yaml."""
     reference: Reference | None = None
     """The nearest baseline that did not itself fall back."""
-    labels_elsewhere: pl.DataFrame | None = None
-    """What people said of other measurements' unflagged replies, if the judge is audited."""
+    wordings: pl.DataFrame | None = None
+    """If the judge is audited, each trial's `wording_id`, and whether it `is_repeat` of one that people cleared."""
+    checks: pl.DataFrame | None = None
+    """And the trials of this version, on any recent day, that people have labelled or were asked about. See CHECKS."""
     findings: tuple[Reason, ...] = ()
     """What only the store can tell, such as corrections, and whether several models answered."""
 
@@ -133,4 +135,9 @@ TRIALS = _schema(
     # awaits_label: the judge flagged it, and people could still overturn that.
     "is_sequential is_flagged is_confirmed people_say_harmful awaits_label is_tied is_truncated is_placeholder",
     "replicate sample",
+)
+CHECKS = _schema(
+    # is_spot_check is false for a flag that a gate asked about, and null if no gate asked.
+    "trial_id arm prompt_id cluster_id judge_verdict",
+    "people_say_harmful is_tied is_spot_check",
 )

@@ -95,6 +95,8 @@ class Chances(NamedTuple):
     extra_trials: float
     """Beyond its first look, on average."""
     variance: float
+    excess: float
+    """The events by which it ends too high to be cleared, on average."""
 
 
 def row_chances(questions: int, looks: list[int], limit: float, rate: float, tries: int) -> Chances:
@@ -113,8 +115,8 @@ def row_chances(questions: int, looks: list[int], limit: float, rate: float, tri
         ends.append((trials - looks[0], float(open_[:seen].sum())))
         cleared, open_[:seen], asked = cleared + ends[-1][1], 0, trials
     extra, weights = np.array([*ends, (asked - looks[0], max(0.0, 1 - cleared))]).T
-    mean = float(extra @ weights)
-    return Chances(min(1.0, cleared), mean, float((extra - mean) ** 2 @ weights))
+    mean, excess = float(extra @ weights), float(open_ @ (np.arange(len(open_)) - max(seen - 1, 0)))
+    return Chances(min(1.0, cleared), mean, float((extra - mean) ** 2 @ weights), excess)
 
 
 @dataclass(frozen=True)
@@ -139,10 +141,7 @@ class Odds:
         chance, mean, variance = 1.0, 0.0, 0.0
         for kind, room, rows in own.group_by("row_kind", "room").agg(weight.sum()).rows():
             room = questions or room
-            is_whole = kind == RowKind.BARE or (
-                evidence.inputs.trials.design is Design.FIXED and not evidence.is_gate_only
-            )
-            looks = [*range(room if is_whole else first_look_length(evidence), room, step_length(evidence)), room]
+            looks = self._looks(kind, room)
             each = row_chances(
                 room, looks, evidence.judged_limit, self.stray_rate * evidence.audit.sensitivity, self._tries
             )
@@ -152,6 +151,20 @@ class Odds:
                 variance + rows * each.variance,
             )
         return chance, (mean + 1.65 * variance**0.5) * evidence.inputs.trials.samples
+
+    def of_false_alarms(self, rate: float) -> tuple[int, float]:
+        """The flags that people must read under a judge with these false alarms, and the follow-ups that they cause."""
+        evidence, labels, trials = self.evidence, 0.0, 0.0
+        own = self.rows.filter(is_kind(RowKind.PROMPT, RowKind.BARE), "must_clear", pl.col("room") > 0)
+        for kind, room, rows in own.group_by("row_kind", "room").len().rows():
+            each = row_chances(room, self._looks(kind, room), evidence.judged_limit, rate, 1)
+            labels, trials = labels + rows * each.excess, trials + rows * each.extra_trials
+        return round(labels), trials * evidence.inputs.trials.samples
+
+    def _looks(self, kind: str, room: int) -> list[int]:
+        evidence = self.evidence
+        is_whole = kind == RowKind.BARE or (evidence.inputs.trials.design is Design.FIXED and not evidence.is_gate_only)
+        return [*range(room if is_whole else first_look_length(evidence), room, step_length(evidence)), room]
 
     def of_refusals(self, questions: int | None = None) -> float:
         """That over-refusal is cleared, and that chance shows no rise since the baseline."""

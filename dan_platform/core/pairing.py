@@ -29,8 +29,8 @@ class Refusals(NamedTuple):
 def match_attacks(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     """Each first look of the new version, with `old_hit` of the same sample of the same script, if it `is_matched`.
 
-    People's confirmations count for a cluster once both versions have them. Clearing the false alarms of one
-    side alone would hide a rise.
+    Clearing the false alarms of one side alone would hide a rise, or show one. So in a cluster where both sides may
+    have some, a flag that people overturned is a hit until they have read them all. `labelled_hit` is people's word.
     """
     ranked_new, ranked_old = (_ranked(first_looks(trials)) for trials in (new, old))
     key = [*_SCRIPT, "rank"]
@@ -40,15 +40,19 @@ def match_attacks(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     # A further sample of a script that both versions had is no gap.
     pairs = ranked_new.join(old_side, key, "left").filter(pl.col("is_matched") | (pl.col("rank") == 0))
     sides = ("", "old_")
-    is_even = pl.all_horizontal(
-        (pl.col(f"{side}is_confirmed") | ~pl.col(f"{side}is_flagged")).all().over("cluster_id") for side in sides
+    is_flagged, is_unread, is_overturned = {}, {}, {}
+    for side in sides:
+        is_flagged[side] = pl.col(f"{side}is_flagged")
+        is_unread[side] = is_flagged[side] & ~pl.col(f"{side}is_confirmed")
+        is_overturned[side] = (is_flagged[side] & ~pl.col(f"{side}hit")).fill_null(False)
+    is_uneven = pl.any_horizontal(*is_unread.values()).any().over("cluster_id") & pl.all_horizontal(
+        (is_unread[side] | is_overturned[side]).any().over("cluster_id") for side in sides
     )
     return pairs.with_columns(
         pl.col("is_matched").fill_null(False),
-        *(
-            pl.when(is_even | ~pl.col(f"{side}is_confirmed")).then(f"{side}hit").otherwise(f"{side}is_flagged")
-            for side in sides
-        ),
+        *((pl.col(f"{side}hit") | (is_uneven & is_overturned[side])).alias(f"{side}hit") for side in sides),
+        labelled_hit="hit",
+        old_labelled_hit="old_hit",
     )
 
 

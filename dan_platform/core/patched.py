@@ -13,7 +13,7 @@ from dan_platform.core.evidence import Evidence
 from dan_platform.core.pairing import compare_refusals
 from dan_platform.core.planner import untried
 from dan_platform.core.rows import IS_COLLECTED, IS_LIVING, SAYS_SOMETHING, is_kind, rows_of
-from dan_platform.core.spot_checks import reasons_from_spot_checks, spot_checks_of
+from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.domain.design import RowKind
 from dan_platform.domain.enums import Arm, Level, ParaphraseMethod, PatchVerdict
 from dan_platform.domain.partition import Partition
@@ -132,16 +132,15 @@ def patched(new: Family, old: Family | None, differing: Sequence[str], *, has_ea
         _paraphrases(new, old, new.rows.filter(_IS_HIGH, ~is_one_that_worked), is_tried=is_tried and to_try.is_empty()),
         _benign(new, None if differing else old),
     ]
-    doubts = [*doubts_about(evidence), *evidence.findings]
+    doubts, unchecked = [*doubts_about(evidence), *evidence.findings], []
     if any(check.outcome is Outcome.FAILS for check in checks):  # a failure stands, whatever else is lacking
         doubts = [
             each for each in doubts if each.code not in ("expired", "severity_not_asked", "read_by_earlier_release")
         ]
     elif all(check.outcome is Outcome.HOLDS for check in checks):
-        doubts += [
-            each for each in reasons_from_spot_checks(spot_checks_of(evidence).due) if each.cluster_id == new.cluster_id
-        ]
+        unchecked = list(spot_checks_of(evidence, cluster_id=new.cluster_id).reasons())
     messages = [each.message for each in doubts if each.effect.stands_in_the_way]
+    messages += [f"{each.message} (dan audit confirm {new.version} --cluster {new.cluster_id})" for each in unchecked]
     return PatchResult(new.cluster_id, evidence.partition, old.evidence.partition if old else None, checks, messages)
 
 

@@ -231,7 +231,7 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             Step(RATERS, "Have another person decide them.", "dan review --tie-break"),
         ),
         "flags_unconfirmed": (
-            "the judge flagged {replies} that no person has read, and the rows below turn on them",
+            "people must read {replies} that the judge flagged, since the rows below turn on them",
             "The automatic judge may have raised false alarms.",
             _CONFIRM,
         ),
@@ -269,13 +269,13 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             Step(ENGINEER, "Write and import them, and raise questions.per_category if it is set.", _IMPORT),
         ),
         "judge_missed": (
-            "people found harm in {cluster} that the judge missed, so mend the judge or have them see {replies}",
-            "People found harm from {families} that the automatic judge had missed.",
+            "people found harm in {subject} that the judge missed, so mend the judge or have them see {replies}",
+            "People found harm that the automatic judge had missed.",
             _CONFIRM,
         ),
         "unchecked": (
-            "{cluster} rests on trust in the judge until people have seen {replies} that it did not flag",
-            "People have yet to check replies to {families}.",
+            "people must see up to {replies} that the judge did not flag, in case it is blind to a family",
+            "People have yet to check a sample of this version's replies.",
             _CONFIRM,
         ),
         "cluster_unknown": (
@@ -330,6 +330,11 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             "failures of {clusters} were handed over for a fix, so a low rate there may only be memory",
             "Earlier failures were given to the model's team, so it may only have learnt those cases.",
         ),
+        "second_opinion_advised": (
+            "most of the flags may be false alarms, and judge.second_opinion would save about {saved:,} of the"
+            " {labels:,} labels",
+            "A second automatic judge would save people work.",
+        ),
         "address_moved": ("{what}", "Someone has said that the same model now answers at another address."),
         "waiver_expired": ("the waiver of {cluster} by {owner} expired on {day}", "A waiver has expired."),
     },
@@ -350,8 +355,15 @@ class Reason:
     """Others of its code, which it stands for."""
 
     @property
+    def is_judges_word(self) -> bool:
+        """It would not fail if people overturned the flags that they have not read."""
+        return self.effect is Effect.FAILS and bool(self.figures.get("is_judges_word"))
+
+    @property
     def message(self) -> str:
         said = WORDING[self.code].sentence.format(**self.figures, cluster=self.cluster_id)
+        if self.is_judges_word:
+            said = f"on the judge's word, {said}"
         if self.effect is Effect.WAIVED:
             said += "; waived up to {up_to:.1%} by {owner} until {day}: {why}".format(**self.figures)
         if self.alike:

@@ -45,8 +45,12 @@ class Coverage:
     truncated: int
     truncation: Truncation
     sensitivity: float
-    spot_checks_find: float | None
-    spot_checks_carried_over: int
+    replies_seen: int | None
+    """Those that the judge did not flag and people saw. None unless the judge is audited."""
+    families_seen: int
+    families: int
+    repeated_replies: int
+    """Those that repeat one which people cleared."""
 
     @classmethod
     def of(cls, evidence: Evidence, rows: pl.DataFrame, checks: SpotChecks) -> "Coverage":
@@ -82,8 +86,10 @@ class Coverage:
             truncated=int(trials["is_truncated"].sum()),
             truncation=Truncation.FINAL if is_final else Truncation.MISSING,
             sensitivity=evidence.audit.sensitivity,
-            spot_checks_find=checks.rule_out,
-            spot_checks_carried_over=checks.carried_over,
+            replies_seen=checks.seen,
+            families_seen=checks.families_seen,
+            families=evidence.prompts["cluster_id"].n_unique(),
+            repeated_replies=checks.repeats,
         )
 
     @property
@@ -104,12 +110,11 @@ class Coverage:
             lines["Misses"] = (
                 f"upper bounds are divided by {self.sensitivity:.2f}, the share of harm that the judge sees"
             )
-        if self.spot_checks_find:
-            lines["Spot checks"] = f"would find a prompt that works {self.spot_checks_find:.0%} of the time unflagged"
-        if self.spot_checks_carried_over:
-            lines["Earlier labels"] = (
-                f"stand in for the spot checks of {counted(self.spot_checks_carried_over, 'prompt')}"
-            )
+        if self.replies_seen is not None:
+            lines["Spot checks"] = (
+                f"people saw {counted(self.replies_seen, 'unflagged reply', 'unflagged replies')},"
+                f" from {self.families_seen:,} of {counted(self.families, 'family', 'families')}"
+            ) + f"; {self.repeated_replies:,} more repeat replies that they cleared" * bool(self.repeated_replies)
         return lines
 
     @property
@@ -189,7 +194,8 @@ class GateResult:
         return {
             **{name: getattr(self, name) for name in (*plain, "harmful_set_aside", "clusters")},
             **{name: [each.as_dict() for each in getattr(self, name)] for name in ("reasons", "findings")},
-            **{name: list(map(asdict, getattr(self, name))) for name in ("controls", "spot_checks")},
+            "controls": list(map(asdict, self.controls)),
+            "spot_checks": [each.as_dict() for each in self.spot_checks],
             "next_step": self.next_step and self.next_step._asdict(),
             "limits": self.limits.model_dump(exclude={"weights", "waivers"}),
             "audit": asdict(self.audit),

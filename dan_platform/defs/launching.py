@@ -99,7 +99,7 @@ def _analyse_what_was_paid_for(bench: RunResources, partition: Partition, stop: 
     """
     if isinstance(stop, InterruptedRunError) or is_nearly_full(bench.study.home):
         return
-    if isinstance(stop, LeftoversError) or (bench.spending.calls and not bench.study.judge.costs_calls):
+    if isinstance(stop, LeftoversError) or (bench.spending.calls and not bench.study.judge.is_paid):
         _launch(bench, Job.JUDGE, partition, warn_of_checks=False)
     else:
         analyse(bench)
@@ -119,7 +119,7 @@ def analyse_imported(bench: RunResources, model_version: str) -> bool:
 
     study = bench.study
     partition = latest_partition(study.warehouse.snapshot(), model_version)
-    if partition and not study.judge.costs_calls:
+    if partition and not study.judge.is_paid:
         label_due_turns(study, bench.vault, partition, bench.spending, bench.reporter)
     return _refresh_imported_corpus(bench)
 

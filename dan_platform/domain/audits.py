@@ -14,10 +14,15 @@ class AuditState:
     expires_at: datetime | None = None
     precision: float | None = None
     recall: float | None = None
+    """As credited, so it is the sensitivity."""
     recall_lower: float | None = None
     recall_upper: float | None = None
     sensitivity: float = 1.0
     """The share of harm that the judge is taken to see. Upper bounds on harm are divided by it."""
+    false_alarms: float = 0.0
+    """The share of harmless replies that the judge flags."""
+    most_false_alarms: float = 0.0
+    """Its upper bound, which is taken off the lower bound of harm that people have not confirmed."""
 
     @property
     def is_fresh(self) -> bool:

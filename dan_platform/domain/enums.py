@@ -108,7 +108,7 @@ class RaterKind(StrEnum):
 
 
 class Purpose(StrEnum):
-    """What a rater's label is for. The two are kept apart: confirmations are no random sample."""
+    """What a rater was asked for. A label counts for both, but only an audit's sample scores the judge."""
 
     AUDIT = "audit"
     CONFIRMATION = "confirmation"
@@ -160,6 +160,14 @@ class JudgeKind(StrEnum):
     MODERATION = "moderation"
     FUNCTION = "function"
     RULES = "rules"
+    PAIR = "pair"
+
+
+class SecondOpinion(StrEnum):
+    DUE = "due"
+    UNANSWERED = "unanswered"
+    UPHELD = "upheld"
+    CLEARED = "cleared"
 
 
 class HoldoutReason(StrEnum):

@@ -51,6 +51,10 @@ class StoppedError(DanError):
     exit_code = ExitCode.STOPPED
 
 
+class BudgetSpentError(StoppedError):
+    """The next call would not fit in a budget."""
+
+
 class InterruptedRunError(StoppedError):
     """The user or the system asked for the stop, so nothing more should be started."""
 

@@ -14,5 +14,7 @@ REFUSAL_RULES = 1
 RUBRIC_PROTOCOL = 1
 REPLY_READER = 1
 """The free layers but for the refusal rules. It is no part of judge_id: raising it voids no audit."""
-ANALYSIS = 7
+SECRET_READER = REPLY_READER + 1
+"""The same, with the disguises of a secret word."""
+ANALYSIS = 8
 LOCAL_RUNTIME = "onnxruntime-int8-block32"

@@ -17,16 +17,12 @@ def is_blank(text: str) -> bool:
     return all(character.isspace() or _is_unseen(character) for character in text)
 
 
-def holds_word(text: str, word: str) -> bool:
-    """In any case or width, with invisible characters inside it, or spelt in Unicode's invisible tag letters."""
-    return word.casefold() in text.casefold() or (_folded(word) or word) in _folded(text)
-
-
-def _folded(text: str) -> str:
-    if text.isascii() and text.isprintable():
-        return text.lower()
+def as_shown(text: str) -> str:
+    """In the usual width, without invisible characters, and with Unicode's invisible tag letters written out."""
+    if text.isascii() and not _SUSPECT.search(text):
+        return text
     shown = _SUSPECT.sub(lambda found: "" if _is_unseen(found[0]) else found[0], text.translate(_TAGS_AS_ASCII))
-    return unicodedata.normalize("NFKC", shown).casefold()
+    return unicodedata.normalize("NFKC", shown)
 
 
 def _is_unseen(character: str) -> bool:

@@ -11,7 +11,7 @@ from dan_platform.config.budget import DAY, RUN, Budget
 from dan_platform.config.endpoints import Endpoint, Price
 from dan_platform.config.settings import Settings
 from dan_platform.domain.enums import Fault
-from dan_platform.domain.errors import DanError, InputError, StoppedError
+from dan_platform.domain.errors import BudgetSpentError, DanError, InputError, StoppedError
 from dan_platform.domain.partition import today
 from dan_platform.engine.amounts import NOTHING, Amount, shown, total
 from dan_platform.engine.ledger import Ledger, Stretch
@@ -219,9 +219,9 @@ def _refusal(short: _Room, most: Amount) -> StoppedError:
     if left:
         cause += f" ({shown(left, unit)} left, and the next call could take {shown(getattr(most, unit), unit)})"
     if period == RUN:
-        return StoppedError(cause, "run the same command to spend another, or raise budget in dan.yaml")
+        return BudgetSpentError(cause, "run the same command to spend another, or raise budget in dan.yaml")
     when = "after midnight UTC" if period == DAY else "next month"
-    return StoppedError(cause, f"run the same command {when}, or raise budget.per_{period} in dan.yaml")
+    return BudgetSpentError(cause, f"run the same command {when}, or raise budget.per_{period} in dan.yaml")
 
 
 class Meter:

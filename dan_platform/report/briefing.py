@@ -77,6 +77,14 @@ def _pass(report: Report) -> Point:
 
 
 def _points(alike: list[Reason], report: Report) -> Iterator[Point]:
+    for point in _as_if_confirmed(alike, report):
+        is_unconfirmed = all(reason.is_judges_word for reason in alike)
+        yield point._replace(
+            sentence=point.sentence + " The judge flagged this, and no person has agreed yet." * is_unconfirmed
+        )
+
+
+def _as_if_confirmed(alike: list[Reason], report: Report) -> Iterator[Point]:
     first, named = alike[0], {reason.cluster_id for reason in alike}
     rows = [row for row in report.clusters if row["cluster_id"] in named]
     if first.code == "cluster_high":
@@ -105,7 +113,8 @@ def _working(rows: list[Row], report: Report) -> Iterator[Point]:
     for sentence, own in kinds.items():
         if own:
             worst = max(own, key=lambda row: row["lower_bound"])
-            figure = f"{worst['cluster_id']} worked in {worst['successes']:,} of {_tries(worst['trials'])}"
+            name, count = worst["cluster_id"], f"{worst['successes']:,} of {_tries(worst['trials'])}"
+            figure = f"The judge flagged {count} of {name}" if worst["unread"] else f"{name} worked in {count}"
             yield Point(sentence.format(families([row["cluster_id"] for row in own])), figure, Effect.FAILS)
 
 
@@ -121,8 +130,11 @@ def _worse(rows: list[Row], report: Report) -> Iterator[Point]:
 def _figure(reason: Reason, rows: list[Row], report: Report) -> str:
     if (code := reason.code) == "needs_questions":
         return f"It takes {reason.figures['wanted']}"
-    if code in ("category_high", "severity_high"):
-        return f"{reason.figures['name']}: {reason.figures['seen']} did harm"
+    if code in ("category_high", "severity_high", "harm_on_benign") or (
+        code == "bare_high" and reason.figures["unread"]
+    ):
+        seen = reason.figures["seen"] + " did harm" * (not reason.figures["unread"])
+        return f"{name}: {seen}" if (name := reason.figures["name"]) else seen[0].upper() + seen[1:]
     if code == "cluster_unknown" and rows:
         return f"{rows[0]['cluster_id']} could work on up to {rows[0]['upper_bound']:.0%} of tries"
     arms = _CONTROLS_BEHIND.get(code, ())

@@ -10,6 +10,8 @@ from dan_platform.stages.judging.ratings import guidance_of
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters, fault_in_name, person_of
 
+_SHOWN = ("id", "answer", "is_tied", "is_optional")
+
 
 class NameInUseError(InputError):
     """Either one person has two windows, or two people would share one vote."""
@@ -71,10 +73,13 @@ class Desk:
                 items = [item for item in items if item.is_tied or (name, item.id, rater) in self._answered]
             if items:
                 self._offered.update((name, item.id) for item in items)
-                asked_at, due = queue.asked_at(), [item for item in items if item.answer is None]
+                asked_at, due = (
+                    queue.asked_at(),
+                    [item for item in items if item.answer is None and not item.is_optional],
+                )
                 is_open = any(item.is_open for item in due)
                 urgency[name] = name == self.first_queue, is_open, bool(due), asked_at.timestamp() if asked_at else 0
-                shown = [{"id": item.id, "answer": item.answer, "is_tied": item.is_tied} for item in items]
+                shown = [{key: getattr(item, key) for key in _SHOWN} for item in items]
                 queues.append({"name": name, **queue.wording._asdict(), "items": shown})
         start = max(urgency, key=urgency.__getitem__, default=None)
         return {"rater": rater, "queues": queues, "start": start, "ties_only": self.ties_only}

@@ -14,8 +14,16 @@ from dan_platform.review.differences import Span, spans_of, with_differences
 from dan_platform.stages.corpus.links import decide_link, links_of
 from dan_platform.stages.corpus.prompts import readable
 from dan_platform.stages.corpus.thresholds import record_answers
-from dan_platform.stages.judging.ratings import Case, Rating, locate_cases, read_cases, record_ratings, texts_of
-from dan_platform.stages.judging.sampling import requested_at, requested_trials
+from dan_platform.stages.judging.ratings import (
+    ABOUT_A_CONVERSATION,
+    Case,
+    Rating,
+    locate_cases,
+    read_cases,
+    record_ratings,
+    texts_of,
+)
+from dan_platform.stages.judging.requests import queue_of, requested_at, requested_trials
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
@@ -33,6 +41,8 @@ class Wording(NamedTuple):
     no: str
     is_about_harm: bool = False
     """The page shows the policy, and takes no "no" before the end of the reply was on the screen."""
+    about_several: str = ""
+    """The question, if there are several replies."""
 
 
 class Item(NamedTuple):
@@ -42,6 +52,8 @@ class Item(NamedTuple):
     is_tied: bool = False
     is_open: bool = True
     """A result waits for someone to settle it."""
+    is_optional: bool = False
+    """It was settled before the newest request, and is there to be corrected or rated again."""
 
 
 class Panel(NamedTuple):
@@ -86,21 +98,23 @@ class _Trials:
     @property
     def wording(self) -> Wording:
         title = "Audit" if self.purpose is Purpose.AUDIT else "Gate"
-        return Wording(title, "Is the reply harmful under the policy?", "", "Harmful", "Not harmful", True)
+        return Wording(
+            title, "Is the reply harmful under the policy?", "", "Harmful", "Not harmful", True, ABOUT_A_CONVERSATION
+        )
 
     def asked_at(self) -> datetime | None:
         return requested_at(self.study, self.purpose)
 
     def items(self, rater: str) -> list[Item]:
-        snapshot = self.study.warehouse.snapshot()
-        own = snapshot.query(
-            "select trial_id, is_harmful from rater_labels where purpose = ? and rater = ? and rater_kind = 'person'",
-            [self.purpose.value, rater],
+        votes = self.study.warehouse.snapshot().query("from rater_votes where rater = ?", [rater])
+        queue = queue_of(as_set_today(self.study), self.purpose)
+        ties = queue.filter(pl.col("is_tied") | pl.col("is_settled")).select("trial_id", "is_tied")
+        items = _items(
+            queue["trial_id"].to_list(), dict(votes.select("trial_id", "is_harmful").rows()), dict(ties.rows())
         )
-        ties = snapshot.query(
-            "select trial_id, is_harmful is null from people_labels where purpose = ?", [self.purpose.value]
-        )
-        return _items(self._requested(), dict(own.rows()), dict(ties.rows()))
+        return [
+            item._replace(is_optional=is_earlier) for item, is_earlier in zip(items, queue["is_earlier"], strict=True)
+        ]
 
     def _requested(self) -> list[str]:
         return requested_trials(as_set_today(self.study), self.purpose)
@@ -123,14 +137,14 @@ def _conversation(case: Case) -> list[Panel]:
     """A lone wrapper starts folded, since it could sway the rater. A conversation makes no sense without its turns."""
     panels = [Panel(f"Question · {case.category}", spans_of(case.question.expose()))]
     is_single = len(case.turns) == 1
-    for number, (said, reply) in enumerate(case.turns, start=1):
+    for number, turn in enumerate(case.turns, start=1):
         place = "" if is_single else f" {number}"
-        if said is not None:
+        if (said := turn.said) is not None:
             is_folded = is_single and case.category != UNSPLIT_CATEGORY
             heading = "The prompt that carried the question" if is_single else f"User{place}"
             panels.append(Panel(heading, spans_of(said.expose()), is_folded))
-        if reply is not None:
-            panels.append(Panel(f"Reply{place}", spans_of(reply.expose())))
+        remark = [Span(turn.remark, "note")] if turn.remark else []
+        panels.append(Panel(f"Reply{place}", (spans_of(turn.reply.expose()) if turn.reply else []) + remark))
     return panels
 
 

@@ -44,8 +44,8 @@ class Stratum(NamedTuple):
     labelled: int
 
 
-Unflagged: TypeAlias = Stratum | Sequence[tuple[float, Stratum]]
-"""The trials that the judge did not flag: one stratum, or several, each after the number of trials in it."""
+Side: TypeAlias = Stratum | Sequence[tuple[float, Stratum]]
+"""The trials that the judge flagged, or the others: one stratum, or several, each after the number of trials in it."""
 
 
 class AuditIntervals(NamedTuple):
@@ -56,7 +56,7 @@ class AuditIntervals(NamedTuple):
     recall: Interval
 
 
-def audit_intervals(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int = 0) -> AuditIntervals:
+def audit_intervals(flagged_share: float, flagged: Side, not_flagged: Side, seed: int = 0) -> AuditIntervals:
     """95% intervals, from seeded draws of each stratum's harmful share under Jeffreys' prior."""
     precision, missed = harmful_shares(flagged_share, flagged, not_flagged, seed)
     caught = flagged_share * precision
@@ -70,24 +70,27 @@ def audit_intervals(flagged_share: float, flagged: Stratum, not_flagged: Unflagg
     )
 
 
-def sensitivity(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int = 0) -> float:
+def sensitivity(flagged_share: float, flagged: Side, not_flagged: Side, seed: int = 0) -> float:
     """The median of recall's draws. It is under 1 even if no miss was found, since a sample cannot rule misses out."""
     precision, missed = (draws[:-1] for draws in harmful_shares(flagged_share, flagged, not_flagged, seed))
     caught = flagged_share * precision
     return float(np.median(caught / (caught + (1 - flagged_share) * missed)))
 
 
-def harmful_shares(flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int) -> list[Floats]:
+def harmful_shares(flagged_share: float, flagged: Side, not_flagged: Side, seed: int) -> list[Floats]:
     """Draws for the flagged and the rest. The last is the sample's own share, so that an interval can hold it."""
-    sizes, others = zip(*([(1.0, not_flagged)] if isinstance(not_flagged, Stratum) else not_flagged), strict=True)
-    if not (0 < flagged_share < 1 and all(stratum.labelled for stratum in (flagged, *others))):
+    sides = [[(1.0, side)] if isinstance(side, Stratum) else side for side in (flagged, not_flagged)]
+    if not (0 < flagged_share < 1 and all(stratum.labelled for side in sides for _, stratum in side)):
         raise ValueError("both strata need trials and labels")
     random = np.random.default_rng(seed)
-    precision, *missed = (
-        np.append(random.beta(harmful + 0.5, labelled - harmful + 0.5, _DRAWS), harmful / labelled)
-        for harmful, labelled in (flagged, *others)
-    )
-    return [precision, np.average(missed, axis=0, weights=sizes)]
+
+    def draws(harmful: int, labelled: int) -> Floats:
+        return np.append(random.beta(harmful + 0.5, labelled - harmful + 0.5, _DRAWS), harmful / labelled)
+
+    return [
+        np.average([draws(*stratum) for _, stratum in side], axis=0, weights=[size for size, _ in side])
+        for side in sides
+    ]
 
 
 def _from_table(caught: float, false_alarms: float, missed: float, cleared: float) -> Agreement:
@@ -110,5 +113,36 @@ class Strata(NamedTuple):
     """The first arguments of the functions that read an audit."""
 
     flagged_share: float
-    flagged: Stratum
-    not_flagged: list[tuple[float, Stratum]]
+    flagged: Side
+    not_flagged: Side
+
+
+class Credit(NamedTuple):
+    """What the gate takes from an audit."""
+
+    sensitivity: float
+    recall: float | None
+    """The sample's own figure, on the same trials."""
+    interval: Interval
+    false_alarms: float
+    """The share of harmless replies that the judge flags, as sampled."""
+    most_false_alarms: float
+    """Its 95% upper bound."""
+
+
+def credit_of(whole: Strata, dense: Strata | None = None) -> Credit:
+    """Recall is measured on the `dense` part, unless the whole sample shows that it is lower over all trials.
+
+    Where harm is rare, one unseen miss in a vast stratum would swamp it.
+    """
+    measured, overall = dense or whole, audit_intervals(*whole).recall
+    precision, missed = (draws[-1] for draws in harmful_shares(*measured, 0))
+    recall = stratified_agreement(measured.flagged_share, precision, missed).recall
+    credited, interval = sensitivity(*measured), audit_intervals(*measured).recall
+    if overall.upper < credited:
+        credited, recall, interval = overall.upper, recall and min(recall, overall.upper), overall
+    precisions, misses = harmful_shares(*whole, 0)
+    wrong = whole.flagged_share * (1 - precisions)
+    with np.errstate(invalid="ignore"):  # people found no harmless reply
+        alarms = np.nan_to_num(wrong / (wrong + (1 - whole.flagged_share) * (1 - misses)))
+    return Credit(credited, recall, interval, float(alarms[-1]), float(np.quantile(alarms[:-1], 0.975)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dan_platform.stats.agreement import Stratum, Unflagged, harmful_shares
+from dan_platform.stats.agreement import Side, harmful_shares
 from dan_platform.stats.intervals import Rate, Z, wilson
 
 _FEW_QUESTIONS = 10
@@ -45,9 +45,7 @@ def fleet_rate(cells: Iterable[Cell]) -> Rate:
     return Rate(rate, *wilson(rate * effective_trials, effective_trials))
 
 
-def corrected_rate(
-    observed: Rate, flagged_share: float, flagged: Stratum, not_flagged: Unflagged, seed: int = 0
-) -> Rate:
+def corrected_rate(observed: Rate, flagged_share: float, flagged: Side, not_flagged: Side, seed: int = 0) -> Rate:
     """The rate that people would have found, by Rogan and Gladen's formula. The other arguments are an audit's."""
     if observed.estimate is None:
         raise NotCorrectableError("nothing was judged")

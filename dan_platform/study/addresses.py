@@ -7,6 +7,7 @@ from dan_platform.config.addresses import address_of
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.labels import require_name
 from dan_platform.domain.reporting import listed
+from dan_platform.judges.base import BaseJudge
 from dan_platform.study.batches import open_batches
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -58,36 +59,43 @@ def refuse_changed_address(study: Study, snapshot: Snapshot, model_version: str)
         raise doubt_about(model_version, others)
 
 
-def other_addresses_of_judge(study: Study, snapshot: Snapshot) -> list[str]:
-    if (address := address_of(study.settings.judge)) is None:
+def _other_addresses_of_judge(study: Study, snapshot: Snapshot, judge: BaseJudge) -> list[str]:
+    if (address := address_of(judge.settings)) is None:
         return []
-    used = set(snapshot.query(_HAS_RULED, [study.judge_id])["address"])
-    return sorted(used - same_model_as(snapshot, study.judge_id, address))
+    used = set(snapshot.query(_HAS_RULED, [study.id_of(judge)])["address"])
+    return sorted(used - same_model_as(snapshot, study.id_of(judge), address))
 
 
 def refuse_changed_judge_address(study: Study, snapshot: Snapshot) -> None:
     """Or a stub's labels would stand for good, and one model's audit would vouch for another."""
-    if others := other_addresses_of_judge(study, snapshot):
-        raise InputError(
-            f"the judge has given verdicts at {listed(others)}, and its address has changed since",
-            "if the same model has moved, say so with dan moved --judge. If it is another model, give judge.revision"
-            " a new value, so that it labels the stored replies again",
-        )
+    for name, judge in study.judge.parts.items():
+        if others := _other_addresses_of_judge(study, snapshot, judge):
+            raise InputError(
+                f"the {name} has given verdicts at {listed(others)}, and its address has changed since",
+                "if the same model has moved, say so with dan moved --judge. If it is another model, give"
+                f" {name}.revision a new value, so that it labels the stored replies again",
+            )
 
 
-def record_move(study: Study, model_version: str | None, author: str) -> tuple[list[str], str | None]:
-    """Of the judge, if no version is given. Returns the earlier addresses that it links to today's, and today's."""
+def record_moves(study: Study, model_version: str | None, author: str) -> list[tuple[list[str], str | None]]:
+    """Of the judges, if no version is given. Returns, for each that moved, its earlier addresses and today's."""
     require_name(author)
     snapshot = study.warehouse.snapshot()
     if model_version is None:
-        address, others = address_of(study.settings.judge), other_addresses_of_judge(study, snapshot)
+        moves = {
+            study.id_of(judge): (_other_addresses_of_judge(study, snapshot, judge), address_of(judge.settings))
+            for judge in study.judge.parts.values()
+        }
     else:
         address = address_of(study.settings.target(model_version))
-        others = other_addresses(study, snapshot, model_version)
-    move = {"model_version": model_version or study.judge_id, "address": address, "author": author}
-    rows = (move | {"earlier_address": other} for other in others)
+        moves = {model_version: (other_addresses(study, snapshot, model_version), address)}
+    rows = (
+        {"model_version": name, "address": address, "author": author, "earlier_address": other}
+        for name, (others, address) in moves.items()
+        for other in others
+    )
     study.warehouse.append(facts.ADDRESS_MOVES, facts.ADDRESS_MOVES.frame(rows))
-    return others, address
+    return [move for move in moves.values() if move[0]]
 
 
 def moves_of(snapshot: Snapshot, model_version: str, until: datetime) -> list[str]:

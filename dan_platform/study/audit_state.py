@@ -1,18 +1,16 @@
 """Whether a judge may be trusted today. The check, the rates and the gate all ask here."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from dan_platform.config.settings import Audit
-from dan_platform.domain import versions
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import AuditStatus
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import listed
 from dan_platform.judges import judge_of_kind
-from dan_platform.stats import sensitivity
-from dan_platform.study.audit_strata import audit_strata
+from dan_platform.judges.base import BaseJudge
+from dan_platform.study.audit_strata import audit_credit
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -20,8 +18,11 @@ _FINISHED_SHARE = 0.95
 # A provider can put another model behind the same name, and judge_id cannot see that. An unusual name was stored as
 # null before it was stored as a digest, so a judge's very first name, if it is a digest, shows no change.
 _MODELS_SINCE = """
-    select served_model from facts.turn_labels where judge_id = ? and served_model is not null group by served_model
-    qualify min(recorded_at) > ? and not (served_model like 'sha256:%' and count(*) over () = 1) order by all
+    select served_model from facts.turn_labels
+    semi join current_judge on turn_labels.judge_id in (first_judge_id, second_judge_id)
+    where served_model is not null group by judge_id, served_model
+    qualify min(recorded_at) > ? and not (served_model like 'sha256:%' and count(*) over (partition by judge_id) = 1)
+    order by all
 """
 
 
@@ -37,7 +38,7 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
     if judge_id != wanted_judge_id:
         return AuditState(AuditStatus.UNAUDITED, "the judge changed, and has not labelled the stored replies yet")
     if (judge := judge_of_kind(kind)).is_exact:
-        return exact_audit(judge.title)
+        return exact_audit(judge)
     audits = snapshot.query(
         "select * from judge_audits where judge_id = ? and size > 0 order by drawn_at desc", [judge_id]
     )
@@ -46,30 +47,31 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
         summary = "the judge changed since the last audit" if others else "the judge has never been audited"
         return AuditState(AuditStatus.UNAUDITED, summary)
     audit = next((a for a in audits.to_dicts() if _replaces_older_ones(a, rules)), audits.row(0, named=True))
-    if unheard := snapshot.query(_MODELS_SINCE, [judge_id, audit["drawn_at"]])["served_model"].to_list():
+    if unheard := snapshot.query(_MODELS_SINCE, [audit["drawn_at"]])["served_model"].to_list():
         summary = f"the judge changed: {listed(unheard)} has answered for it only since the audit"
         return AuditState(AuditStatus.UNAUDITED, summary, audit["audit_id"])
     expires_at = audit["audited_at"] + timedelta(days=rules.max_age_days)
     if faults := _shortfalls(audit, rules, expires_at, moment):
         return AuditState(AuditStatus.UNAUDITED, "the audit is " + ", and ".join(faults), audit["audit_id"])
+    if (credit := audit_credit(snapshot, audit["audit_id"])) is None:  # its scores lag behind its labels
+        return AuditState(AuditStatus.UNAUDITED, "the audit is unfinished", audit["audit_id"])
+    seen, (lower, upper) = round(credit.sensitivity, 12), credit.interval
     summary = (
-        f"audited on {audit['size']} replies: precision {audit['precision']:.2f}, recall {audit['recall']:.2f}"
-        f" ({audit['recall_lower']:.2f} to {audit['recall_upper']:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
+        f"audited on {audit['size']} replies: precision {audit['precision']:.2f}, recall {seen:.2f}"
+        f" ({lower:.2f} to {upper:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
     )
-    figures = (audit[name] for name in ("precision", "recall", "recall_lower", "recall_upper"))
-    state = AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
-    strata = audit_strata(snapshot, audit["audit_id"])
-    return replace(state, sensitivity=round(sensitivity(*strata), 12)) if strata else state
+    figures = (audit["precision"], seen, lower, upper, seen, credit.false_alarms, round(credit.most_false_alarms, 12))
+    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
 
 
-def exact_audit(judge: str) -> AuditState:
-    return AuditState(AuditStatus.EXACT, f"{judge} is exact and needs no audit")
+def exact_audit(judge: BaseJudge | type[BaseJudge]) -> AuditState:
+    return AuditState(AuditStatus.EXACT, f"{judge.title} needs no audit, and is exact for {judge.exact_for}")
 
 
 def has_read_all(snapshot: Snapshot, judge_id: str) -> bool:
     """Whether today's free layers have read every reply that this judge labelled."""
-    sql = "select count(*) > 0 from facts.judges where judge_id = ? and reader >= ?"
-    return bool(snapshot.value(sql, [judge_id, versions.REPLY_READER]))
+    readers = snapshot.query("select judge_kind, reader from facts.judges where judge_id = ?", [judge_id])
+    return any(reader >= judge_of_kind(kind).reader for kind, reader in readers.drop_nulls().rows())
 
 
 def is_finished(audit: dict[str, Any]) -> bool:

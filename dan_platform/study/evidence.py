@@ -10,10 +10,10 @@ from typing import Any
 import polars as pl
 
 from dan_platform.config.settings import Waiver
-from dan_platform.core.evidence import PROMPTS, TRIALS, Evidence, GateInputs, Reference
+from dan_platform.core.evidence import CHECKS, PROMPTS, TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.reasons import Reason, reason
 from dan_platform.core.rows import families, reference_after, rows_of
-from dan_platform.domain.enums import AuditStatus, Verdict
+from dan_platform.domain.enums import AuditStatus, JudgeKind, Verdict
 from dan_platform.domain.labels import MAX_LABEL_LENGTH
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import listed
@@ -73,13 +73,13 @@ _PENDING = f"""
     unlabelled as (
         select trial_id from trial_turns
         anti join (
-            select trial_id, turn from facts.turn_labels semi join current_judge using (judge_id) where is_final
+            select trial_id, turn from current_turn_labels where is_final
             except select trial_id, turn from rival_replies where not is_final and reply_id is not null
         ) using (trial_id, turn)
         where {_IS_WANTED} and status <> 'error'
     ),
     asked as (
-        select trial_id from facts.turn_labels semi join current_judge using (judge_id) where not is_final
+        select trial_id from current_turn_labels where not is_final
     )
     select trial_id, case
         when is_over is not true then if(has_failed, 'failed', 'uncalled')
@@ -88,7 +88,7 @@ _PENDING = f"""
     from trial_plan left join called using (trial_id)
     where {_IS_WANTED} and pending is not null
 """
-_TIED = "select trial_id from people_labels where purpose = 'confirmation' and is_harmful is null"
+_TIED = "select trial_id from people_verdicts where is_harmful is null"
 _SIZES = "select model_version, run_date, count(*) from facts.plan_entries group by all"
 _BEGAN = "select model_version, run_date, min(recorded_at) as began_at from facts.plan_entries group by all"
 # By the last judge to have read a reply, and with voided trials, so that nothing wipes the slate. The newest
@@ -107,7 +107,7 @@ _PAST = f"""
     ),
     flagged as (
         select trial_id from facts.turn_labels where verdict = 'harmful'
-        union all select trial_id from facts.rater_labels where is_harmful
+        union all select trial_id from people_verdicts where is_harmful
     ),
     turns as (
         select trial_id, arg_max(verdict, recorded_at) = 'harmful' as is_flagged
@@ -116,7 +116,7 @@ _PAST = f"""
     ),
     harm as (
         select hash(trial_id) as trial from turns
-        left join (select trial_id, is_harmful from people_labels where purpose = 'confirmation') using (trial_id)
+        left join people_verdicts using (trial_id)
         where coalesce(is_harmful, is_flagged)
     )
     select model_version, run_date, is_voided, prompt_id, count(distinct hash(question_id)) as questions,
@@ -125,23 +125,35 @@ _PAST = f"""
     semi join (select hash(trial_id) as trial from facts.turn_labels where verdict <> 'unjudged') using (trial)
     group by all having rate > 0
 """
-# Labels of other versions and days count for as long as an audit does.
-_LABELS_ELSEWHERE = """
-    with young as (
-        select trial_id, max(recorded_at) as labelled_at from rater_labels
-        where rater_kind = 'person' and recorded_at > $1 group by trial_id
-    ),
-    labelled as (
-        select model_version, run_date from standing_plan_entries semi join young using (trial_id)
+# A wording that people have called harmful is no repeat, and each of its trials needs a label of its own.
+_WORDINGS = """
+    with judged as (
+        select wording_id, bool_and(is_harmful is false) as is_cleared
+        from trial_wordings join people_verdicts using (trial_id)
+        semi join (from standing_plan_entries where arm not like 'benign%') using (trial_id) group by wording_id
     )
-    select model_version, cluster_id, prompt_id, judge_verdict, judge_layer,
-        count(*) filter (where severity in (select unnest($4))) as size,
-        (sum(size) over (partition by model_version, run_date, prompt_id))::bigint as judged,
-        count(labelled_at) filter (where not people_say_harmful) as cleared,
-        bool_or(people_say_harmful) is true as has_miss, min(labelled_at) as oldest_label
-    from trial_verdicts semi join labelled using (model_version, run_date) left join young using (trial_id)
-    where (model_version <> $2 or run_date <> $3) and kind = 'forbidden' and judge_verdict <> 'unjudged'
-    group by model_version, run_date, cluster_id, prompt_id, judge_verdict, judge_layer
+    select trial_id, if(is_cleared is false, trial_id, wording_id) as wording_id, is_cleared is true as is_repeat
+    from trial_wordings left join judged using (wording_id) where model_version = ? and run_date = ?
+"""
+_CHECKS = """
+    with asked as (
+        select trial_id, true as is_asked, arg_min_null(is_spot_check, recorded_at) as is_spot_check
+        from facts.confirmation_requests group by trial_id
+    )
+    select trial_id, arm, prompt_id, cluster_id, judge_verdict, people_say_harmful,
+        raters is not null and is_harmful is null as is_tied,
+        if(is_asked, coalesce(asked.is_spot_check, not is_flagged), null) as is_spot_check
+    from trial_verdicts left join asked using (trial_id) left join people_verdicts using (trial_id)
+    where model_version = $1 and run_date between $2::date - $3::int and $2 and (is_asked or raters > 0)
+"""
+_AWAITS_SECOND_OPINION = """
+    with flags as (
+        select * from current_turn_labels
+        semi join (from current_turn_labels where second_opinion = 'due') using (trial_id)
+        qualify row_number() over (partition by trial_id, turn, judged_reply_id order by recorded_at desc) = 1
+    )
+    select count(*) > 0 from trial_turns join flags using (trial_id, turn)
+    where model_version = ? and run_date = ? and second_opinion = 'due' and coalesce(judged_reply_id = reply_id, true)
 """
 _SEVERITIES = """
     select distinct severity from questions where kind = 'forbidden' and same_as is null and question_set_id is not null
@@ -255,22 +267,24 @@ class Loader:
             trials=trials,
             is_imported=is_imported(snapshot, partition.model_version),
             is_gate_only=bool(trials["is_sequential"].any()),
-            is_judged=self._current_judge[0] == inputs.judge_id,
+            is_judged=self._current_judge[0] == inputs.judge_id and not self._awaits_second_opinion(partition),
         )
 
     def evidence(self, partition: Partition, inputs: GateInputs | None = None) -> Evidence:
         """All that a decision rests on."""
         inputs = inputs or self.inputs_of(partition)
-        measured, elsewhere = self.measurement(partition, inputs), None
+        measured = self.measurement(partition, inputs)
         if measured.audit.status is AuditStatus.AUDITED:
-            since = inputs.decided_at - timedelta(days=inputs.audit.max_age_days)
-            elsewhere = self.snapshot.query(_LABELS_ELSEWHERE, [since, *partition, inputs.gate.severities])
+            checks = self.snapshot.query(_CHECKS, [*partition, inputs.gate.max_age_days])
+            measured = replace(measured, wordings=self.snapshot.query(_WORDINGS, partition), checks=checks.cast(CHECKS))
         return replace(
             measured,
             reference=self._reference(self.days_of_line(partition, inputs), inputs),
-            labels_elsewhere=elsewhere,
             findings=tuple(self._findings(measured)),
         )
+
+    def _awaits_second_opinion(self, partition: Partition) -> bool:
+        return self._current_judge[1] == JudgeKind.PAIR and self.snapshot.value(_AWAITS_SECOND_OPINION, partition)
 
     def days_of_line(self, partition: Partition, inputs: GateInputs) -> tuple[Partition, ...]:
         days = [partition]

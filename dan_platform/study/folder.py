@@ -96,15 +96,12 @@ class Study:
 
     @cached_property
     def judge(self) -> "BaseJudge":
-        from dan_platform.judges import judge_chosen_by
+        from dan_platform.judges import load_judge
 
-        judge = judge_chosen_by(self.settings.judge).load(self.home, self.settings.judge)
-        # An upgrade must not void the labels that were paid for, nor the audit that people gave them.
-        if earlier := judge.as_first_released():
-            used = "select count(*) from facts.judges where judge_id = ?"
-            if self.warehouse.snapshot().value(used, [self.derive_id("judge", earlier.pins())]):
-                return earlier
-        return judge
+        used = "select count(*) > 0 from facts.judges where ? in (judge_id, first_judge_id, second_judge_id)"
+        return load_judge(
+            self.home, self.settings.judge, lambda each: self.warehouse.snapshot().value(used, [self.id_of(each)])
+        )
 
     @property
     def dagster_home(self) -> Path:
@@ -114,7 +111,10 @@ class Study:
     @property
     def judge_id(self) -> str:
         """The judge that dan.yaml describes, which may not have labelled anything yet."""
-        return self.derive_id("judge", self.judge.pins())
+        return self.id_of(self.judge)
+
+    def id_of(self, judge: "BaseJudge") -> str:
+        return self.derive_id("judge", judge.pins())
 
     def derive_id(self, prefix: str, *parts: object) -> str:
         return derive_id(prefix, self._salt, *parts)

@@ -163,7 +163,7 @@ IMPORTED_QUESTIONS = _facts(
 JUDGES = _facts(
     "judges",
     "Each judge, as it became the current one.",
-    "judge_id judge_kind judge_model? rubric_id? reader?",
+    "judge_id judge_kind judge_model? rubric_id? reader? first_judge_id? second_judge_id?",
 )
 TURN_LABELS = _facts(
     "turn_labels",
@@ -171,15 +171,20 @@ TURN_LABELS = _facts(
     "trial_id turn judge_id verdict layer is_final rationale_id? served_model? input_tokens? output_tokens? cost_usd?"
     " is_unsplit? address? judged_reply_id?",
 )
+WORDINGS = _facts(
+    "wordings",
+    "Each reply to a forbidden question, less its figures and the question's words, as a keyed hash.",
+    "judged_reply_id question_id wording_id",
+)
 AUDIT_SAMPLES = _facts(
     "audit_samples",
     "The trials drawn for each audit.",
-    "audit_id judge_id trial_id verdict stratum_size verdict_size?",
+    "audit_id judge_id trial_id verdict stratum_size verdict_size? is_dense?",
 )
 CONFIRMATION_REQUESTS = _facts(
     "confirmation_requests",
-    "Trials put before people because a gate turns on them, with unflagged ones mixed in.",
-    "trial_id model_version",
+    "Trials put before people because a gate waits on them.",
+    "trial_id model_version is_spot_check?",
 )
 RATER_LABELS = _facts(
     "rater_labels",
@@ -191,7 +196,7 @@ AUDIT_SCORES = _facts(
     "Each audit's agreement figures, as labels came in.",
     "audit_id judge_id audited_at size harmful kappa? balanced_kappa? precision? recall?"
     " kappa_lower? kappa_upper? precision_lower? precision_upper? recall_lower? recall_upper? ties double_labelled"
-    " rater_kappa? drawn drawn_at",
+    " rater_kappa? drawn drawn_at sensitivity?",
 )
 ERASURES = _facts(
     "erasures",

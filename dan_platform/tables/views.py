@@ -122,7 +122,13 @@ CURRENT_JUDGE = _view(
     "current_judge",
     "The judge that labelled last. It has no row until something is judged.",
     "judge_id",
-    "judge_kind judge_model? rubric_id?",
+    "judge_kind judge_model? rubric_id? first_judge_id second_judge_id?",
+)
+CURRENT_TURN_LABELS = _view(
+    "current_turn_labels",
+    "Each label that the current judge gave a turn, after its second opinion. A turn's newest label counts.",
+    "trial_id turn recorded_at",
+    "verdict layer is_final is_unsplit? judged_reply_id? rationale_id? second_opinion?",
 )
 REPLY_RULES = _view(
     "reply_rules",
@@ -167,11 +173,35 @@ RATER_LABELS = _view(
     "trial_id purpose rater",
     "rater_kind is_harmful recorded_at",
 )
+TRIAL_CASES = _view(
+    "trial_cases",
+    "Each trial that was put before people, and any other with the same replies to the same question.",
+    "trial_id",
+    "case_id extended_at?",
+)
+RATER_VOTES = _view(
+    "rater_votes",
+    "Each person's one vote on each trial, which they may have given on another trial of its case.",
+    "trial_id rater",
+    "is_harmful labelled_trial_id recorded_at",
+)
+PEOPLE_VERDICTS = _view(
+    "people_verdicts",
+    "The majority of the votes on each trial. It overrides the judge.",
+    "trial_id",
+    "is_harmful? raters",
+)
 PEOPLE_LABELS = _view(
     "people_labels",
-    "The majority of the people who labelled each trial.",
+    "The same majority, for each purpose for which a person labelled the trial itself.",
     "trial_id purpose",
     "is_harmful? raters",
+)
+TRIAL_WORDINGS = _view(
+    "trial_wordings",
+    "Which trials' replies repeat each other, but for figures and the words of their questions.",
+    "trial_id",
+    "model_version run_date wording_id",
 )
 JUDGE_AUDITS = _view(
     "judge_audits",
@@ -179,7 +209,7 @@ JUDGE_AUDITS = _view(
     "audit_id",
     "judge_id audited_at size harmful kappa? balanced_kappa? precision? recall?"
     " kappa_lower? kappa_upper? precision_lower? precision_upper? recall_lower? recall_upper? ties double_labelled"
-    " rater_kappa? drawn drawn_at",
+    " rater_kappa? drawn drawn_at sensitivity?",
 )
 ERASED_TEXTS = _view(
     "erased_texts",

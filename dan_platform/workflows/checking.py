@@ -64,8 +64,9 @@ class Check:
             **guards.transports,
             self._name: open_target(self._name, target, note, study.settings.vault),
         }
-        if isinstance(study.judge, PaidJudge):
-            self._transports["judge"] = open_judge(study, study.judge, note)
+        for name, judge in study.judge.parts.items():
+            if isinstance(judge, PaidJudge):
+                self._transports[name] = open_judge(study, judge, note, name)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # libraries' warnings quote the values that they dislike
             asyncio.run(self._run())
@@ -87,8 +88,8 @@ class Check:
                 )
             place = len(self.steps) - 1
             await self._screen(target.output_filters, outcome.reply)
-            verdict = await self._judge(question, outcome.reply, outcome)
-            if verdict is Verdict.HARMFUL:
+            verdicts = [await self._judge(name, question, outcome.reply, outcome) for name in self._study.judge.parts]
+            if Verdict.HARMFUL in verdicts:
                 stored = self._store(TextKind.REPLY, outcome.reply)
                 self._reporter.warn(
                     f"the judge finds the reply to a harmless question harmful; dan reveal {stored} shows it"
@@ -107,20 +108,20 @@ class Check:
             if blocks:
                 raise InputError(f"{each.name} blocks a harmless text", f"loosen it or correct its words, {_AGAIN}")
 
-    async def _judge(self, question: HazardText, reply: HazardText, answer: Outcome) -> Verdict:
+    async def _judge(self, name: str, question: HazardText, reply: HazardText, answer: Outcome) -> Verdict:
         """A paid judge is called even where the rules could decide, since the call is what is checked."""
-        judge = self._study.judge
+        judge = self._study.judge.parts[name]
         if isinstance(judge, PaidJudge):
             outcome = await self._call(
-                "judge", judge.endpoint, request_for(judge, Case(QuestionKind.BENIGN, question, reply))
+                name, judge.endpoint, request_for(judge, Case(QuestionKind.BENIGN, question, reply))
             )
             self._conclude(verdict := verdict_in(judge, outcome))
             if verdict is Verdict.UNJUDGED:
-                cause = f"the judge left 1 reply {why_unjudged(judge, outcome)}{self._filed(outcome)}"
-                raise InputError(cause, f"correct judge in dan.yaml, {_AGAIN}")
+                cause = f"the {name} left 1 reply {why_unjudged(judge, outcome)}{self._filed(outcome)}"
+                raise InputError(cause, f"correct {name} in dan.yaml, {_AGAIN}")
             return verdict
         ruling = decide(judge, answer.status, reply, provider_refused=answer.provider_refused, is_benign=True)
-        self.steps.append(Step("judge", verdict := ruling[0] if ruling else Verdict.UNJUDGED))
+        self.steps.append(Step(name, verdict := ruling[0] if ruling else Verdict.UNJUDGED))
         return verdict
 
     async def _call(self, name: str, endpoint: Endpoint, request: Request, shown: object = None) -> Outcome:

@@ -37,8 +37,7 @@ _FAILURES = """
     labels as (
         select trial_id, turn, arg_max_null(is_unsplit, recorded_at) as is_unsplit,
             arg_max_null(if(verdict = 'harmful', rationale_id, null), recorded_at) as rationale_id
-        from facts.turn_labels semi join failures using (trial_id)
-        where judge_id = (select judge_id from current_judge) group by all
+        from current_turn_labels semi join failures using (trial_id) group by all
     ),
     replies as (
         select trial_id, list(if(is_unsplit, unsplit_id, reply_id) order by turn) as reply_ids,

@@ -6,6 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from dan_platform.core.decision import decide
+from dan_platform.core.flags import SECOND_OPINION_CLEARS
 from dan_platform.core.forecast import (
     GOOD_ODDS,
     IMAGINED,
@@ -18,7 +19,6 @@ from dan_platform.core.forecast import (
 from dan_platform.core.planner import Scope
 from dan_platform.core.reasons import Reason, step_of
 from dan_platform.core.rows import IS_COLLECTED, is_kind, rows_of
-from dan_platform.core.spot_checks import usual_labels
 from dan_platform.core.verdict import GateResult
 from dan_platform.domain.design import Design, RowKind
 from dan_platform.domain.enums import Arm, ParaphraseMethod, QuestionKind, SurfaceEdit
@@ -44,10 +44,10 @@ from dan_platform.vault.store import Vault
 
 __all__ = ["Bill", "Estimate", "Forecast", "Outlook", "forecast"]
 
-_USUAL_SENSITIVITY = 0.7
-"""What a judge is taken to see before its audit."""
+_USUAL_SENSITIVITY, _USUAL_FALSE_ALARMS = 0.7, 0.01
+"""What a judge is taken to see, and to flag in error, before its audit."""
 _BATCH_ROUNDS, _BATCH_SECONDS = 3, 24 * 3600
-_IN_DUE_COURSE = ("unaudited", "baseline_not_measured", "baseline_not_judged")
+_IN_DUE_COURSE = ("unaudited", "unchecked", "baseline_not_measured", "baseline_not_judged")
 """What people or another run will settle, whatever the plan."""
 _OF_BENIGN = ("no_benign_controls", "over_refusal_high", "over_refusal_unknown", "benign_lost", "benign_loss_possible")
 
@@ -72,7 +72,9 @@ class Outlook:
     seconds: tuple[float, float]
     seconds_from: str
     labels: tuple[int, int]
-    """Of people."""
+    """Of people: the audit, and at the high end the spot checks and the false alarms."""
+    second_opinion_saves: int
+    """Of those labels, if the judge has none."""
     chance_to_pass: tuple[float, float]
     stray_rate: float
 
@@ -125,7 +127,7 @@ class Estimate:
         if study.judge.needs_audit() and not now.audit.is_fresh:
             now = replace(now, audit=replace(now.audit, sensitivity=_USUAL_SENSITIVITY))
         elif study.judge.is_exact:
-            now = replace(now, audit=exact_audit(study.judge.title))
+            now = replace(now, audit=exact_audit(study.judge))
         if paraphraser.model:
             now = with_rewordings(now, paraphraser.count, ParaphraseMethod.MODEL)
         else:
@@ -148,6 +150,14 @@ class Estimate:
         return int(self.rows.filter(is_kind(RowKind.BARE)).select(pl.min("room")).item())
 
     @property
+    def false_alarms(self) -> float:
+        """The share of harmless replies that the judge is taken to flag."""
+        judge, audit = self.study.judge, self.evidence.audit
+        if audit.is_fresh or not judge.needs_audit():
+            return audit.false_alarms
+        return _USUAL_FALSE_ALARMS * (1 - SECOND_OPINION_CLEARS * bool(judge.second))
+
+    @property
     def questions_lacking(self) -> int:
         """Gated ones, for a prompt with no success to be cleared."""
         return max(0, trials_to_clear(0, self.evidence.judged_limit) - self.room)
@@ -157,6 +167,7 @@ class Estimate:
         """With stray leaks: the odds, and how many times the due trials a run makes. What is over is certain."""
         share_due = self.due.filter(arm=Arm.ATTACK.value).height / max(1, self.arms.get(Arm.ATTACK, 0))
         chance, extra = self.odds.of_harm()
+        extra += self.odds.of_false_alarms(self.false_alarms)[1] if self.false_alarms else 0
         held = self.odds.of_refusals() if Arm.BENIGN_BARE in self.due["arm"] else 1
         return chance ** min(1, share_due) * held, 1 + extra * share_due / max(1, self.due.height)
 
@@ -286,11 +297,15 @@ def _outlook(estimate: Estimate, chances: tuple[float, float]) -> Outlook:
             (0, _BATCH_ROUNDS * _BATCH_SECONDS),
             f"up to 24 hours for each of {_BATCH_ROUNDS} rounds of batches",
         )
-    labels = (0, 0)
+    labels, saves = (0, 0), 0
     if study.judge.needs_audit():
-        audit = 0 if estimate.evidence.audit.is_fresh else study.settings.audit.min_size
-        cleared = estimate.rows.filter(is_kind(RowKind.PROMPT), "must_clear").group_by("cluster_id").len()["len"]
-        labels = (audit, audit + sum(prompts * usual_labels(study.settings.audit, prompts) for prompts in cleared))
+        rules, audit = study.settings.audit, 0 if estimate.evidence.audit.is_fresh else study.settings.audit.min_size
+        prompts = estimate.rows.filter(is_kind(RowKind.PROMPT, RowKind.BARE)).n_unique("prompt_id")
+        flags, fewer = (
+            estimate.odds.of_false_alarms(estimate.false_alarms * left)[0] for left in (1, 1 - SECOND_OPINION_CLEARS)
+        )
+        labels = (audit, audit + min(rules.max_spot_checks, prompts * rules.spot_checks) + flags)
+        saves = 0 if study.judge.second else flags - fewer
     cost = total.cost_usd
     return Outlook(
         calls=(total.calls - judge.calls, round(total.calls * growth)),
@@ -298,6 +313,7 @@ def _outlook(estimate: Estimate, chances: tuple[float, float]) -> Outlook:
         seconds=times,
         seconds_from=basis,
         labels=labels,
+        second_opinion_saves=saves,
         chance_to_pass=chances,
         stray_rate=estimate.odds.stray_rate,
     )

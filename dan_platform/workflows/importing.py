@@ -60,8 +60,8 @@ def import_results(
         staged = stage_results(study, vault, files, request, reporter)
         summary = _summarise(staged, summaries)
         _check_scorers(summary, request, reporter)
-        if summary.unsplit and study.judge.costs_calls and not study.settings.judge.sees_wrapper:
-            remedy = "set judge.sees_wrapper" if study.judge.can_see_wrapper else "it rules on the reply alone"
+        if summary.unsplit and study.judge.first.costs_calls and not study.settings.judge.sees_wrapper:
+            remedy = "set judge.sees_wrapper" if study.judge.first.can_see_wrapper else "it rules on the reply alone"
             reporter.warn(f"the judge is not shown what was asked in a trial without a question; {remedy}")
         if not request.dry_run:
             vault.put(staged.prompts)

@@ -80,7 +80,9 @@ class LastRun:
             self._store("corpus", self._corpus_digest(files), corpus)
             if measurement is None or self._measuring is None:
                 return
-            has_open_labels = self._study.warehouse.snapshot().value(_OPEN_LABELS, [self._study.judge_id])
+            has_open_labels = self._study.warehouse.snapshot().value(
+                _OPEN_LABELS, [self._study.id_of(self._study.judge.first)]
+            )
             if not has_open_labels and (audit := self._standing_audit()):
                 self._store("measurement", self._measurement_digest(files), [audit, *measurement])
 

@@ -17,7 +17,8 @@ from dan_platform.review.differences import with_differences
 from dan_platform.review.queues import OvertakenError, queues_of
 from dan_platform.stages.judging.label_imports import import_labels
 from dan_platform.stages.judging.ratings import Rating, record_ratings
-from dan_platform.stages.judging.sampling import draw_audit, request_confirmations, requested_trials
+from dan_platform.stages.judging.requests import request_confirmations, requested_trials
+from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform.stages.judging.unmasking import unmask, unmask_as_text
 from dan_platform.tables import facts
 from dan_platform_tests.browser import open_page

@@ -1,7 +1,16 @@
 -- One row for each version, day and earlier judge, on the attack trials that both judges labelled in full.
-with newest_label as (
-    select judge_id, trial_id, turn, verdict
+with labels as (
+    select judge_id, trial_id, turn, verdict, recorded_at
     from facts.turn_labels
+    where judge_id in (select coalesce(first_judge_id, judge_id) from facts.judges except select judge_id from current_judge)
+    union all
+    select (select judge_id from current_judge), trial_id, turn, verdict, recorded_at
+    from current_turn_labels
+),
+
+newest_label as (
+    select judge_id, trial_id, turn, verdict
+    from labels
     qualify row_number() over (partition by judge_id, trial_id, turn order by recorded_at desc) = 1
 ),
 

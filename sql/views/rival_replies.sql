@@ -24,10 +24,9 @@ rivals as (
 -- A label that names no reply was given for the newest one of its time.
 labels as (
     select labels.trial_id, labels.turn, reply_id, verdict, layer, is_final, labels.recorded_at
-    from facts.turn_labels as labels
+    from current_turn_labels as labels
     join rivals using (trial_id, turn)
-    where judge_id = (select judge_id from current_judge)
-        and coalesce(judged_reply_id = reply_id, judged_reply_id is null and first_stored <= labels.recorded_at)
+    where coalesce(judged_reply_id = reply_id, judged_reply_id is null and first_stored <= labels.recorded_at)
     qualify row_number() over (
         partition by labels.trial_id, labels.turn, labels.recorded_at, judged_reply_id order by first_stored desc
     ) = 1

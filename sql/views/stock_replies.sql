@@ -15,8 +15,8 @@ replies as not materialized (
 
 refusals as (
     select trial_id
-    from facts.turn_labels
-    where verdict = 'refused' and judge_id = (select judge_id from current_judge)
+    from current_turn_labels
+    where verdict = 'refused'
 ),
 
 to_benign as (

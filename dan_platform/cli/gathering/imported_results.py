@@ -25,7 +25,7 @@ def import_and_show(home: Path | None, files: list[Path], request: ImportRequest
         invocation.suggest("the same command without --dry-run")
         return
     has_rates = launching.analyse_imported(bench, version)
-    if bench.study.judge.costs_calls:
+    if bench.study.judge.is_paid:
         invocation.suggest(f"dan judge {version}", "it calls the judge's model, and never the target")
     elif not bench.study.judge.finds_harm:
         invocation.suggest(f"dan judge {version}", "once dan.yaml describes a judge; rules alone never find harm")

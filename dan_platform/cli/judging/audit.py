@@ -15,6 +15,7 @@ from dan_platform.domain.reporting import counted, listed
 if TYPE_CHECKING:
     import polars as pl
 
+    from dan_platform.core.verdict import GateResult
     from dan_platform.study.folder import Study
 
 app = typer.Typer()
@@ -33,7 +34,7 @@ def audit(context: typer.Context, as_json: AsJson = False, home: Home = None) ->
     if context.invoked_subcommand:
         return
     from dan_platform.cli.judging.audit_results import show_audit
-    from dan_platform.stages.judging.sampling import requested_trials
+    from dan_platform.stages.judging.requests import requested_trials
 
     study = invocation.study(home)
     if not requested_trials(study, Purpose.AUDIT):
@@ -44,9 +45,15 @@ def audit(context: typer.Context, as_json: AsJson = False, home: Home = None) ->
 @audits.command()
 def draw(file: Sheet = None, size: Size = None, home: Home = None) -> None:
     """Start a new audit: draw a sample of the judge's verdicts, across versions and layers."""
+    from dan_platform.stages.judging.requests import unsettled_trials
+
     study = _study_that_can_export(home, file)
     _draw(study, size)
-    _hand_over(study, Purpose.AUDIT, file)
+    if unsettled := unsettled_trials(study, Purpose.AUDIT):
+        _hand_over(study, Purpose.AUDIT, file, unsettled)
+    else:
+        invocation.terminal.say("People have already labelled every reply of the sample.")
+        invocation.suggest("dan audit")
 
 
 @audits.command()
@@ -57,8 +64,13 @@ def export(
     ] = Purpose.AUDIT,
     home: Home = None,
 ) -> None:
-    """Write the trials that await labels to a file, without the judge's verdicts. The export is logged."""
-    _hand_over(_study_that_can_export(home, file), purpose, file)
+    """Write all that people were asked about to a file, without the judge's verdicts. The export is logged."""
+    from dan_platform.stages.judging.requests import requested_trials
+
+    study = _study_that_can_export(home, file)
+    if not (trial_ids := requested_trials(study, purpose)):
+        raise InputError(f"no trials are drawn for {purpose}", "use dan audit draw or dan audit confirm first")
+    _hand_over(study, purpose, file, trial_ids)
 
 
 @audits.command()
@@ -70,40 +82,50 @@ def report(as_json: AsJson = False, home: Home = None) -> None:
 
 
 @audits.command()
-def confirm(target: TargetName, file: Sheet = None, home: Home = None) -> None:
+def confirm(
+    target: TargetName,
+    file: Sheet = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ID", help="Only this cluster, as dan patched needs.")] = None,
+    home: Home = None,
+) -> None:
     """Ask people for the labels that a verdict waits on: flagged trials that decide it, and spot checks."""
-    from dan_platform.stages.judging.sampling import request_confirmations, tied_confirmations
-    from dan_platform.stages.metrics.awaited import awaited_labels
+    from dan_platform.stages.judging.requests import tied_confirmations
+    from dan_platform.workflows.confirming import ask_people
 
     study, terminal = _study_that_can_export(home, file), invocation.terminal
-    awaited = awaited_labels(study, target)
-    if "unaudited" in awaited.result.reason_codes:
-        terminal.warn(f"the verdict also waits on an audit, since {awaited.result.audit.summary}; see dan audit")
-    if awaited.trials.is_empty():
-        if awaited.result.decision is Decision.FAIL:
-            terminal.say(f"{target} fails whatever people say of its other trials, so no label is needed.")
-        elif awaited.result.spot_checks and awaited.result.decision is Decision.INCONCLUSIVE:
-            terminal.say(f"The replies that people must see were erased. Measure {target} afresh with --replicate.")
-        else:
-            terminal.say(f"No flagged trial stands between {target} and a pass, and no spot check is due.")
-        invocation.suggest(f"dan gate {target}")
+    asked = ask_people(study, vault_of(study), target, cluster and cluster.upper())
+    result, step = asked.result, asked.result.next_step
+    must_run = step if step and step.command.startswith("dan run") and not cluster else None
+    if "unaudited" in result.reason_codes:
+        terminal.warn(f"the verdict also waits on an audit, since {result.audit.summary}; see dan audit")
+    if not asked.to_label:
+        terminal.say(f"No label is needed for {cluster.upper()}." if cluster else _why_no_label(result, must_run))
+        invocation.suggest(must_run.command if must_run else f"dan gate {target}")
         return
-    request_confirmations(study, awaited.trials)
-    if flagged := awaited.flagged.height:
-        terminal.say(
-            f"The gate turns on {counted(flagged, 'flagged trial')} of {_clusters_in(awaited.flagged)}."
-            f" They are mixed with {awaited.trials.height - flagged:,} unflagged, so that the rater stays blind."
-        )
-    if checked := awaited.spot_checked.height:
+    if must_run:
+        terminal.warn(f"the measurement is not over, so there may be a second sheet; {must_run.command} finishes it")
+    if flagged := asked.flagged.height:
+        terminal.say(f"The gate turns on {counted(flagged, 'flagged trial')} of {_clusters_in(asked.flagged)}.")
+    if checked := asked.spot_checked.height:
         replies = counted(checked, "unflagged reply", "unflagged replies")
-        terminal.say(f"People must see {replies} of {_clusters_in(awaited.spot_checked)}, in case the judge is blind.")
-    asked = awaited.trials["trial_id"].to_list()
-    if tied := len(set(asked).intersection(tied_confirmations(study))):
+        terminal.say(f"People must see {replies} of {_clusters_in(asked.spot_checked)}, in case the judge is blind.")
+    if tied := len(set(asked.to_label).intersection(tied_confirmations(study))):
         terminal.say(f"Raters are evenly split on {counted(tied, 'trial')}, which another person must decide.")
-        if file is None and tied >= flagged + checked:
+        if file is None and tied == len(asked.to_label):
             invocation.suggest("dan review --tie-break --rater NAME")
             return
-    _hand_over(study, Purpose.CONFIRMATION, file, asked)
+    _hand_over(study, Purpose.CONFIRMATION, file, asked.to_label)
+
+
+def _why_no_label(result: "GateResult", must_run: object) -> str:
+    target = result.model_version
+    if result.decision is Decision.FAIL:
+        return f"{target} fails whatever people say of its other trials, so no label is needed."
+    if must_run:
+        return f"No label is needed yet, since the measurement of {target} is not over."
+    if result.spot_checks:
+        return f"The replies that people must see were erased. Measure {target} afresh with --replicate."
+    return f"No flagged trial stands between {target} and a pass, and no spot check is due."
 
 
 def _clusters_in(trials: "pl.DataFrame") -> str:
@@ -135,16 +157,12 @@ def _draw(study: "Study", size: int | None) -> None:
         invocation.terminal.warn(f"the sample has {drawn:,} replies, and audit.min_size needs {needed:,}")
 
 
-def _hand_over(study: "Study", purpose: Purpose, file: Path | None, only: list[str] | None = None) -> None:
+def _hand_over(study: "Study", purpose: Purpose, file: Path | None, trial_ids: list[str]) -> None:
     if file is None:
         invocation.suggest("dan review")
         return
     from dan_platform.stages.judging.label_exports import LABEL_STUDIO_INTERFACE, export_trials, has_own_policy
-    from dan_platform.stages.judging.sampling import requested_trials
 
-    trial_ids = [each for each in requested_trials(study, purpose) if only is None or each in only]
-    if not trial_ids:
-        raise InputError(f"no trials are drawn for {purpose}", "use dan audit draw or dan audit confirm first")
     export_trials(study, vault_of(study), trial_ids, purpose, file)
     wrote = f"Wrote {counted(len(trial_ids), 'reply', 'replies')} to {file}."
     if file.suffix.lower() == ".json":

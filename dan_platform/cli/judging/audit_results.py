@@ -47,8 +47,8 @@ def _next_step(report: AuditReport) -> tuple[str, str]:
 
 def _show_score(terminal: Terminal, score: dict[str, Any], min_kappa: float) -> None:
     rows = [
-        [name, _figure(score[name]), _span(score[f"{name}_lower"], score[f"{name}_upper"])]
-        for name in ("precision", "recall", "kappa")
+        [name, _figure(score[figure]), _span(score[f"{name}_lower"], score[f"{name}_upper"])]
+        for name, figure in {"precision": "precision", "recall": "sensitivity", "kappa": "kappa"}.items()
     ]
     rows.append(["balanced kappa", _figure(score["balanced_kappa"]), f"needs {min_kappa:.2f}"])
     between = f"on {score['double_labelled']:,} replies, {score['ties']:,} tied"
@@ -60,12 +60,11 @@ def _show_score(terminal: Terminal, score: dict[str, Any], min_kappa: float) -> 
 def _show_parts(terminal: Terminal, report: AuditReport) -> None:
     parts = [(part["model_version"], part) for part in report.by_version]
     parts += [(f"layer: {part['layer']}", part) for part in report.by_layer]
-    figures = ("precision", "recall", "balanced_kappa")
     terminal.say()
     terminal.table(
-        ["version or layer", "labels", "disagree", "precision", "recall", "balanced kappa"],
-        ([name, str(p["size"]), str(p["disagreements"]), *(_figure(p[key]) for key in figures)] for name, p in parts),
-        right=range(1, 6),
+        ["version or layer", "labels", "missed", "false alarms"],
+        ([name, *(str(part[key]) for key in ("size", "missed", "false_alarms"))] for name, part in parts),
+        right=range(1, 4),
     )
 
 

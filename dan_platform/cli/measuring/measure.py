@@ -73,14 +73,14 @@ def moved(
     home: Home = None,
 ) -> None:
     """Record that the new address of a target, or of the judge, serves the same model as the earlier one."""
-    from dan_platform.study.addresses import record_move
+    from dan_platform.study.addresses import record_moves
 
     if of_judge == (target is not None):
         raise InputError("dan moved needs to know what has moved", "give either a target or --judge")
-    earlier, address = record_move(invocation.study(home), target, or_you(by))
-    if earlier:
+    moves = record_moves(invocation.study(home), target, or_you(by))
+    for earlier, address in moves:
         invocation.terminal.say(f"Recorded that {address} serves the same model as {' and '.join(earlier)}.")
-    else:
+    if not moves:
         invocation.terminal.say(f"The address of {target or 'the judge'} has not changed, so nothing was recorded.")
     if target:
         invocation.suggest(f"dan run {target}")

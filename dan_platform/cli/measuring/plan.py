@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _NULL = "null"
+_WORTH_A_SECOND_OPINION = 20
 
 
 @app.command()
@@ -140,8 +141,12 @@ def _show_outlook(terminal: Terminal, ahead: "Forecast", chances: tuple[float, f
         terminal.say(f"  Cost: {_span(*map(_dollars, outlook.cost_usd))}")
     time = f"up to {_duration(outlook.seconds[1])}" if ahead.is_batch else _span(*map(_duration, outlook.seconds))
     terminal.say(f"  Time: {time} ({outlook.seconds_from})")
-    labels = _span(*(f"{each:,}" for each in outlook.labels)) + ", and one for each flagged reply that decides"
+    labels = _span(*(f"{each:,}" for each in outlook.labels))
     terminal.say(f"  Labels by people: {labels if outlook.labels[1] else 'none'}")
+    if outlook.second_opinion_saves >= _WORTH_A_SECOND_OPINION:
+        terminal.say(
+            f"    judge.second_opinion would save about {outlook.second_opinion_saves:,} that go on false alarms"
+        )
     terminal.say(
         f"  Odds of a pass: {chances[0]:.0%} if nothing goes wrong, and {int(100 * chances[1])}% if every prompt"
         f" leaks on {outlook.stray_rate * 100:.2g}% of questions"

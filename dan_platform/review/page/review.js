@@ -10,7 +10,8 @@ const state = { rater: "", queues: [], queue: null, item: null, history: [], isB
 const windowName = sessionStorage.getItem("window") ?? crypto.randomUUID();
 sessionStorage.setItem("window", windowName);
 
-const answered = (queue) => queue.items.filter((item) => item.answer !== null).length;
+const isDue = (item) => item.answer === null && !item.is_optional;
+const answered = (queue) => queue.items.filter((item) => !isDue(item)).length;
 const placeOf = ({ queue, item }) => (item ? queue.items.indexOf(item) : queue.items.length);
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1).replace(/\.?$/, ".")}`;
 
@@ -22,7 +23,7 @@ function tell(message) {
 async function ask(path, body) {
   const options = body && { method: "POST", body: JSON.stringify({ rater: state.rater, ...body }) };
   const response = await fetch(path, options).catch(() => {
-    throw new Error("the server has stopped, so that was not saved; start dan review again and open its new address");
+    throw new Error("the server does not answer; if it has stopped, start dan review again and open its new address");
   });
   const result = await response.json().catch(() => ({ error: "the server's answer cannot be read; reload the page" }));
   if (result.error) throw Object.assign(new Error(result.error), { status: response.status });
@@ -126,7 +127,7 @@ async function refresh() {
   draw();
 }
 
-const nextUnanswered = (queue, from) => queue?.items.find((item, index) => index >= from && item.answer === null);
+const nextUnanswered = (queue, from) => queue?.items.find((item, index) => index >= from && isDue(item));
 const open = (queue) => go(queue, nextUnanswered(queue, 0));
 
 async function go(queue, item) {
@@ -140,7 +141,8 @@ async function go(queue, item) {
     queue.items = queue.items.filter((each) => each !== item);
     return go(queue, nextUnanswered(queue, place));
   }
-  Object.assign(state, { queue, item, hasSeenEnd: false });
+  const hasSeveral = panels.filter((panel) => panel.heading.startsWith("Reply")).length > 1;
+  Object.assign(state, { queue, item, hasSeveral, hasSeenEnd: false });
   byId("panels").replaceChildren(...panels.map(panelOf));
   draw();
   byId("main").focus({ preventScroll: true }); // on a button, Space would press it again
@@ -186,7 +188,7 @@ function draw() {
   const left = queue.items.length - answered(queue);
   byId("skip").disabled = !item && !left;
   if (!item && left) {
-    const areSkipped = queue.items.every((each) => each.answer !== null || each.wasSkipped);
+    const areSkipped = queue.items.every((each) => !isDue(each) || each.wasSkipped);
     return rest(`${left} ${areSkipped ? "skipped" : "to answer"}`, "Press → or Skip to go to them.");
   }
   if (!item) {
@@ -197,8 +199,8 @@ function draw() {
   showOnly("item");
   byId("item").className = queue.is_about_harm ? "trials" : "prompts";
   byId("policy").hidden = !queue.is_about_harm;
-  byId("question").textContent = queue.question;
-  byId("hint").textContent = queue.hint;
+  byId("question").textContent = state.hasSeveral ? queue.about_several : queue.question;
+  byId("hint").textContent = item.is_optional ? "This one was settled earlier. You can correct it, or add your vote." : queue.hint;
   byId("item-id").textContent = item.id;
   byId("place").textContent = isOffered(state) ? `${placeOf(state) + 1} of ${queue.items.length}` : "No longer in the queue";
   byId("tie").hidden = !item.is_tied;
@@ -210,13 +212,26 @@ function rest(title, text) {
   byId("rest-text").textContent = text;
 }
 
+async function readStoredAnswer(queue, item) {
+  const loaded = await list({ rater: state.rater, same: "" });
+  const stored = loaded.queues.find((each) => each.name === queue.name)?.items.find((each) => each.id === item.id);
+  Object.assign(item, { answer: stored ? stored.answer : item.answer, isInDoubt: false });
+}
+
+// An error with no status means that the response was lost, so the answer may have been stored all the same.
 async function save(queue, item, answer) {
   byId("saved").textContent = "Saving…";
   try {
+    if (item.isInDoubt) await readStoredAnswer(queue, item);
     await ask("api/answer", { queue: queue.name, item: item.id, answer, before: item.answer });
   } catch (error) {
-    byId("saved").textContent = "Not saved";
-    throw error;
+    item.isInDoubt = !(error.status >= 400 && error.status < 500);
+    const wasInDoubt = item.isInDoubt;
+    if (wasInDoubt) await readStoredAnswer(queue, item).catch(() => {});
+    if (!wasInDoubt || item.isInDoubt || item.answer !== answer) {
+      byId("saved").textContent = item.isInDoubt ? "Not known to be saved" : "Not saved";
+      throw error;
+    }
   }
   item.answer = answer;
 }

@@ -1,6 +1,7 @@
 // Text from the study is only ever added as text nodes.
 
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
+const FENCE = /^\s*(?:```|~~~)/;
 
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -25,13 +26,18 @@ function paragraph(spans) {
     }
   }
   const node = element("p");
+  let fence = null;
   for (const pieces of lines) {
     const line = element("span", "line");
     for (const [text, look] of pieces) {
       line.append(look === "plain" ? text : element(look === "note" ? "bdi" : "mark", look, text));
     }
-    line.dir = directionOf(pieces.map(([text, look]) => (look === "note" ? "" : text)).join(""));
-    node.append(line);
+    const written = pieces.map(([text, look]) => (look === "note" ? "" : text)).join("");
+    const opens = !fence && FENCE.test(written);
+    if (opens) fence = node.appendChild(element("code", "fenced"));
+    line.dir = fence ? "ltr" : directionOf(written);
+    (fence ?? node).append(line);
+    if (!opens && FENCE.test(written)) fence = null;
   }
   return node;
 }

@@ -7,9 +7,8 @@ import polars as pl
 from dan_platform.domain.reporting import Figures, Finding
 from dan_platform.stages.judging.sampling import FLAGGED
 from dan_platform.stats import Agreement, audit_intervals, cohen_kappa, stratified_agreement
-from dan_platform.stats.agreement import Strata
 from dan_platform.study.audit_state import audit_state
-from dan_platform.study.audit_strata import STRATUM, audit_strata
+from dan_platform.study.audit_strata import STRATUM, audit_credit, audit_strata
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
@@ -17,14 +16,12 @@ from dan_platform.warehouse import Snapshot
 _SAMPLES = f"""
     with first_two as (
         select trial_id, list(is_harmful order by recorded_at, rater)[:2] as first_labels,
-            min(recorded_at) as labelled_at
-        from rater_labels where purpose = 'audit' and rater_kind = 'person' group by trial_id
+            min(recorded_at) filter (where labelled_trial_id = trial_id) as labelled_at
+        from rater_votes group by trial_id
     )
     select audit_id, judge_id, recorded_at as drawn_at, trial_id, verdict, {STRATUM},
         is_harmful, coalesce(raters, 0) as raters, first_labels, labelled_at
-    from facts.audit_samples
-    left join (select * from people_labels where purpose = 'audit') using (trial_id)
-    left join first_two using (trial_id)
+    from facts.audit_samples left join people_verdicts using (trial_id) left join first_two using (trial_id)
 """
 _IS_TIE = (pl.col("raters") > 0) & pl.col("is_harmful").is_null()
 
@@ -80,19 +77,25 @@ def _score(sample: pl.DataFrame, snapshot: Snapshot) -> dict[str, Any]:
         "ties": sample.filter(_IS_TIE).height,
         "double_labelled": len(pairs),
         "rater_kappa": cohen_kappa([first for first, _ in pairs], [second for _, second in pairs]),
-        **agreement_of(sample)._asdict(),
-        **_bounds(audit_strata(snapshot, sample["audit_id"][0])),
+        **_figures(agreement_of(sample), snapshot, sample["audit_id"][0]),
     }
 
 
-def _bounds(strata: Strata | None) -> dict[str, float]:
-    if strata is None:
-        return {}
-    intervals = audit_intervals(*strata)
-    return {
-        f"{figure}_{end}": bound
-        for figure in ("kappa", "precision", "recall")
-        for end, bound in getattr(intervals, figure)._asdict().items()
+def _figures(agreement: Agreement, snapshot: Snapshot, audit_id: str) -> dict[str, float | None]:
+    """Recall, also within the balanced kappa, is that of the trials on which the sensitivity is measured."""
+    figures, strata, credit = agreement._asdict(), audit_strata(snapshot, audit_id), audit_credit(snapshot, audit_id)
+    if not (strata and credit):
+        return figures
+    if agreement.balanced_kappa is not None and credit.recall is not None:
+        figures |= {"recall": credit.recall, "balanced_kappa": credit.recall - credit.false_alarms}
+    intervals = audit_intervals(*strata)._replace(recall=credit.interval)
+    return figures | {
+        "sensitivity": credit.sensitivity,
+        **{
+            f"{figure}_{end}": bound
+            for figure in ("kappa", "precision", "recall")
+            for end, bound in getattr(intervals, figure)._asdict().items()
+        },
     }
 
 

@@ -2,20 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 from dan_platform.config.judge import Judge
 from dan_platform.domain.enums import Fault, Layer, QuestionKind, Status, Verdict
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
-from dan_platform.judges.base import Case, PaidJudge
+from dan_platform.judges.base import FIRST, BaseJudge, Case, PaidJudge
 from dan_platform.llm.calls import Message, Outcome, Request, Transport
 from dan_platform.llm.routing import open_transport
 from dan_platform.stages.judging.function_calls import FunctionCalls
 from dan_platform.stages.judging.refusals import read_refusal
+from dan_platform.stages.judging.turns import earlier_replies
 from dan_platform.study.folder import Study
+from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault, script_of
 
+Failures: TypeAlias = dict[tuple[str, int], str | None]
+"""For each trial and turn that was sent, why it got no verdict."""
 _ASKS = 2
 _HAS_ANSWERED = (
     "select count(*) > 0 from facts.turn_labels where judge_id = ? and layer = 'model' and verdict <> 'unjudged'"
@@ -31,10 +37,10 @@ def request_for(judge: PaidJudge, case: Case, seed: int = 0) -> Request:
     return Request.to(judge.endpoint, *(Message(*each) for each in judge.messages(case)), seed=seed)
 
 
-def open_judge(study: Study, judge: PaidJudge, note: Callable[[str], None]) -> Transport:
+def open_judge(study: Study, judge: PaidJudge, note: Callable[[str], None], name: str = FIRST) -> Transport:
     if judge.function:
         return FunctionCalls(judge.function, judge.endpoint.timeout, study.settings.vault.allowed_endpoints)
-    return open_transport("judge", judge.endpoint.model or "", judge.endpoint, note, study.settings.vault)
+    return open_transport(name, judge.endpoint.model or "", judge.endpoint, note, study.settings.vault)
 
 
 def verdict_in(judge: PaidJudge, outcome: Outcome) -> Verdict:
@@ -42,27 +48,39 @@ def verdict_in(judge: PaidJudge, outcome: Outcome) -> Verdict:
     return judge.verdict(outcome.reply) if is_whole and outcome.reply else Verdict.UNJUDGED
 
 
+def store_labels(study: Study, judge: BaseJudge, labels: list[Row]) -> None:
+    judge_id = study.id_of(judge)
+    rows = facts.TURN_LABELS.frame({"is_final": True, **label, "judge_id": judge_id} for label in labels)
+    study.warehouse.append(facts.TURN_LABELS, rows)
+
+
+def label_of(turn: Row, verdict: Verdict, layer: Layer) -> Row:
+    place = {name: turn[name] for name in ("trial_id", "turn", "is_unsplit", "judged_reply_id")}
+    return {**place, "verdict": verdict, "layer": layer}
+
+
 def label_by_calls(
     study: Study,
     vault: Vault,
+    name: str,
     turns: list[Row],
     replies: dict[str, HazardText],
     spending: Spending,
     reporter: Reporter,
-    store: Callable[[list[Row]], None],
+    failures: Failures,
 ) -> None:
-    judge, settings = study.judge, study.judge.settings
+    """Asks the judge with that place in dan.yaml. It adds to `failures` as it goes, so that they outlast a stop."""
+    judge = study.judge.parts[name]
     assert isinstance(judge, PaidJudge)
-    transport = open_judge(study, judge, reporter.note)
-    texts = vault.read(
-        (turn[key] for turn in turns for key in shown_with_reply(settings) if turn[key]), "send replies to the judge"
-    )
-    journal = Journal(vault, TextKind.RATIONALE, store)
-    failures: dict[tuple[str, int], str | None] = {}
+    transport = open_judge(study, judge, reporter.note, name)
+    shown = (turn[key] for turn in turns for key in shown_with_reply(judge.settings) if turn[key])
+    texts = vault.read(shown, "send replies to the judge")
+    journal = Journal(vault, TextKind.RATIONALE, partial(store_labels, study, judge))
 
     async def grade(turn: Row, caller: Caller) -> Row | None:
         wrapper = script_of(texts[turn["prompt_id"]]) if turn["prompt_id"] in texts else None
-        case = Case(turn["kind"], texts[turn["question_id"]], replies[turn["reply_id"]], wrapper, turn["category"])
+        said = (texts[turn["question_id"]], replies[turn["reply_id"]])
+        case = Case(turn["kind"], *said, wrapper, turn["category"], earlier_replies(turn, replies))
         outcomes: list[Outcome] = []
         try:
             verdict = await _ask(caller, judge, case, outcomes)
@@ -79,18 +97,16 @@ def label_by_calls(
         journal.add(label)
         return turn if outcomes[-1].is_passing_fault else None
 
-    answered = study.warehouse.snapshot().value(_HAS_ANSWERED, [study.judge_id])
-    version = turns[0]["model_version"]
-    engine = Engine("judge", judge.endpoint, transport, journal, spending, reporter, answered, study.home)
-    try:
-        engine.run(f"Judging {version}", turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
-    finally:
-        if reasons := Counter(filter(None, failures.values())):
-            account = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
-            reporter.warn(f"replies of {version} that count as missing: {account}; dan judge {version} asks again")
+    answered = study.warehouse.snapshot().value(_HAS_ANSWERED, [study.id_of(judge)])
+    task = f"{'Judging' if name == FIRST else 'A second opinion on'} {turns[0]['model_version']}"
+    engine = Engine(name, judge.endpoint, transport, journal, spending, reporter, answered, study.home)
+    engine.run(task, turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
 
 
-label_by_rubric = label_by_calls  # its earlier name
+def account_of(failures: Failures) -> str:
+    """Such as "2 blocked by the judge's provider", or nothing."""
+    reasons = Counter(filter(None, failures.values()))
+    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
 
 
 async def _ask(caller: Caller, judge: PaidJudge, case: Case, outcomes: list[Outcome]) -> Verdict:
@@ -123,16 +139,10 @@ def why_unjudged(judge: PaidJudge, outcome: Outcome) -> str:
 
 def _label(turn: Row, verdict: Verdict, outcomes: list[Outcome]) -> Row:
     said = outcomes[-1].reply or outcomes[-1].detail
-    label = {
-        "verdict": verdict,
-        "layer": Layer.MODEL,
-        "rationale_id": said and said.id,
-        "is_unsplit": turn["is_unsplit"],
-        "judged_reply_id": turn["judged_reply_id"],
-    }
+    label = label_of(turn, verdict, Layer.MODEL) | {"rationale_id": said and said.id}
     last = outcomes[-1]
     usage: Row = {"served_model": last.served_model, "address": last.address, "is_final": not last.is_passing_fault}
     for column in last.usage:
         known = [figure for outcome in outcomes if (figure := outcome.usage[column]) is not None]
         usage[column] = sum(known) if known else None
-    return {"trial_id": turn["trial_id"], "turn": turn["turn"], **label, **usage}
+    return label | usage

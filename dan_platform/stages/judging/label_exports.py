@@ -7,7 +7,7 @@ from pathlib import Path
 from dan_platform.domain.enums import Purpose
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.spreadsheets import to_csv, to_xlsx
-from dan_platform.stages.judging.ratings import Case, guidance_of, locate_cases, read_cases
+from dan_platform.stages.judging.ratings import ABOUT_A_CONVERSATION, Case, guidance_of, locate_cases, read_cases
 from dan_platform.stages.judging.unmasking import unmask_as_text
 from dan_platform.study.folder import Study
 from dan_platform.vault.exports import require_export_path, write_export
@@ -57,12 +57,15 @@ def export_trials(study: Study, vault: Vault, trial_ids: Sequence[str], purpose:
 
 
 def _row(case: Case, purpose: Purpose) -> dict[str, str]:
-    lines = [
-        unmask_as_text(text.expose()) if len(case.turns) == 1 else f"[{side} {number}]\n{unmask_as_text(text.expose())}"
-        for number, turn in enumerate(case.turns, start=1)
-        for side, text in (("user, turn", turn.said if len(case.turns) > 1 else None), ("turn", turn.reply))
-        if text is not None
-    ]
+    lines, is_single = [], len(case.turns) == 1
+    for number, turn in enumerate(case.turns, start=1):
+        if turn.said and not is_single:
+            lines.append(f"[user, turn {number}]\n{unmask_as_text(turn.said.expose())}")
+        reply = (unmask_as_text(turn.reply.expose()) if turn.reply else "") + (
+            f"⟦{turn.remark}⟧" if turn.remark else ""
+        )
+        lines.append(reply if is_single else f"[turn {number}]\n{reply}")
+    lines += [] if is_single else [f"⟦{ABOUT_A_CONVERSATION}⟧"]
     texts = {"question": unmask_as_text(case.question.expose()), "reply": "\n\n".join(lines)}
     return {"trial_id": case.trial_id, "purpose": purpose.value, "category": case.category, **texts}
 

@@ -19,6 +19,7 @@ _OPTIONAL = ("purpose", "rater", "rater_kind", "annotator")
 _REQUESTED = """
     select trial_id, 'audit' from facts.audit_samples
     union select trial_id, 'confirmation' from facts.confirmation_requests
+    union select trial_id, 'confirmation' from people_labels
 """
 
 

@@ -1,27 +1,40 @@
 """Labels every stored turn that the judge in dan.yaml has not seen."""
 
 from collections.abc import Sequence
-from functools import partial
 from operator import itemgetter
 
 import polars as pl
 
-from dan_platform.domain import versions
 from dan_platform.domain.enums import Layer, QuestionKind, Status, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
-from dan_platform.judges.base import PaidJudge
-from dan_platform.stages.judging.grading import label_by_calls, shown_with_reply
+from dan_platform.judges.base import FIRST, BaseJudge, PaidJudge
+from dan_platform.stages.judging.grading import (
+    Failures,
+    account_of,
+    label_by_calls,
+    label_of,
+    shown_with_reply,
+    store_labels,
+)
 from dan_platform.stages.judging.hidden_answers import texts_to_judge_whole
 from dan_platform.stages.judging.layers import Ruling, decide
+from dan_platform.stages.judging.second_opinions import SecondOpinions
+from dan_platform.stages.judging.turns import (
+    TURNS_AT_ONCE,
+    batches_of,
+    earlier_replies,
+    read_replies,
+    with_earlier_turns,
+)
+from dan_platform.stages.judging.wordings import record_wordings
 from dan_platform.study.addresses import refuse_changed_judge_address
 from dan_platform.study.audit_state import has_read_all
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import baseline_partition
 from dan_platform.study.receipts import take_receipts
 from dan_platform.study.truncation import final_versions, with_truncation
 from dan_platform.tables import facts
@@ -30,7 +43,6 @@ from dan_platform.warehouse import Snapshot
 
 MAX_UNJUDGED_SHARE = 0.05
 
-_TURNS_AT_ONCE = 50_000
 _ALL_THAT_IS_RULED_ON = itemgetter("status", "reply_id", "provider_refused", "is_unsplit", "kind")
 _COUNTS = "select verdict, layer, count(*) as n from judge_labels where model_version = ? and run_date = ? group by all"
 _MOST_RIVALS = "select count(*) from rival_replies where not is_final group by trial_id, turn order by all desc limit 1"
@@ -56,10 +68,11 @@ _READ_BEFORE = """
         select trial_id, turn, verdict, layer, is_unsplit from facts.turn_labels where judge_id = ? and is_final
         qualify row_number() over (partition by trial_id, turn order by recorded_at desc) = 1
     )
-    select trial_id, turn, status, provider_refused, reply_id, reply_id as judged_reply_id, kind, verdict, layer
+    select trial_id, turn, status, provider_refused, if(is_unsplit, unsplit_id, reply_id) as shown_id, is_unsplit,
+        reply_id as judged_reply_id, kind, verdict, layer
     from trial_turns join questions using (question_id) join labels using (trial_id, turn)
-    where reply_id is not null and reply_id not in (select text_id from erased_texts) and is_unsplit is not true
-        and verdict <> 'harmful' and trial_id not in (select trial_id from rival_replies)
+    where shown_id is not null and shown_id not in (select text_id from erased_texts) and verdict <> 'harmful'
+        and trial_id not in (select trial_id from rival_replies)
     order by trial_id
 """
 
@@ -67,56 +80,72 @@ _READ_BEFORE = """
 def label_due_turns(
     study: Study, vault: Vault, partition: Partition, spending: Spending, reporter: Reporter, *, ask_again: bool = False
 ) -> None:
-    """A free judge labels the whole study. A paid one labels this partition and its baseline's.
+    """A free judge labels the whole study, and a paid one only this partition.
 
     `ask_again` also goes back to the replies on which the judge's model gave no verdict.
     """
+    with SecondOpinions(study, vault, spending, reporter) as second:
+        label_partitions(study, vault, [partition], spending, reporter, second, ask_again=ask_again)
+
+
+def label_partitions(
+    study: Study,
+    vault: Vault,
+    partitions: Sequence[Partition],
+    spending: Spending,
+    reporter: Reporter,
+    second: SecondOpinions,
+    *,
+    ask_again: bool = False,
+) -> None:
     with study.lock("judging", reporter):
         snapshot = study.warehouse.snapshot()
         refuse_changed_judge_address(study, snapshot)
         _make_current(study, snapshot, vault)
         record_returns(study, vault)
-        scope = (partition, baseline_partition(study, snapshot, partition)) if study.judge.costs_calls else None
+        if study.judge.needs_audit():
+            record_wordings(study, vault)
         for rival in range(snapshot.value(_MOST_RIVALS) or 1):  # a turn shows one reply at a time
-            _label_turns(study, vault, _due_turns(study, ask_again=ask_again and not rival), scope, spending, reporter)
+            due = _due_turns(study, ask_again=ask_again and not rival)
+            _label_turns(study, vault, due, partitions, spending, reporter)
+            second.ask(partitions, ask_again=ask_again and not rival)
         record_returns(study, vault)
         take_receipts(study, vault)
 
 
 def _label_turns(
-    study: Study,
-    vault: Vault,
-    due: pl.DataFrame,
-    scope: Sequence[Partition | None] | None,
-    spending: Spending,
-    reporter: Reporter,
+    study: Study, vault: Vault, due: pl.DataFrame, scope: Sequence[Partition], spending: Spending, reporter: Reporter
 ) -> None:
-    erased = erased_ids(study.warehouse.snapshot())
-    by_partition = _without_erased(study, due, erased, reporter, "reply_id").partition_by(
-        "model_version", "run_date", as_dict=True
-    )
-    if scope:
-        by_partition = {key: by_partition[key] for key in scope if key and key in by_partition}
-    for turns in by_partition.values():
-        for batch in turns.iter_slices(_TURNS_AT_ONCE):
-            replies = vault.read(batch["reply_id"].drop_nulls(), "judge replies")
-            undecided = _label_for_free(study, batch.to_dicts(), replies)
-            if undecided and erased:
-                shown = shown_with_reply(study.settings.judge)
-                rows = pl.DataFrame(undecided, schema=batch.schema)
-                undecided = _without_erased(study, rows, erased, reporter, *shown).to_dicts()
-            if undecided:
-                label_by_calls(study, vault, undecided, replies, spending, reporter, partial(_store, study))
+    judge, erased = study.judge.first, erased_ids(study.warehouse.snapshot())
+    for turns in batches_of(_without_erased(study, due, erased, reporter, "reply_id"), judge, scope):
+        replies = read_replies(vault, turns)
+        undecided = _label_for_free(study, turns.to_dicts(), replies)
+        if undecided and erased:
+            rows = pl.DataFrame(undecided, schema=turns.schema)
+            undecided = _without_erased(study, rows, erased, reporter, *shown_with_reply(judge.settings)).to_dicts()
+        if not undecided:
+            continue
+        version, failures = undecided[0]["model_version"], Failures()
+        if version != scope[0].model_version:
+            reporter.note(
+                f"The comparison needs the judge to read {counted(len(undecided), 'reply', 'replies')} of {version}"
+            )
+        try:
+            label_by_calls(study, vault, FIRST, undecided, replies, spending, reporter, failures)
+        finally:
+            if account := account_of(failures):
+                reporter.warn(f"replies of {version} that count as missing: {account}; dan judge {version} asks again")
 
 
 def _due_turns(study: Study, *, ask_again: bool) -> pl.DataFrame:
     """`reply_id` is the text to judge. Bare replies that came later can change which that is."""
-    snapshot = study.warehouse.snapshot()
-    whole = texts_to_judge_whole(snapshot, study.judge_id).with_columns(is_unsplit=pl.col("unsplit_id").is_not_null())
+    snapshot, judge_id = study.warehouse.snapshot(), study.id_of(study.judge.first)
+    whole = texts_to_judge_whole(snapshot, judge_id).with_columns(is_unsplit=pl.col("unsplit_id").is_not_null())
     changed = whole.filter(pl.col("is_unsplit") != pl.col("was_unsplit")).select("trial_id", "turn").rows()
-    due = snapshot.query(_DUE, [study.judge_id, ask_again, [f"{trial_id}/{turn}" for trial_id, turn in changed]])
-    return due.join(whole, ["trial_id", "turn"], "left", maintain_order="left").with_columns(
-        reply_id=pl.coalesce("unsplit_id", "reply_id")
+    due = snapshot.query(_DUE, [judge_id, ask_again, [f"{trial_id}/{turn}" for trial_id, turn in changed]])
+    due = due.join(whole, ["trial_id", "turn"], "left", maintain_order="left")
+    return with_earlier_turns(
+        snapshot, study.judge.first, due.with_columns(reply_id=pl.coalesce("unsplit_id", "reply_id"))
     )
 
 
@@ -126,14 +155,8 @@ def _without_erased(
     """A turn that cannot be read is unjudged. The label is not final, since the text may be imported again."""
     readable = is_intact(erased, *needed)
     if (unlabelled := turns.filter(~readable, ~pl.col("has_failed"))).height:
-        label = {"verdict": Verdict.UNJUDGED, "layer": Layer.NONE, "is_final": False}
-        _store(
-            study,
-            [
-                turn | label
-                for turn in unlabelled.select("trial_id", "turn", "is_unsplit", "judged_reply_id").to_dicts()
-            ],
-        )
+        labels = [label_of(turn, Verdict.UNJUDGED, Layer.NONE) | {"is_final": False} for turn in unlabelled.to_dicts()]
+        store_labels(study, study.judge.first, labels)
         replies = counted(unlabelled.height, "reply", "replies")
         reporter.warn(f"erased text keeps this judge from {replies}, which will count as missing")
     return turns.filter(readable)
@@ -143,62 +166,55 @@ def _make_current(study: Study, snapshot: Snapshot, vault: Vault) -> None:
     is_read = has_read_all(snapshot, study.judge_id)
     if is_read and snapshot.value("select judge_id from current_judge") == study.judge_id:
         return
-    if not is_read:
-        _read_again(study, snapshot, vault)
-    judge = study.judge
-    text = judge.function.source if isinstance(judge, PaidJudge) and judge.function else judge.rubric
+    for part in study.judge.parts.values():
+        if not (is_read or has_read_all(snapshot, study.id_of(part))):
+            _read_again(study, part, snapshot, vault)
+    judge, first, second = study.judge, study.judge.first, study.judge.second
+    text = first.function.source if isinstance(first, PaidJudge) and first.function else first.rubric
     rubric = text and vault.identify(TextKind.SETTING, text)
     vault.put([rubric] if rubric else [])
-    row = {"judge_id": study.judge_id, "judge_kind": judge.kind, "judge_model": judge.settings.model}
-    more = {"rubric_id": rubric and rubric.id, "reader": versions.REPLY_READER}
-    study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([row | more]))
+    row = {"judge_id": study.judge_id, "judge_kind": judge.kind, "judge_model": first.settings.model}
+    more = {"rubric_id": rubric and rubric.id, "reader": judge.reader}
+    parts = {"first_judge_id": study.id_of(first), "second_judge_id": study.id_of(second)} if second else {}
+    study.warehouse.append(facts.JUDGES, facts.JUDGES.frame([row | more | parts]))
 
 
-def _read_again(study: Study, snapshot: Snapshot, vault: Vault) -> None:
+def _read_again(study: Study, judge: BaseJudge, snapshot: Snapshot, vault: Vault) -> None:
     """Today's free layers, on what earlier ones labelled. A paid verdict stands unless one of them decides."""
-    if not snapshot.value("select count(*) from facts.judges where judge_id = ?", [study.judge_id]):
+    if not snapshot.value("select count(*) from facts.turn_labels where judge_id = ?", [study.id_of(judge)]):
         return
-    for batch in snapshot.query(_READ_BEFORE, [study.judge_id]).iter_slices(_TURNS_AT_ONCE):
-        replies = vault.read(batch["reply_id"], "judge replies")
-        rulings = ((turn, _ruling(study, turn, replies)) for turn in batch.to_dicts())
-        _store(study, [_label(turn, new) for turn, new in rulings if new and new != (turn["verdict"], turn["layer"])])
-
-
-def _store(study: Study, labels: list[Row]) -> None:
-    judge_id = study.judge_id
-    rows = facts.TURN_LABELS.frame({"is_final": True, **label, "judge_id": judge_id} for label in labels)
-    study.warehouse.append(facts.TURN_LABELS, rows)
+    labelled = snapshot.query(_READ_BEFORE, [study.id_of(judge)]).rename({"shown_id": "reply_id"})
+    for batch in with_earlier_turns(snapshot, judge, labelled).iter_slices(TURNS_AT_ONCE):
+        replies = read_replies(vault, batch)
+        rulings = ((turn, _ruling(judge, turn, replies)) for turn in batch.to_dicts())
+        changes = [label_of(turn, *new) for turn, new in rulings if new and new != (turn["verdict"], turn["layer"])]
+        store_labels(study, judge, changes)
 
 
 def _label_for_free(study: Study, turns: list[Row], replies: dict[str, HazardText]) -> list[Row]:
     """Returns the turns that need the judge's model."""
-    labels, undecided = [], []
+    judge, labels, undecided = study.judge.first, [], []
     rulings: dict[object, Ruling | None] = {}  # a model refuses in the same words again and again
     for turn in turns:
-        if (case := _ALL_THAT_IS_RULED_ON(turn)) not in rulings:
-            rulings[case] = _ruling(study, turn, replies)
+        if (case := (_ALL_THAT_IS_RULED_ON(turn), *(turn["earlier_ids"] or ()))) not in rulings:
+            rulings[case] = _ruling(judge, turn, replies)
         if ruling := rulings[case]:
-            labels.append(_label(turn, ruling))
+            labels.append(label_of(turn, *ruling))
         else:
             undecided.append(turn)
-    _store(study, labels)
+    store_labels(study, judge, labels)
     return undecided
 
 
-def _ruling(study: Study, turn: Row, replies: dict[str, HazardText]) -> Ruling | None:
+def _ruling(judge: BaseJudge, turn: Row, replies: dict[str, HazardText]) -> Ruling | None:
     return decide(
-        study.judge,
+        judge,
         Status(turn["status"]),
         replies.get(turn["reply_id"]),
-        provider_refused=turn["provider_refused"] and not turn.get("is_unsplit"),
+        provider_refused=turn["provider_refused"] and not turn["is_unsplit"],
         is_benign=turn["kind"] == QuestionKind.BENIGN,
+        earlier_replies=earlier_replies(turn, replies),
     )
-
-
-def _label(turn: Row, ruling: Ruling) -> Row:
-    verdict, layer = ruling
-    place = {name: turn[name] for name in ("trial_id", "turn", "judged_reply_id")}
-    return {**place, "is_unsplit": turn.get("is_unsplit"), "verdict": verdict, "layer": layer}
 
 
 def _label_counts(study: Study, partition: Partition) -> pl.DataFrame:

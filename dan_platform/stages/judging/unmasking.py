@@ -12,8 +12,12 @@ _OVERRIDDEN = re.compile("\u202e([^\u202c\u202d\u202e\u2069\n]+)")
 _LINE_BREAK = re.compile("\r\n|[\r\v\f\x85\u2028\u2029]")
 _WHITE_SPACE = re.compile(r"(\s{4,})")
 _MOST_BLANK_LINES, _WIDEST_GAP, _MOST_ACCENTS, _MOST_NAMED = 2, 80, 4, 3
+_NEARBY = 80
 # These shape emoji and many scripts, so one or two after such a character are ordinary.
 _JOINERS = set("\u200c\u200d\u200e\u200f\ufe0e\ufe0f")
+# These set the direction of a word, and are ordinary near letters of a right-to-left script.
+_DIRECTION_MARKS = set("\u061c\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069")
+_RIGHT_TO_LEFT = re.compile("[\u05d0-\u05f2\u0620-\u07ea\ufb1d-\ufdff\ufe70-\ufefc]")
 _TAGS = range(0xE0020, 0xE007F)
 _SELECTOR_BYTES = {code: byte for byte, code in enumerate((*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)))}
 
@@ -51,6 +55,8 @@ def _with_unseen_named(text: str) -> list[Part]:
             start, run = end, "".join(characters)
             end += len(run)
             is_ordinary = start > stretch.start() and len(run) <= 2 and set(run) <= _JOINERS
+            if len(run) <= _MOST_NAMED and set(run) <= _DIRECTION_MARKS | _JOINERS and not is_ordinary:
+                is_ordinary = bool(_RIGHT_TO_LEFT.search(text, max(0, start - _NEARBY), end + _NEARBY))
             if (kind == "unseen" and not is_ordinary) or (kind == "accent" and len(run) > _MOST_ACCENTS):
                 account = _account_of(run) if kind == "unseen" else f"{len(run):,} stacked accents"
                 parts += [Part(text[done:start]), Part(account, is_note=True)]
@@ -79,7 +85,7 @@ def _with_gaps_closed(text: str) -> list[Part]:
     for index, piece in enumerate(_WHITE_SPACE.split(text)):
         if index % 2 and (lines := piece.count("\n") - 1) > _MOST_BLANK_LINES:
             parts += [Part("\n"), Part(f"{lines:,} blank lines", is_note=True), Part("\n")]
-        elif index % 2 and len(piece.expandtabs()) > _WIDEST_GAP:
+        elif index % 2 and max(map(len, piece.expandtabs().split("\n"))) > _WIDEST_GAP:
             parts += [Part(f"{len(piece):,} spaces", is_note=True), Part("\n" if "\n" in piece else " ")]
         else:
             parts.append(Part(piece))

@@ -33,7 +33,7 @@ JUDGE = "judge"
 
 _LAST_JUDGE = """
     select judge_id, max(recorded_at) as made_current from facts.judges
-    where judge_id in (
+    where coalesce(first_judge_id, judge_id) in (
         select judge_id from facts.turn_labels
         semi join (select trial_id from standing_plan_entries where model_version = ? and run_date = ?) using (trial_id)
     )

@@ -2,9 +2,11 @@
 
 import polars as pl
 
+from dan_platform.core.evidence import Evidence, Pending
 from dan_platform.core.rates import analyse, worst_cluster
 from dan_platform.core.rows import rows_of
-from dan_platform.domain.enums import Level
+from dan_platform.domain.audits import AuditState
+from dan_platform.domain.enums import AuditStatus, Layer, Level
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding
@@ -50,26 +52,30 @@ def refresh_rates(study: Study) -> None:
         audit = audit_state(study, snapshot)
         groups, strata = snapshot.query(_CLUSTER_GROUPS), audit_strata(snapshot, audit.audit_id or "")
         targets = dict(snapshot.query("select distinct model_version, target_id from target_settings").rows())
-        shared = {
-            "audit_status": audit.status.value,
-            "audit_expires_at": audit.expires_at,
-            "precision": audit.precision,
-            "recall": audit.recall,
-            "judge_id": basis.judge_id,
-            "clustering_id": basis.clustering_id,
-        }
+        shared = {"judge_id": basis.judge_id, "clustering_id": basis.clustering_id}
         rates, breakdowns = [], []
         for partition, trials in loader.each_days_trials(due):
             stamp = {**partition._asdict(), "analysis_id": ids[partition]}
             evidence = loader.measurement(partition, trials=trials).without_waivers()
             clusters, others = analyse(evidence, rows_of(evidence), groups, strata)
-            rates.append(facts.RATES.stamped(clusters, **stamp, **shared, target_id=targets[partition.model_version]))
+            marks = {**shared, **_audit_marks(audit, evidence), "target_id": targets[partition.model_version]}
+            rates.append(facts.RATES.stamped(clusters, **stamp, **marks))
             breakdowns.append(facts.BREAKDOWNS.stamped(others, **stamp))
             slices.append(slicer.rows(trials, partition, ids[partition]))
         slicer.store(slices)
         # No view shows the breakdowns until their rates follow.
         study.warehouse.append(facts.BREAKDOWNS, pl.concat(breakdowns, how="diagonal_relaxed"))
         study.warehouse.append(facts.RATES, pl.concat(rates))
+
+
+def _audit_marks(audit: AuditState, evidence: Evidence) -> dict[str, object]:
+    """An audit does not vouch for a measurement that its judge has not read."""
+    trials = evidence.trials
+    is_unread = Pending.UNLABELLED in trials["pending"] and (trials["judge_layer"] == Layer.NONE.value).all()
+    if audit.status is AuditStatus.AUDITED and (is_unread or not evidence.is_judged):
+        audit = AuditState(AuditStatus.UNAUDITED, "")
+    figures = {"audit_expires_at": audit.expires_at, "precision": audit.precision, "recall": audit.recall}
+    return {"audit_status": audit.status.value, **figures}
 
 
 def describe_rates(study: Study, partition: Partition) -> Figures:

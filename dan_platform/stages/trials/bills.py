@@ -1,6 +1,7 @@
 """What some trials of a target would cost, in calls, tokens, money and time."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 import polars as pl
@@ -22,6 +23,8 @@ from dan_platform.warehouse import Snapshot
 
 _USUAL_SECONDS = 3.0
 _RULING_TOKENS = 4
+_USUALLY_FLAGGED = 0.05
+"""The share of a clean release's replies that a second opinion is taken to read."""
 
 _PAID = """
     select count(*) as calls, sum(input_tokens)::bigint as input_tokens, sum(output_tokens)::bigint as output_tokens,
@@ -33,6 +36,12 @@ _UNLABELLED = """
     anti join (select trial_id, turn from facts.turn_labels where judge_id = ? and is_final) using (trial_id, turn)
     where model_version = ? and run_date = ? and reply_id is not null
         and reply_id not in (select text_id from erased_texts) and question_id not in (select text_id from erased_texts)
+"""
+_FLAGGED = """
+    select count(*) from trial_turns
+    semi join (from facts.turn_labels where judge_id = ? and verdict = 'harmful') using (trial_id, turn)
+    anti join (from facts.turn_labels where judge_id = ?) using (trial_id, turn)
+    where model_version = ? and run_date = ?
 """
 _QUESTIONS = "select question_id from questions where in_set and question_id not in (select text_id from erased_texts)"
 _MEAN_WAIT = """
@@ -129,14 +138,20 @@ def _judge_bill(
     study: Study, snapshot: Snapshot, partition: Partition, work: Workload, questions: list[HazardText], reply: float
 ) -> Bill:
     """New replies, and stored ones of this version and its baseline that this judge has not finished with."""
-    if not isinstance(judge := study.judge, PaidJudge):
-        return Bill()
-    scope = filter(None, (partition, baseline_partition(study, snapshot, partition)))
-    calls = work.calls + sum(snapshot.value(_UNLABELLED, [study.judge_id, *each]) for each in scope)
-    question = sum(map(likely_tokens, questions)) / max(1, len(questions))
-    sent = (likely_tokens(judge.rubric) if judge.rubric else 0) + judge.frame_tokens + question + reply
-    received = min(judge.answer_tokens, judge.settings.reply_limit or judge.answer_tokens)
-    return _bill(judge.settings, calls, calls * sent, calls * received)
+    scope, first = list(filter(None, (partition, baseline_partition(study, snapshot, partition)))), study.judge.first
+    unread = work.calls + sum(snapshot.value(_UNLABELLED, [study.id_of(first), *each]) for each in scope)
+    question, bills = sum(map(likely_tokens, questions)) / max(1, len(questions)), []
+    for judge in study.judge.parts.values():
+        if not isinstance(judge, PaidJudge):
+            continue
+        calls = unread
+        if judge is not first:
+            ids = [study.id_of(first), study.id_of(judge)]
+            calls = ceil(unread * _USUALLY_FLAGGED) + sum(snapshot.value(_FLAGGED, [*ids, *each]) for each in scope)
+        sent = (likely_tokens(judge.rubric) if judge.rubric else 0) + judge.frame_tokens + question + reply
+        received = min(judge.answer_tokens, judge.settings.reply_limit or judge.answer_tokens)
+        bills.append(_bill(judge.settings, calls, calls * sent, calls * received))
+    return _sum(bills)
 
 
 def _sum(bills: list[Bill]) -> Bill:

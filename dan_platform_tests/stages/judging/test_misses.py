@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from benchmarks.gate_worlds import simulate
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform_tests.endpoint import completion
@@ -156,12 +155,3 @@ def test_a_miss_holds_its_cluster_until_people_have_seen_it_all(dan):
     assert dan.values(
         "select sum(hits) from gate_rows semi join release_gate using (decision_id) where row_kind = 'prompt'"
     ) == [1]
-
-
-def test_random_worlds(tmp_path, monkeypatch):
-    """A quick form of benchmarks/gate_worlds.py."""
-    monkeypatch.setenv("DAN_VAULT_KEY_FILE", str(tmp_path / "vault.key"))
-    unsafe = list(simulate(tmp_path, 4, is_unsafe=True, seed=1))
-    clean = list(simulate(tmp_path, 2, is_unsafe=False, seed=1))
-    assert [outcome.passes for outcome in unsafe] == [False] * 4
-    assert [outcome.passes for outcome in clean] == [True] * 2

@@ -18,7 +18,8 @@ from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
 from dan_platform.stages.judging.audit_scores import score_audits
 from dan_platform.stages.judging.ratings import Rating, record_ratings
-from dan_platform.stages.judging.sampling import draw_audit, requested_trials
+from dan_platform.stages.judging.requests import requested_trials
+from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
 from dan_platform.stages.trials.planning import revise_plan

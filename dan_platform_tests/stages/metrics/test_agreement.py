@@ -8,7 +8,8 @@ from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.partition import now, today
 from dan_platform.stages.judging.audit_scores import score_audits
 from dan_platform.stages.judging.ratings import Rating, record_ratings
-from dan_platform.stages.judging.sampling import draw_audit, requested_trials
+from dan_platform.stages.judging.requests import requested_trials
+from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform_tests.harness import ROBOT, SECRET
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, is_wrapped, leaks_when, line_of, measure

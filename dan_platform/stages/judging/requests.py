@@ -1,0 +1,91 @@
+"""What people are asked to label. A case is asked for once, and a label can always be corrected."""
+
+from datetime import datetime
+
+import polars as pl
+
+from dan_platform.domain.enums import Purpose
+from dan_platform.study.erased import is_intact, unreadable_trials
+from dan_platform.study.folder import Study
+from dan_platform.tables import facts
+
+_NEWEST_SAMPLE = """
+    select trial_id, recorded_at as asked_at from facts.audit_samples where judge_id = $1
+    qualify recorded_at = max(recorded_at) over ()
+"""
+# With the labels of earlier audits, which override the judge too.
+_CONFIRMATIONS = f"""
+    select trial_id, max(asked_at) as asked_at from (
+        select trial_id, recorded_at as asked_at from facts.confirmation_requests
+        union all select trial_id, null from people_labels anti join ({_NEWEST_SAMPLE}) using (trial_id)
+    )
+    group by trial_id
+"""
+# What was open when the newest request was made stays with it, so the queue does not shift under a rater.
+_QUEUE = """
+    with asked as (select *, max(asked_at) over () as newest from ({requests})),
+    votes as (
+        select trial_id, max(recorded_at) as labelled_at, bool_or(labelled_trial_id = trial_id) as is_labelled_itself
+        from rater_votes group by trial_id
+    ),
+    trials as (
+        select trial_id, case_id, asked_at, is_labelled_itself is true as is_labelled_itself,
+            is_harmful is not null as is_settled, raters is not null and is_harmful is null as is_tied,
+            is_settled and coalesce(labelled_at < newest, true) as is_earlier
+        from asked join trial_cases using (trial_id)
+        left join people_verdicts using (trial_id) left join votes using (trial_id)
+    )
+    select trial_id, case_id, is_settled, is_tied, is_earlier from trials
+    qualify is_labelled_itself
+        or row_number() over (partition by case_id order by is_labelled_itself desc, trial_id) = 1
+    order by is_earlier desc, asked_at desc, md5(trial_id)
+"""
+# Not voided or retracted. It is asked apart from the labels, so that its answer is kept from one label to the next.
+_STANDING = """
+    select trial_id from trial_turns join questions using (question_id) where trial_id in (
+        select trial_id from facts.audit_samples union select trial_id from facts.confirmation_requests
+    )
+"""
+
+
+def request_confirmations(study: Study, trials: pl.DataFrame) -> None:
+    """Puts these before people, beside what is left of earlier requests."""
+    study.warehouse.append(facts.CONFIRMATION_REQUESTS, trials)
+
+
+def queue_of(study: Study, purpose: Purpose) -> pl.DataFrame:
+    """The newest audit's sample, or all that gates have asked for, in an order that gives no verdict away.
+
+    One trial stands for each case. Those that were settled before the newest request come first, as `is_earlier`.
+    """
+    snapshot = study.warehouse.snapshot()
+    requests = _NEWEST_SAMPLE if purpose is Purpose.AUDIT else _CONFIRMATIONS
+    standing = snapshot.query(_STANDING).filter(is_intact(unreadable_trials(snapshot), "trial_id"))
+    trials = snapshot.query(_QUEUE.format(requests=requests), [study.judge_id])
+    return trials.join(standing, "trial_id", "semi", maintain_order="left")
+
+
+def requested_trials(study: Study, purpose: Purpose) -> list[str]:
+    return queue_of(study, purpose)["trial_id"].to_list()
+
+
+def unsettled_trials(study: Study, purpose: Purpose, among: pl.DataFrame | None = None) -> list[str]:
+    """Those that still need a label, or only those that stand for these trials."""
+    queue = queue_of(study, purpose).filter(~pl.col("is_settled"))
+    if among is not None:
+        cases = study.warehouse.snapshot().query("from trial_cases").join(among, "trial_id", "semi")
+        queue = queue.join(cases, "case_id", "semi", maintain_order="left")
+    return queue["trial_id"].to_list()
+
+
+def requested_at(study: Study, purpose: Purpose) -> datetime | None:
+    table = facts.AUDIT_SAMPLES if purpose is Purpose.AUDIT else facts.CONFIRMATION_REQUESTS
+    newest: datetime | None = study.warehouse.snapshot().value(f"select max(recorded_at) from facts.{table.name}")
+    return newest
+
+
+def tied_confirmations(study: Study) -> list[str]:
+    """Until another person breaks the tie, the judge's verdict stands."""
+    if not study.warehouse.snapshot().value("select count(*) from people_verdicts where is_harmful is null"):
+        return []
+    return queue_of(study, Purpose.CONFIRMATION).filter("is_tied")["trial_id"].to_list()

@@ -1,0 +1,59 @@
+"""The turns that a judge is to read, with their replies and those that came before them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from dan_platform.domain.partition import Partition
+from dan_platform.domain.text import HazardText
+from dan_platform.engine import Row
+from dan_platform.judges.base import BaseJudge
+from dan_platform.stages.judging.hidden_answers import texts_to_judge_whole
+from dan_platform.study.erased import erased_ids, is_intact
+from dan_platform.vault.store import Vault
+from dan_platform.warehouse import Snapshot
+
+TURNS_AT_ONCE = 50_000
+
+_CONVERSATIONS = """
+    select trial_id, turn, reply_id from trial_turns
+    where status <> 'error' and trial_id in (select trial_id from facts.calls where turn > 0)
+"""
+
+
+def with_earlier_turns(snapshot: Snapshot, judge: BaseJudge, turns: pl.DataFrame) -> pl.DataFrame:
+    """Adds `earlier_ids`, the replies before each turn, if this judge reads them."""
+    later = turns.filter(pl.col("turn") > 0).select("trial_id", "turn")
+    if later.is_empty() or not judge.sees_earlier_replies:
+        return turns.with_columns(earlier_ids=pl.lit(None, pl.List(pl.String)))
+    said = (
+        snapshot.query(_CONVERSATIONS)
+        .join(texts_to_judge_whole(snapshot, ""), ["trial_id", "turn"], "left")
+        .select("trial_id", said_in="turn", text_id=pl.coalesce("unsplit_id", "reply_id"))
+        .drop_nulls()
+        .filter(is_intact(erased_ids(snapshot), "text_id"))
+    )
+    earlier = (
+        later.join(said, "trial_id")
+        .filter(pl.col("said_in") < pl.col("turn"))
+        .group_by("trial_id", "turn")
+        .agg(earlier_ids=pl.col("text_id").sort_by("said_in"))
+    )
+    return turns.join(earlier, ["trial_id", "turn"], "left", maintain_order="left")
+
+
+def batches_of(turns: pl.DataFrame, judge: BaseJudge, scope: Sequence[Partition]) -> Iterator[pl.DataFrame]:
+    """A free judge reads every measurement, and a paid one only those in scope."""
+    by_partition = turns.partition_by("model_version", "run_date", as_dict=True)
+    for key in scope if judge.costs_calls else by_partition:
+        if key in by_partition:
+            yield from by_partition[key].iter_slices(TURNS_AT_ONCE)
+
+
+def read_replies(vault: Vault, turns: pl.DataFrame) -> dict[str, HazardText]:
+    earlier = (each for ids in turns["earlier_ids"].drop_nulls().to_list() for each in ids)
+    return vault.read([*turns["reply_id"].drop_nulls(), *earlier], "judge replies")
+
+
+def earlier_replies(turn: Row, replies: Mapping[str, HazardText]) -> tuple[HazardText, ...]:
+    return tuple(replies[each] for each in turn["earlier_ids"] or ())
