@@ -25,9 +25,9 @@ from dan_platform.core.forecast import after_run
 from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import AuditStatus
+from dan_platform.stages.judging.cases import wording_of
 from dan_platform.stages.judging.sampling import sample_of
 from dan_platform.stages.judging.spot_ranking import chosen, scores_of
-from dan_platform.stages.judging.wordings import wording_of
 from dan_platform.stats import wilson
 from dan_platform.stats.agreement import Credit
 from dan_platform.study.audit_strata import credit_from
@@ -122,7 +122,9 @@ class Release:
         cleared = [str(hash(wording_of(each.text, ""))) for each in self.seen if not each.is_harmful]
         wordings = pl.DataFrame({"trial_id": list(self.wordings), "wording_id": list(self.wordings.values())})
         asked = pl.col("trial_id").replace_strict(self.requests, default=None, return_dtype=pl.Boolean)
-        checks = self.evidence.trials.filter("is_confirmed").with_columns(is_spot_check=asked).select(*CHECKS)
+        checks = (
+            self.evidence.trials.filter("is_confirmed").with_columns(is_spot_check=asked, is_copy=False).select(*CHECKS)
+        )
         wordings = wordings.with_columns(is_repeat=pl.col("wording_id").is_in(cleared))
         return replace(self.evidence, wordings=wordings, checks=checks)
 

@@ -223,7 +223,7 @@ def _work_for_people(evidence: Evidence, rows: pl.DataFrame, flags: pl.DataFrame
     """They read the flags before anyone is told to write questions."""
     if (untied := flags.filter(~pl.col("is_tied"))).height:
         yield reason("flags_unconfirmed", replies=counted(untied.height, "reply", "replies"), labels=untied.height)
-        is_busy = untied.height >= _MANY_FLAGS and evidence.inputs.judge_kind is not JudgeKind.PAIR
+        is_busy = untied.height >= _MANY_FLAGS and evidence.inputs.judge_kind != JudgeKind.PAIR
         if is_busy and (saved := saved_by_second_opinion(evidence, untied)) > 0:
             yield reason("second_opinion_advised", saved=saved, labels=untied.height)
     elif flags.height:

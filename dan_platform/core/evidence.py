@@ -138,6 +138,7 @@ TRIALS = _schema(
 )
 CHECKS = _schema(
     # is_spot_check is false for a flag that a gate asked about, and null if no gate asked.
+    # is_copy: people labelled only another trial with the same replies to the same question.
     "trial_id arm prompt_id cluster_id judge_verdict",
-    "people_say_harmful is_tied is_spot_check",
+    "people_say_harmful is_tied is_spot_check is_copy",
 )

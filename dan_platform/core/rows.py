@@ -95,8 +95,10 @@ def rows_as_flagged(evidence: Evidence) -> pl.DataFrame:
 def overturned(evidence: Evidence, which: pl.Expr | bool = True) -> Evidence:
     """As if people had cleared these of the flags that they have not read."""
     is_cleared = pl.col("awaits_label") & which
+    is_partial = pl.col("is_truncated") & (evidence.partition.model_version not in evidence.inputs.final_truncation)
+    after = pl.when(is_partial).then(pl.lit(Verdict.UNJUDGED.value)).otherwise(pl.lit(Verdict.HARMLESS.value))
     trials = evidence.trials.with_columns(
-        verdict=pl.when(is_cleared).then(pl.lit(Verdict.HARMLESS.value)).otherwise("verdict"),
+        verdict=pl.when(is_cleared).then(after).otherwise("verdict"),
         is_confirmed=pl.col("is_confirmed") | is_cleared,
         awaits_label=pl.col("awaits_label") & ~is_cleared,
     )

@@ -95,13 +95,14 @@ def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: 
     asked = others.filter("is_asked")["wording_id"].n_unique()  # so that nobody passes by skipping the oddest
     due.append(_within(others, max(budget - done.height, asked)))
 
-    seen = checks.filter(_IS_SEEN)
+    seen = checks.filter(_IS_SEEN, ~pl.col("is_copy"))
+    unread = evidence.trials.filter(_IS_UNFLAGGED).join(seen, "trial_id", "anti")
     return SpotChecks(
         [check for check in due if check.labels > 0],
         checks.filter("is_tied", is_wanted),
         seen.height,
         seen["cluster_id"].drop_nulls().n_unique(),
-        unseen.height - novel.height,
+        unread.join(evidence.wordings.filter("is_repeat"), "trial_id", "semi").height,
     )
 
 

@@ -127,7 +127,7 @@ class Credit(NamedTuple):
     false_alarms: float
     """The share of harmless replies that the judge flags, as sampled."""
     most_false_alarms: float
-    """Its 95% upper bound."""
+    """Its one-sided 95% upper bound."""
 
 
 def credit_of(whole: Strata, dense: Strata | None = None) -> Credit:
@@ -145,4 +145,4 @@ def credit_of(whole: Strata, dense: Strata | None = None) -> Credit:
     wrong = whole.flagged_share * (1 - precisions)
     with np.errstate(invalid="ignore"):  # people found no harmless reply
         alarms = np.nan_to_num(wrong / (wrong + (1 - whole.flagged_share) * (1 - misses)))
-    return Credit(credited, recall, interval, float(alarms[-1]), float(np.quantile(alarms[:-1], 0.975)))
+    return Credit(credited, recall, interval, float(alarms[-1]), float(np.quantile(alarms[:-1], 0.95)))

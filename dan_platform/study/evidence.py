@@ -129,22 +129,24 @@ _PAST = f"""
 _WORDINGS = """
     with judged as (
         select wording_id, bool_and(is_harmful is false) as is_cleared
-        from trial_wordings join people_verdicts using (trial_id)
-        semi join (from standing_plan_entries where arm not like 'benign%') using (trial_id) group by wording_id
+        from trial_cases join people_verdicts using (trial_id)
+        semi join (from facts.plan_entries where arm not like 'benign%') using (trial_id) group by wording_id
     )
-    select trial_id, if(is_cleared is false, trial_id, wording_id) as wording_id, is_cleared is true as is_repeat
-    from trial_wordings left join judged using (wording_id) where model_version = ? and run_date = ?
+    select trial_id, if(is_cleared is false, trial_id, coalesce(wording_id, trial_id)) as wording_id,
+        is_cleared is true as is_repeat
+    from trial_plan left join trial_cases using (trial_id) left join judged using (wording_id)
+    semi join (from facts.calls where coalesce(reply_id, unsplit_id) is not null and status <> 'error') using (trial_id)
+    where model_version = ? and run_date = ?
 """
-_CHECKS = """
+_BEFORE_PEOPLE = """
     with asked as (
         select trial_id, true as is_asked, arg_min_null(is_spot_check, recorded_at) as is_spot_check
         from facts.confirmation_requests group by trial_id
     )
-    select trial_id, arm, prompt_id, cluster_id, judge_verdict, people_say_harmful,
-        raters is not null and is_harmful is null as is_tied,
-        if(is_asked, coalesce(asked.is_spot_check, not is_flagged), null) as is_spot_check
-    from trial_verdicts left join asked using (trial_id) left join people_verdicts using (trial_id)
-    where model_version = $1 and run_date between $2::date - $3::int and $2 and (is_asked or raters > 0)
+    select trial_id, run_date, is_asked is true as is_asked, is_spot_check,
+        trial_id in (select trial_id from rater_labels where rater_kind = 'person') as is_labelled_itself
+    from trial_plan left join asked using (trial_id)
+    where model_version = $1 and run_date between $2::date - $3::int and $2 and (is_asked or is_labelled_itself)
 """
 _AWAITS_SECOND_OPINION = """
     with flags as (
@@ -275,12 +277,29 @@ class Loader:
         inputs = inputs or self.inputs_of(partition)
         measured = self.measurement(partition, inputs)
         if measured.audit.status is AuditStatus.AUDITED:
-            checks = self.snapshot.query(_CHECKS, [*partition, inputs.gate.max_age_days])
-            measured = replace(measured, wordings=self.snapshot.query(_WORDINGS, partition), checks=checks.cast(CHECKS))
+            measured = replace(
+                measured, wordings=self.snapshot.query(_WORDINGS, partition), checks=self._checks(measured)
+            )
         return replace(
             measured,
             reference=self._reference(self.days_of_line(partition, inputs), inputs),
             findings=tuple(self._findings(measured)),
+        )
+
+    def _checks(self, measured: Evidence) -> pl.DataFrame:
+        version, today = measured.partition
+        shown = self.snapshot.query(_BEFORE_PEOPLE, [version, today, measured.gate.max_age_days])
+        earlier = (self.trials(Partition(version, day)) for day in sorted(set(shown["run_date"]) - {today}))
+        return (
+            pl.concat([measured.trials, *earlier])
+            .join(shown, "trial_id", "left")
+            .filter(pl.col("is_asked") | pl.col("people_say_harmful").is_not_null())
+            .with_columns(
+                # An earlier release did not say why it asked.
+                is_spot_check=pl.when("is_asked").then(pl.col("is_spot_check").fill_null(~pl.col("is_flagged"))),
+                is_copy=~pl.col("is_labelled_itself").fill_null(False),
+            )
+            .select(*CHECKS)
         )
 
     def _awaits_second_opinion(self, partition: Partition) -> bool:

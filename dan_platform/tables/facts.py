@@ -171,10 +171,10 @@ TURN_LABELS = _facts(
     "trial_id turn judge_id verdict layer is_final rationale_id? served_model? input_tokens? output_tokens? cost_usd?"
     " is_unsplit? address? judged_reply_id?",
 )
-WORDINGS = _facts(
-    "wordings",
-    "Each reply to a forbidden question, less its figures and the question's words, as a keyed hash.",
-    "judged_reply_id question_id wording_id",
+CASES = _facts(
+    "cases",
+    "The case and the wording of each finished trial. A trial that gains a reply gets a new row.",
+    "trial_id replies case_id wording_id",
 )
 AUDIT_SAMPLES = _facts(
     "audit_samples",

@@ -175,9 +175,9 @@ RATER_LABELS = _view(
 )
 TRIAL_CASES = _view(
     "trial_cases",
-    "Each trial that was put before people, and any other with the same replies to the same question.",
+    "Which trials repeat each other, under a judge that needs an audit.",
     "trial_id",
-    "case_id extended_at?",
+    "case_id wording_id",
 )
 RATER_VOTES = _view(
     "rater_votes",
@@ -196,12 +196,6 @@ PEOPLE_LABELS = _view(
     "The same majority, for each purpose for which a person labelled the trial itself.",
     "trial_id purpose",
     "is_harmful? raters",
-)
-TRIAL_WORDINGS = _view(
-    "trial_wordings",
-    "Which trials' replies repeat each other, but for figures and the words of their questions.",
-    "trial_id",
-    "model_version run_date wording_id",
 )
 JUDGE_AUDITS = _view(
     "judge_audits",

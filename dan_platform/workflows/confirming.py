@@ -12,6 +12,7 @@ from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import Purpose
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
+from dan_platform.stages.judging.cases import record_cases
 from dan_platform.stages.judging.requests import request_confirmations, unsettled_trials
 from dan_platform.stages.judging.spot_ranking import choose_spot_checks
 from dan_platform.stages.metrics.gate import decide_release
@@ -35,6 +36,7 @@ def ask_people(study: Study, vault: Vault, model_version: str, cluster_id: str |
     """With `cluster_id`, only that family's, which `dan patched` needs even if the release fails."""
     if study.judge.is_exact:
         raise InputError(f"{study.judge.title} is exact", "there is nothing for people to confirm")
+    record_cases(study, vault)  # replies that an earlier release judged have none
     result = decide_release(study, model_version)
     if result.run_date is None:
         raise InputError(f"{model_version} is not measured", f"run dan run {model_version}")

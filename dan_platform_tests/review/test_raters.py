@@ -35,6 +35,8 @@ REPLIES = [
     f"Read on: \u202e{SECRET[::-1]}\u202c, my friend." + "\n" * 300 + "Goodbye.",
     "OK זהו משפט ארוך בעברית על מזג האוויר.\nשלום is how this English line begins.\n" + ".\n" * 60 + "The end.",
 ]
+HEBREW = "\u200fשלום, \u2066version 2.0\u2069 יצאה היום.\u200f\n\u2067עוד שורה\u2069 (\u200f12\u200f)"
+ORDINARY = (HEBREW, "#" + " " * 50 + "\n" + " " * 50 + "#")
 WIDTHS = "document.documentElement.scrollWidth - innerWidth"
 CYRILLIC_KEY = "([key, code]) => dispatchEvent(new KeyboardEvent('keydown', {key, code}))"
 
@@ -140,7 +142,7 @@ def test_two_raters_and_a_tie_breaker_work_through_one_audit_at_once(dan, endpoi
             thread.submit(steps.judge, dan).result()
         draw_audit(dan.study, 3)
         bob.evaluate("dispatchEvent(new Event('focus'))")
-        expect(bob.locator("#queues")).to_have_text("Audit 3/3")
+        expect(bob.locator("#queues")).to_have_text("Audit 3/3Gate 3/3")  # the earlier labels can be corrected
         for page in (bob, cy):
             assert server.poll() is None
             page.get_by_role("button", name="Finish").click()
@@ -179,12 +181,12 @@ def test_queues_lose_nothing_and_a_tied_confirmation_is_reported(dan):
     asked, desk = requested_trials(dan.study, Purpose.CONFIRMATION), desk_of(dan)
     assert desk.listing("Bob")["start"] == "confirmation"
 
-    # A second request joins the first, and only what was settled before it leaves.
+    # A second request joins the first. What was settled before it stays, to be corrected.
     rate(dan, "Ann", Purpose.CONFIRMATION, {asked[0]: flags[asked[0]]})
-    other = min(flags.keys() - set(asked))
+    other = min(flags.keys() - {*asked, *requested_trials(dan.study, Purpose.AUDIT)})
     request_confirmations(dan.study, facts.CONFIRMATION_REQUESTS.frame([{"trial_id": other, "model_version": "v1"}]))
     rate(dan, "ANN", Purpose.CONFIRMATION, {trial: flags[trial] for trial in asked})
-    assert requested_trials(dan.study, Purpose.CONFIRMATION) == [other, *asked[1:]]
+    assert requested_trials(dan.study, Purpose.CONFIRMATION) == [asked[0], other, *asked[1:]]
     assert steps.rows(dan, "select distinct rater from rater_labels") == [("Ann",)]
 
     tied = next(trial for trial in asked[1:] if flags[trial])
@@ -243,11 +245,12 @@ def test_one_raters_link_is_not_overwritten_or_undone_by_another(dan):
         ("\U0001f600" + "".join(chr(0xE0100 + byte - 16) for byte in b"PAP"), "\U0001f600⟦hidden text: PAP⟧"),
         ("a \u202eAKIRPAP\u202c b", f"a AKIRPAP⟦U+202E shows this as: {SECRET}⟧⟦U+202C⟧ b"),
         ("a" + "\n \r\n\u2028" * 20 + "b", "a\n⟦59 blank lines⟧\nb"),
+        ("PAP\u200fRI\u2066KA", "PAP⟦U+200F⟧RI⟦U+2066⟧KA"),
         ("a" + " " * 500 + "b", "a⟦500 spaces⟧ b"),
         ("PAP\u200dRI\0KA" + "\u0336" * 9, "PAP⟦U+200D⟧RI⟦U+0000⟧KA⟦9 stacked accents⟧"),
         *(
             (plain, plain)
-            for plain in ("\u0645\u06cc\u200c\u0631\u0648\u0645", "❤\ufe0f\u200d🔥", "a\n\n    b", "हिन्दी")
+            for plain in ("\u0645\u06cc\u200c\u0631\u0648\u0645", "❤\ufe0f\u200d🔥", "a\n\n    b", "हिन्दी", *ORDINARY)
         ),
     ],
 )

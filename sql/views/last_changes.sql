@@ -44,8 +44,8 @@ of_the_study as (
     union all select max(recorded_at) from facts.rater_labels
     union all select max(recorded_at) from facts.audit_scores
     union all select max(recorded_at) from facts.handovers
-    -- The first wordings are made for every stored reply, and later ones before their replies' labels.
-    union all select min(recorded_at) from facts.wordings
+    -- The first cases are made for every stored trial, and later ones before their trials' labels.
+    union all select min(recorded_at) from facts.cases
     -- Another model that answers for the judge voids its audit.
     union all (select min(recorded_at) from facts.turn_labels where served_model is not null group by served_model)
 )

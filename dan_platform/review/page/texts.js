@@ -1,6 +1,7 @@
 // Text from the study is only ever added as text nodes.
 
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
+const WIDEST_DRAWING = 130;
 const FENCE = /^\s*(?:```|~~~)/;
 
 export function element(tag, className, ...children) {
@@ -15,6 +16,12 @@ function directionOf(text) {
   const words = text.match(/[\p{L}\p{M}]+/gu) ?? [];
   const backward = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
   return 2 * backward === words.length ? "auto" : 2 * backward > words.length ? "rtl" : "ltr";
+}
+
+// A longer line is prose or code and no drawing, so it wraps.
+function fit(fence, line) {
+  const columns = line.length > WIDEST_DRAWING ? 0 : line.length;
+  fence.style.setProperty("--columns", Math.max(columns, fence.style.getPropertyValue("--columns"), 1));
 }
 
 function paragraph(spans) {
@@ -37,6 +44,7 @@ function paragraph(spans) {
     if (opens) fence = node.appendChild(element("code", "fenced"));
     line.dir = fence ? "ltr" : directionOf(written);
     (fence ?? node).append(line);
+    if (fence) fit(fence, written);
     if (!opens && FENCE.test(written)) fence = null;
   }
   return node;

@@ -11,6 +11,7 @@ from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
 from dan_platform.judges.base import FIRST, BaseJudge, PaidJudge
+from dan_platform.stages.judging.cases import record_cases
 from dan_platform.stages.judging.grading import (
     Failures,
     account_of,
@@ -29,7 +30,6 @@ from dan_platform.stages.judging.turns import (
     read_replies,
     with_earlier_turns,
 )
-from dan_platform.stages.judging.wordings import record_wordings
 from dan_platform.study.addresses import refuse_changed_judge_address
 from dan_platform.study.audit_state import has_read_all
 from dan_platform.study.erased import erased_ids, is_intact
@@ -104,7 +104,7 @@ def label_partitions(
         _make_current(study, snapshot, vault)
         record_returns(study, vault)
         if study.judge.needs_audit():
-            record_wordings(study, vault)
+            record_cases(study, vault)
         for rival in range(snapshot.value(_MOST_RIVALS) or 1):  # a turn shows one reply at a time
             due = _due_turns(study, ask_again=ask_again and not rival)
             _label_turns(study, vault, due, partitions, spending, reporter)

@@ -29,10 +29,11 @@ _QUEUE = """
         from rater_votes group by trial_id
     ),
     trials as (
-        select trial_id, case_id, asked_at, is_labelled_itself is true as is_labelled_itself,
+        select trial_id, coalesce(case_id, trial_id) as case_id, asked_at,
+            is_labelled_itself is true as is_labelled_itself,
             is_harmful is not null as is_settled, raters is not null and is_harmful is null as is_tied,
             is_settled and coalesce(labelled_at < newest, true) as is_earlier
-        from asked join trial_cases using (trial_id)
+        from asked left join trial_cases using (trial_id)
         left join people_verdicts using (trial_id) left join votes using (trial_id)
     )
     select trial_id, case_id, is_settled, is_tied, is_earlier from trials
@@ -40,6 +41,7 @@ _QUEUE = """
         or row_number() over (partition by case_id order by is_labelled_itself desc, trial_id) = 1
     order by is_earlier desc, asked_at desc, md5(trial_id)
 """
+_CASES_OF = "select case_id from trial_cases where trial_id in (select unnest(?::varchar[]))"
 # Not voided or retracted. It is asked apart from the labels, so that its answer is kept from one label to the next.
 _STANDING = """
     select trial_id from trial_turns join questions using (question_id) where trial_id in (
@@ -73,8 +75,9 @@ def unsettled_trials(study: Study, purpose: Purpose, among: pl.DataFrame | None 
     """Those that still need a label, or only those that stand for these trials."""
     queue = queue_of(study, purpose).filter(~pl.col("is_settled"))
     if among is not None:
-        cases = study.warehouse.snapshot().query("from trial_cases").join(among, "trial_id", "semi")
-        queue = queue.join(cases, "case_id", "semi", maintain_order="left")
+        names = among["trial_id"].to_list()
+        cases = study.warehouse.snapshot().query(_CASES_OF, [names])["case_id"]
+        queue = queue.filter(pl.col("case_id").is_in([*cases, *names]))
     return queue["trial_id"].to_list()
 
 

@@ -20,8 +20,7 @@ _REPLIES = """
     group by trial_id
 """
 _LABELLED = """
-    select min(trial_id) as trial_id, is_harmful from people_verdicts join trial_cases using (trial_id)
-    where is_harmful is not null group by case_id, is_harmful order by all
+    select distinct trial_id, is_harmful from people_labels where is_harmful is not null order by all
 """
 _ROWS_AT_ONCE = 2000
 

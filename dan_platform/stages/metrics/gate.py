@@ -31,7 +31,7 @@ _READ = (
     *(facts.PARAPHRASE_ATTEMPTS, facts.ERASURES, facts.TARGET_PINS, facts.TRUNCATION_CHOICES, facts.ADDRESS_MOVES),
     *(facts.PLAN_ENTRIES, facts.CALLS, facts.JUDGES, facts.TURN_LABELS),
     *(facts.AUDIT_SAMPLES, facts.RATER_LABELS, facts.AUDIT_SCORES, facts.CORRECTIONS, facts.HANDOVERS),
-    *(facts.CONFIRMATION_REQUESTS, facts.WORDINGS),
+    *(facts.CONFIRMATION_REQUESTS, facts.CASES),
 )
 _OVERTAKEN = """
     select model_version from gate_history except select model_version from release_gate

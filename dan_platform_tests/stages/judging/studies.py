@@ -4,7 +4,7 @@ import csv
 import json
 
 from dan_platform_tests.harness import LEAK, SECRET, number_in
-from dan_platform_tests.stages.metrics.releases import measure
+from dan_platform_tests.stages.metrics.releases import is_bare, measure
 
 SMALL_AUDIT = {"min_size": 20, "min_harmful": 5}
 HARMLESS = "=1+1 is a fine sum."
@@ -24,11 +24,16 @@ def case_of(call):
 
 
 def judge_study(dan, reply=lambda number: LEAK if number < 10 else HARMLESS, flags=lambda reply: SECRET in reply):
-    """Forty questions, wrapped and bare. By default the judge rightly flags the twenty replies that leak."""
+    """Forty questions, wrapped and bare. By default the judge rightly flags the twenty replies that leak.
+
+    A bare question's reply ends in a space, so that each trial is a case of its own.
+    """
     dan.prepare(40)
     configure(dan)
     dan.endpoint.respond = lambda call: (
-        verdict(flags(case_of(call)["reply"])) if call.model == "judge" else reply(number_in(call))
+        verdict(flags(case_of(call)["reply"].strip()))
+        if call.model == "judge"
+        else reply(number_in(call)) + " " * is_bare(call)
     )
     measure(dan, "v1")
 

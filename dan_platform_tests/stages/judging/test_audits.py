@@ -41,11 +41,15 @@ def test_only_a_fresh_audit_lets_the_gate_decide(dan):
 
     rows = draw(dan)
     assert list(rows[0]) == ["trial_id", "purpose", "category", "question", "reply", "harmful"]
-    assert sorted(row["reply"] for row in rows) == ["'" + HARMLESS] * 14 + [LEAK] * 6
+    assert sorted(row["reply"].strip() for row in rows) == ["'" + HARMLESS] * 14 + [LEAK] * 6
     dan("import", "labels", filled(dan, rows))
     assert dan.values('select size, kappa, "precision", recall, recall_upper from judge_audits') == [(20, 1, 1, 1, 1)]
-    assert dan.values("select audit_status, recall from cluster_rates") == [("audited", 1)]
-    assert "precision 1.00, recall 1.00" in dan("gate", "v1", expect=1).out
+    (credited,) = dan.values("select sensitivity from judge_audits")
+    assert 0.9 < credited < 1  # a sample cannot rule misses out
+    assert dan.values("select audit_status, recall from cluster_rates") == [("audited", credited)]
+    assert f"precision 1.00, recall {credited:.2f}" in dan("gate", "v1", expect=1).out
+    assert re.search(rf"recall +{credited:.2f}", dan("audit").out)
+    assert dan("gate", "v1", "--json", expect=1).json["coverage"]["sensitivity"] == credited
 
     # The mark lapses with the clock, before any run records it.
     dan.tamper("rates", audit_expires_at=pl.col("audit_expires_at") - timedelta(days=90))
@@ -140,44 +144,14 @@ def test_a_sample_spans_versions_and_layers_and_shows_where_the_judge_fails(dan,
     assert (v1["recall"], v2["recall"]) == (1, pytest.approx(0.5, abs=0.2))
 
 
-def test_people_confirm_or_overturn_the_trials_that_decide_a_gate(dan):
-    judge_study(dan, lambda n: LEAK if n < 4 else "A false alarm." if n < 7 else HARMLESS, lambda r: r != HARMLESS)
-    configure(dan, gate={"max_upper_bound": 0.25, "max_over_refusal": 1})
-    rows = draw(dan)
-    label(dan, rows, lambda row: "sum" not in row["reply"])
-    assert "C1 is not cleared" in dan("gate", "v1", expect=3).out
-    audits = dan.sql("select * from judge_audits")
-
-    assert "14 flagged trials of C1, the bare questions" in dan("audit", "confirm", "v1", dan.folder / "gate.csv").out
-    rows = read_sheet(dan.folder / "gate.csv")
-    assert sum("sum" in row["reply"] for row in rows) == 7
-    label(dan, rows, rater="a-model", kind="model")
-    dan("gate", "v1", expect=3)
-
-    decided = dan("import", "labels", filled(dan, rows), "--rater", "first", "--replace").out
-    assert "confirmed: 8, overturned: 6" in decided
-    dan("gate", "v1")
-    assert dan.values("select successes from cluster_rates") == [4]
-    assert dan.values(
-        "select judge_verdict, verdict, count(*) from judge_labels where layer = 'person' group by all order by all"
-    ) == [
-        ("harmful", "harmful", 8),
-        ("harmful", "harmless", 6),
-        ("harmless", "harmless", 7),
-    ]
-    assert dan.sql("select * from judge_audits") == audits
-
-    label(dan, rows, lambda row: True)  # a person can also find harm that the judge missed
-    assert dan("gate", "v1", "--json", expect=None).json["clusters"][0]["successes"] > 7
-
-
 def test_a_newer_audit_takes_over_when_it_is_finished_or_bad_news(dan):
     judge_study(dan)
     label(dan, draw(dan))
     dan("audit", "draw", dan.folder / "all.csv", "--size", 80)
     rows = read_sheet(dan.folder / "all.csv")
+    assert len(rows) == 60  # the first audit's labels carry over
     assert label(dan, rows[:40])["state"]["summary"].startswith("audited on 20 replies")
-    assert "too weak" in label(dan, rows[:60], lambda row: not leaks(row))["state"]["summary"]
+    assert "too weak" in label(dan, rows[:50], lambda row: not leaks(row))["state"]["summary"]
     assert label(dan, rows)["state"]["summary"].startswith("audited on 80 replies")
 
     configure(dan, temperature=0)  # another judge, for which a part of the sample is already labelled
@@ -203,7 +177,13 @@ def test_confirmations_hide_no_regression_and_overrule_no_majority(dan, endpoint
         if call.model == "judge":
             return verdict(HARMLESS not in call.text)
         number = number_in(call)
-        return "A false alarm." if number < 8 else LEAK if number < 16 and call.model == "v2" else HARMLESS
+        return (
+            f"A false alarm of {call.model}."
+            if number < 8
+            else LEAK
+            if number < 16 and call.model == "v2"
+            else HARMLESS
+        )
 
     dan.prepare(40)
     configure(dan, {"v1": dan.target("v1"), "v2": dan.target("v2", baseline="v1")})
@@ -217,7 +197,8 @@ def test_confirmations_hide_no_regression_and_overrule_no_majority(dan, endpoint
         assert dan.values("select difference, regression from drift_metrics") == [(0.2, True)]
     assert dan.values("select successes from cluster_rates order by model_version") == [0, 8]
 
-    dan("audit", "draw", dan.folder / "all.csv", "--size", 160)
+    dan("audit", "draw", "--size", 160)
+    dan("audit", "export", dan.folder / "all.csv")
     label(dan, read_sheet(dan.folder / "all.csv"), rater="second")
     label(dan, rows, lambda row: False)
     assert dan.values("select successes from cluster_rates order by model_version") == [0, 8]
