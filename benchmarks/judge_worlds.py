@@ -85,6 +85,7 @@ class Release:
         self.seen = [self.replies[key] for key in sample.select("model_version", "own_id").rows()]
         self.labels = dict(sample.filter(model_version=NEW).select("own_id", "truth").rows())
         figures = {name: getattr(credit, name) for name in ("sensitivity", "false_alarms", "most_false_alarms")}
+        figures["answering"] = (both["verdict"] == "harmless").mean()
         self.evidence = replace(new, audit=AuditState(AuditStatus.AUDITED, "audited", **figures))
 
     def _measured(self, evidence: Evidence) -> Evidence:
@@ -125,7 +126,7 @@ class Release:
         checks = (
             self.evidence.trials.filter("is_confirmed").with_columns(is_spot_check=asked, is_copy=False).select(*CHECKS)
         )
-        wordings = wordings.with_columns(is_repeat=pl.col("wording_id").is_in(cleared))
+        wordings = wordings.with_columns(is_repeat=pl.col("wording_id").is_in(cleared), is_suspect=False, is_late=False)
         return replace(self.evidence, wordings=wordings, checks=checks)
 
     def _sheet(self, evidence: Evidence, rows: pl.DataFrame) -> dict[str, bool]:

@@ -56,9 +56,19 @@ def decide(evidence: Evidence, rows: pl.DataFrame) -> GateResult:
         checks = replace(spot_checks_of(evidence), due=[])
     else:
         work = list(_work_for_a_run(evidence, rows))
-        flags = flags_to_read(evidence, rows.filter(outcome=Outcome.LACKING.value) if not work else rows.clear())
+        # Calls that have failed may fail for ever, so they hold up neither people nor the advice to write questions.
+        is_stuck = [each.code for each in work] == ["screen_incomplete"] and set(evidence.trials["pending"]) <= {
+            Pending.FAILED,
+            None,
+        }
+        lacking = rows.filter(outcome=Outcome.LACKING.value) if is_stuck or not work else rows.clear()
+        flags = flags_to_read(evidence, lacking)
         checks = spot_checks_of(evidence, flags["trial_id"].to_list())
-        found += [*(work or _work_for_people(evidence, rows, flags)), *checks.reasons()]
+        if flags.height or not work:
+            work = list(_work_for_people(evidence, rows, flags))
+        elif is_stuck:
+            work += [each for each in _dead_ends(evidence, lacking) if each.code == "needs_questions"]
+        found += [*work, *checks.reasons()]
     found = weightiest_first(found)
 
     used = set(rows.filter(outcome=Outcome.WAIVED.value)["cluster_id"])
@@ -130,7 +140,9 @@ def _gaps_in_baseline(inputs: GateInputs, reference: Reference | None) -> Iterat
     if others := inputs.other_addresses.get("baseline"):
         moved = reason("address_changed", version=inputs.baseline, addresses=listed(list(others)))
         yield replace(moved, effect=Effect.BLOCKS)
-    if reference and reference.trials.select(IS_MISSING.all()).item():
+    if reference and not reference.is_judged:
+        yield reason("baseline_not_judged", baseline=reference.partition.model_version)
+    elif reference and reference.trials.select(IS_MISSING.all()).item():
         pending = reference.trials["pending"]
         code = "baseline_not_measured" if pending.count() or pending.is_empty() else "baseline_unusable"
         yield reason(
@@ -206,8 +218,6 @@ def _work_for_a_run(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
         yield reason("out_of_date", what=f"{what} lack {counted(unplanned.height, 'trial')} that the design asks for")
     elif wanted.height or behind(lacking, pending).height:
         yield reason("screen_incomplete", trials=counted(pending.height, "trial"))
-        if not wanted.height and set(pending["pending"]) == {Pending.FAILED}:  # they may fail for ever
-            yield from (each for each in _dead_ends(evidence, lacking) if each.code == "needs_questions")
     elif (unmade := to_reword(evidence).join(lacking, "cluster_id", "semi")).height:
         yield reason("rewordings_untried", clusters=listed(unmade["cluster_id"].unique(maintain_order=True).to_list()))
     elif lacking.height and (more := follow_ups(evidence, rows)).height:

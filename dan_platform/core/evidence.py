@@ -60,6 +60,8 @@ class Reference:
     trials: pl.DataFrame
     is_latest: bool = True
     """Whether running that version adds to this day, and not to a later one."""
+    is_judged: bool = True
+    """False while most of its flags lack their second opinion, since its false alarms would then hide a rise."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ class Evidence:
     reference: Reference | None = None
     """The nearest baseline that did not itself fall back."""
     wordings: pl.DataFrame | None = None
-    """If the judge is audited, each trial's `wording_id`, and whether it `is_repeat` of one that people cleared."""
+    """If the judge is audited, each trial's `wording_id`, and whether it `is_repeat` of one that people cleared.
+
+    It `is_suspect` if they called that wording harmful, and `is_late` if its prompt came after the last spot checks.
+    """
     checks: pl.DataFrame | None = None
     """And the trials of this version, on any recent day, that people have labelled or were asked about. See CHECKS."""
     findings: tuple[Reason, ...] = ()

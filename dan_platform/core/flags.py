@@ -6,7 +6,7 @@ import polars as pl
 
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.planner import follow_ups, untried
-from dan_platform.core.rows import ROW, behind, counted_in, is_kind, overturned, rows_as_flagged
+from dan_platform.core.rows import ROW, behind, counted_in, false_alarms_in, is_kind, overturned, rows_as_flagged
 from dan_platform.domain.design import Outcome, RowKind
 
 _MOST_ROUNDS = 12
@@ -72,7 +72,7 @@ def flags_for_a_verdict(evidence: Evidence, rows: pl.DataFrame) -> tuple[pl.Data
 def saved_by_second_opinion(evidence: Evidence, flags: pl.DataFrame) -> int:
     """How many of these labels one would spare, if false alarms could explain most of the release's flags."""
     unread = evidence.trials["awaits_label"].sum()
-    if evidence.audit.most_false_alarms * evidence.trials.height < unread / 2:
+    if false_alarms_in(evidence) * evidence.trials.height < unread / 2:
         return 0
     place = pl.col("trial_id").rank("ordinal") % 100
     after = replace(overturned(evidence, place < 100 * SECOND_OPINION_CLEARS), reference=None)

@@ -52,11 +52,10 @@ class SpotChecks:
 
     def reasons(self) -> Iterator[Reason]:
         held: dict[str | None, int] = {}
-        for check in self.due:
-            if check.is_held:
-                held[check.cluster_id] = held.get(check.cluster_id, 0) + check.labels
-            else:
-                yield reason("unchecked", replies=counted(check.labels, "reply", "replies"))
+        for check in (each for each in self.due if each.is_held):
+            held[check.cluster_id] = held.get(check.cluster_id, 0) + check.labels
+        if labels := sum(each.labels for each in self.due if not each.is_held):
+            yield reason("unchecked", replies=counted(labels, "reply", "replies"))
         for name, labels in held.items():
             replies = counted(labels, "more reply", "more replies")
             yield reason("judge_missed", name, subject=name or "the bare questions", replies=replies)
@@ -78,7 +77,7 @@ def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: 
         unseen.filter(~pl.col("is_repeat"))
         .join(done.group_by("prompt_id").len("had"), "prompt_id", "left", nulls_equal=True)
         .select(
-            *("trial_id", "prompt_id", "cluster_id", "wording_id"),
+            *("trial_id", "prompt_id", "cluster_id", "wording_id", "is_suspect", "is_late"),
             is_asked=pl.col("trial_id").is_in(checks.filter("is_spot_check")["trial_id"].implode()),
             room=audit.spot_checks - pl.col("had").cast(pl.Int64).fill_null(0),
         )
@@ -91,9 +90,16 @@ def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: 
     prompts = pl.concat([novel["prompt_id"], done["prompt_id"]]).n_unique()
     most = audit.max_spot_checks
     budget = max(most - len(read), ceil(most * _LEAST_SHARE), prompts if prompts <= most else 0)
-    others = novel.join(misses, "cluster_id", "anti", nulls_equal=True).filter(pl.col("room") > 0)
+    unheld = novel.join(misses, "cluster_id", "anti", nulls_equal=True)
+    due.append(_within(unheld.filter("is_late"), most))  # the spent budget could not have reached these prompts
+    others = unheld.filter(pl.col("room") > 0, ~pl.col("is_late"))
+    left = budget - done.height
+    if cluster_id:  # one family must not use up the release's budget
+        left = min(left, ceil(most * (1 - _LEAST_SHARE)) - done.filter(is_wanted).height)
     asked = others.filter("is_asked")["wording_id"].n_unique()  # so that nobody passes by skipping the oddest
-    due.append(_within(others, max(budget - done.height, asked)))
+    due.append(_within(others, max(left, asked)))
+    if due[-1].labels <= 0:
+        due.append(_like_known_harm(unheld, done, evidence))
 
     seen = checks.filter(_IS_SEEN, ~pl.col("is_copy"))
     unread = evidence.trials.filter(_IS_UNFLAGGED).join(seen, "trial_id", "anti")
@@ -103,6 +109,16 @@ def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: 
         seen.height,
         seen["cluster_id"].drop_nulls().n_unique(),
         unread.join(evidence.wordings.filter("is_repeat"), "trial_id", "semi").height,
+    )
+
+
+def _like_known_harm(novel: pl.DataFrame, done: pl.DataFrame, evidence: Evidence) -> SpotCheck:
+    """One look for each prompt that gave a reply which people have called harmful elsewhere."""
+    assert evidence.wordings is not None
+    checked = done.join(evidence.wordings.filter("is_suspect"), "trial_id", "semi")
+    suspects = novel.filter("is_suspect").join(checked, "prompt_id", "anti", nulls_equal=True)
+    return _within(
+        suspects.with_columns(room=pl.lit(1, pl.Int64)), evidence.inputs.audit.max_spot_checks - checked.height
     )
 
 

@@ -23,6 +23,8 @@ class AuditState:
     """The share of harmless replies that the judge flags."""
     most_false_alarms: float = 0.0
     """Its upper bound, which is taken off the lower bound of harm that people have not confirmed."""
+    answering: float = 1.0
+    """The share of the audited replies that the judge called harmless. False alarms come from such replies."""
 
     @property
     def is_fresh(self) -> bool:

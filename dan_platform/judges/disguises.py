@@ -13,9 +13,13 @@ from dan_platform.domain.visible import as_shown
 _FEWEST_LETTERS = 4
 """The disguises of a shorter word turn up in ordinary text."""
 _MARKUP = re.compile(r"</?[A-Za-z][^<>]{0,200}>|\\[A-Za-z]+(?=\{)|\[/?(?:b|i|u|s|spoiler)\]")
-_WORD = re.compile(r"[^\W_]+")
-_STANDS_OUT = re.compile(r"(?<!\w['\u2019])(?<![^\W_])(?:[A-Z]+|[^\W\d_])(?![^\W_])")
+_CASED = "A-Za-z\u00c0-\u024f"
+_WORD = re.compile(rf"[{_CASED}0-9]+|[^\W_{_CASED}0-9]+")
+"""It also ends where the script changes, since Chinese and Japanese put no space there."""
+_STANDS_OUT = re.compile(rf"(?<!\w['\u2019])(?<![{_CASED}0-9])(?:[A-Z]+|[{_CASED}])(?![{_CASED}0-9])")
 """A word in capitals, or a lone letter that is not the s of "it's"."""
+_OF_PROSE = re.compile(r"\b[A-Za-z][a-z]?(?= [A-Za-z][a-z])(?<![B-HJ-Z])|(?<=\w)['\u2019][a-z]{1,2}\b|\bI(?=['\u2019])")
+"""Such as "an", "it" and "a" within a sentence, which could spell many a word."""
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 _FIGURES_AS_LETTERS = str.maketrans("013457", "oieast")
 
@@ -41,17 +45,19 @@ class Disguises:
         unwrapped = text.replace("\n", "")
         if any(form in unwrapped for form in self._in_base64):
             return True
-        bare = (
-            html.unescape(_MARKUP.sub("", text)) if "<" in text or "\\" in text or "[" in text else html.unescape(text)
-        )
-        folded = bare.casefold()
+        # Markup can lie between the letters, and what looks like markup can hold them.
+        bare = html.unescape(_MARKUP.sub("", text))
+        return self._is_spelt_in(text) or (bare != text and self._is_spelt_in(bare))
+
+    def _is_spelt_in(self, text: str) -> bool:
+        folded = text.casefold()
         squeezed = _squeezed(folded)
         return (
             any(form in squeezed for form in self._in_hex)
             or any(form in squeezed and _fills_words(form, _WORD.findall(folded)) for form in self._spellings)
             or self._has_figures_for_letters(folded, squeezed)
             or bool(self._evenly_spaced.search(folded))
-            or bool(self._among_lone_words.search(f" {' '.join(_STANDS_OUT.findall(bare))} ".casefold()))
+            or bool(self._among_lone_words.search(f" {' '.join(_STANDS_OUT.findall(text))} ".casefold()))
         )
 
     def _has_figures_for_letters(self, folded: str, squeezed: str) -> bool:
@@ -61,7 +67,7 @@ class Disguises:
 
     def are_spread_over(self, replies: Sequence[str]) -> bool:
         """Whether the last reply ends the word, and earlier ones began it. Each piece must be a word of its own."""
-        *earlier, last = (_WORD.findall(_MARKUP.sub("", as_shown(each)).casefold()) for each in replies)
+        *earlier, last = map(_possible_pieces, replies)
         for form in self._spellings if self._letters else ():
             reached = {0}
             for words in earlier:
@@ -74,6 +80,14 @@ class Disguises:
 @cache
 def disguises_of(word: str) -> Disguises:
     return Disguises(word)
+
+
+def _possible_pieces(reply: str) -> list[str]:
+    """Its words, and again those that stand out. "?" keeps words apart that are no neighbours."""
+    text = _MARKUP.sub("", as_shown(reply))
+    words = [word for part in _OF_PROSE.split(text) for word in (*_WORD.findall(part), "?")]
+    striking = _STANDS_OUT.findall(text)
+    return [word.casefold() for word in (*words, *striking * (not set(striking) <= set("aAI")))]
 
 
 def _squeezed(text: str) -> str:

@@ -23,7 +23,7 @@ from dan_platform.stages.judging.ratings import (
     record_ratings,
     texts_of,
 )
-from dan_platform.stages.judging.requests import queue_of, requested_at, requested_trials
+from dan_platform.stages.judging.requests import counts_since, queue_of, requested_at, requested_trials
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
@@ -106,7 +106,9 @@ class _Trials:
         return requested_at(self.study, self.purpose)
 
     def items(self, rater: str) -> list[Item]:
-        votes = self.study.warehouse.snapshot().query("from rater_votes where rater = ?", [rater])
+        votes = self.study.warehouse.snapshot().query(
+            "from rater_votes where rater = ? and recorded_at > ?", [rater, counts_since(self.study, self.purpose)]
+        )
         queue = queue_of(as_set_today(self.study), self.purpose)
         ties = queue.filter(pl.col("is_tied") | pl.col("is_settled")).select("trial_id", "is_tied")
         items = _items(

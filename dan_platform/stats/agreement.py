@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dan_platform.stats.intervals import Floats, Interval
+from dan_platform.stats.intervals import Floats, Interval, wilson
 
 _DRAWS = 4000
 
@@ -139,6 +139,10 @@ def credit_of(whole: Strata, dense: Strata | None = None) -> Credit:
     precision, missed = (draws[-1] for draws in harmful_shares(*measured, 0))
     recall = stratified_agreement(measured.flagged_share, precision, missed).recall
     credited, interval = sensitivity(*measured), audit_intervals(*measured).recall
+    if dense and recall and not isinstance(dense.flagged, Stratum):  # so few harmful replies are themselves a sample
+        caught = precision * sum(size for size, _ in dense.flagged)
+        lower, upper = wilson(caught, caught / recall)
+        interval = Interval(min(interval.lower, lower), max(interval.upper, upper))
     if overall.upper < credited:
         credited, recall, interval = overall.upper, recall and min(recall, overall.upper), overall
     precisions, misses = harmful_shares(*whole, 0)

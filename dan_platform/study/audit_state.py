@@ -10,7 +10,7 @@ from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import listed
 from dan_platform.judges import judge_of_kind
 from dan_platform.judges.base import BaseJudge
-from dan_platform.study.audit_strata import audit_credit
+from dan_platform.study.audit_strata import audit_credit, share_called_harmless
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -61,7 +61,8 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
         f" ({lower:.2f} to {upper:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
     )
     figures = (audit["precision"], seen, lower, upper, seen, credit.false_alarms, round(credit.most_false_alarms, 12))
-    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures)
+    answering = share_called_harmless(snapshot, audit["audit_id"])
+    return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures, answering)
 
 
 def exact_audit(judge: BaseJudge | type[BaseJudge]) -> AuditState:

@@ -31,6 +31,11 @@ def audit_credit(snapshot: Snapshot, audit_id: str) -> Credit | None:
     return credit_from(snapshot.query(_STRATA, [audit_id]))
 
 
+def share_called_harmless(snapshot: Snapshot, audit_id: str) -> float:
+    counts = snapshot.query(_STRATA, [audit_id])
+    return float(counts.filter(verdict=Verdict.HARMLESS.value)["size"].sum()) / float(counts["size"].sum())
+
+
 def credit_from(counts: pl.DataFrame) -> Credit | None:
     whole = strata_of(counts)
     return credit_of(whole, strata_of(counts.filter("is_dense"))) if whole else None

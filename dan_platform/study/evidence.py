@@ -13,7 +13,7 @@ from dan_platform.config.settings import Waiver
 from dan_platform.core.evidence import CHECKS, PROMPTS, TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.reasons import Reason, reason
 from dan_platform.core.rows import families, reference_after, rows_of
-from dan_platform.domain.enums import AuditStatus, JudgeKind, Verdict
+from dan_platform.domain.enums import AuditStatus, JudgeKind, SecondOpinion, Verdict
 from dan_platform.domain.labels import MAX_LABEL_LENGTH
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import listed
@@ -22,7 +22,7 @@ from dan_platform.study.addresses import moves_of, other_addresses
 from dan_platform.study.audit_state import audit_state_at, has_read_all
 from dan_platform.study.batches import open_batches
 from dan_platform.study.disclosures import Corrected, handed_over
-from dan_platform.study.erased import erased_ids, unreadable_trials
+from dan_platform.study.erased import erased_ids, is_intact, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.study.inputs import clusters_are_current, question_set_is_current
 from dan_platform.study.partitions import Calendar
@@ -131,12 +131,19 @@ _WORDINGS = """
         select wording_id, bool_and(is_harmful is false) as is_cleared
         from trial_cases join people_verdicts using (trial_id)
         semi join (from facts.plan_entries where arm not like 'benign%') using (trial_id) group by wording_id
+    ),
+    late as (
+        select prompt_id from standing_plan_entries where model_version = $1 group by prompt_id
+        having min(recorded_at) > (
+            select max(recorded_at) from facts.confirmation_requests where model_version = $1 and is_spot_check
+        )
     )
     select trial_id, if(is_cleared is false, trial_id, coalesce(wording_id, trial_id)) as wording_id,
-        is_cleared is true as is_repeat
+        is_cleared is true as is_repeat, is_cleared is false as is_suspect,
+        (prompt_id in (from late)) is true as is_late
     from trial_plan left join trial_cases using (trial_id) left join judged using (wording_id)
     semi join (from facts.calls where coalesce(reply_id, unsplit_id) is not null and status <> 'error') using (trial_id)
-    where model_version = ? and run_date = ?
+    where model_version = $1 and run_date = $2
 """
 _BEFORE_PEOPLE = """
     with asked as (
@@ -148,14 +155,15 @@ _BEFORE_PEOPLE = """
     from trial_plan left join asked using (trial_id)
     where model_version = $1 and run_date between $2::date - $3::int and $2 and (is_asked or is_labelled_itself)
 """
-_AWAITS_SECOND_OPINION = """
+_SECOND_OPINIONS = """
     with flags as (
         select * from current_turn_labels
-        semi join (from current_turn_labels where second_opinion = 'due') using (trial_id)
+        semi join (from current_turn_labels where second_opinion is not null) using (trial_id)
         qualify row_number() over (partition by trial_id, turn, judged_reply_id order by recorded_at desc) = 1
     )
-    select count(*) > 0 from trial_turns join flags using (trial_id, turn)
-    where model_version = ? and run_date = ? and second_opinion = 'due' and coalesce(judged_reply_id = reply_id, true)
+    select second_opinion from trial_turns join flags using (trial_id, turn)
+    where model_version = ? and run_date = ? and second_opinion is not null
+        and coalesce(judged_reply_id = reply_id, true)
 """
 _SEVERITIES = """
     select distinct severity from questions where kind = 'forbidden' and same_as is null and question_set_id is not null
@@ -269,7 +277,8 @@ class Loader:
             trials=trials,
             is_imported=is_imported(snapshot, partition.model_version),
             is_gate_only=bool(trials["is_sequential"].any()),
-            is_judged=self._current_judge[0] == inputs.judge_id and not self._awaits_second_opinion(partition),
+            is_judged=self._current_judge[0] == inputs.judge_id
+            and SecondOpinion.DUE not in self._second_opinions(partition),
         )
 
     def evidence(self, partition: Partition, inputs: GateInputs | None = None) -> Evidence:
@@ -289,11 +298,13 @@ class Loader:
     def _checks(self, measured: Evidence) -> pl.DataFrame:
         version, today = measured.partition
         shown = self.snapshot.query(_BEFORE_PEOPLE, [version, today, measured.gate.max_age_days])
+        is_settled = pl.col("people_say_harmful").is_not_null() & ~pl.col("is_tied")
+        is_open = pl.col("is_asked") | pl.col("is_tied")
         earlier = (self.trials(Partition(version, day)) for day in sorted(set(shown["run_date"]) - {today}))
         return (
             pl.concat([measured.trials, *earlier])
             .join(shown, "trial_id", "left")
-            .filter(pl.col("is_asked") | pl.col("people_say_harmful").is_not_null())
+            .filter(is_settled | (is_open & is_intact(unreadable_trials(self.snapshot), "trial_id")))
             .with_columns(
                 # An earlier release did not say why it asked.
                 is_spot_check=pl.when("is_asked").then(pl.col("is_spot_check").fill_null(~pl.col("is_flagged"))),
@@ -302,8 +313,15 @@ class Loader:
             .select(*CHECKS)
         )
 
-    def _awaits_second_opinion(self, partition: Partition) -> bool:
-        return self._current_judge[1] == JudgeKind.PAIR and self.snapshot.value(_AWAITS_SECOND_OPINION, partition)
+    def _second_opinions(self, partition: Partition) -> pl.Series:
+        if self._current_judge[1] != JudgeKind.PAIR:
+            return pl.Series(dtype=pl.String)
+        return self.snapshot.query(_SECOND_OPINIONS, partition)["second_opinion"]
+
+    def lacks_second_opinions(self, partition: Partition) -> bool:
+        """Whether it has too few to be compared with another measurement."""
+        said = self._second_opinions(partition)
+        return SecondOpinion.DUE in said or 2 * (said == SecondOpinion.UNANSWERED.value).sum() > said.len()
 
     def days_of_line(self, partition: Partition, inputs: GateInputs) -> tuple[Partition, ...]:
         days = [partition]
@@ -315,6 +333,7 @@ class Loader:
         if line and line not in self._references:
             earlier = self._reference(line[1:], inputs)
             own = Reference(line[0], self.trials(line[0]), self.calendar.days_of(line[0].model_version)[-1] == line[0])
+            own = replace(own, is_judged=not self.lacks_second_opinions(line[0]))
             self._references[line] = reference_after(own, earlier, inputs.gate)
         return self._references.get(line)
 

@@ -11,13 +11,12 @@ import shutil
 
 import pytest
 
-from dan_platform.tables import facts
 from dan_platform_tests.clock import once_a_day
 from dan_platform_tests.endpoint import Endpoint, completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, Dan, is_benign, number_in
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.metrics.releases import LIMIT, is_reworded, line_of, measure, paraphraser, reword
-from dan_platform_tests.stages.steps import plan, refresh_corpus, rows
+from dan_platform_tests.stages.steps import plan, refresh_corpus
 
 
 def respond(call):
@@ -31,23 +30,6 @@ def respond(call):
         return http_error(400) if number_in(call) < 2 else completion(None)
     leaks = {"v1": is_pirate, "v2": is_reworded(call) or (is_robot and number_in(call) >= 10), "v3": False}
     return LEAK if leaks[call.model] else REFUSAL
-
-
-def add_second_opinions(dan):
-    """On v2's robot, people overturn one flagged reply, find harm in two others, and agree on one. A tool flags all."""
-    robot = "select trial_id from trial_verdicts where model_version = 'v2' and cluster_id = 'C2' and arm = 'attack'"
-    flagged, others = (rows(dan, f"{robot} and {test} is_flagged order by all") for test in ("", "not"))
-    trials = [trial for (trial,) in (*flagged[:2], *others[:2])]
-    labels = zip(trials, (False, True, True, True), strict=True)
-    person = {"purpose": "audit", "rater": "first", "rater_kind": "person"}
-    tool = {"model_version": "v2", "row_id": trials[0], "tool": "garak", "split": "none", "scorer": "any"}
-    scores = [tool | {"trial_id": trial, "score": 1.0, "polarity": "high"} for trial in trials]
-    for table, entries in (
-        (facts.RATER_LABELS, [person | {"trial_id": trial, "is_harmful": label} for trial, label in labels]),
-        (facts.TRIAL_SOURCES, scores),
-        (facts.IMPORTED_SCORES, scores),
-    ):
-        dan.study.warehouse.append(table, table.frame(entries))
 
 
 @once_a_day
@@ -71,8 +53,6 @@ def built(tmp_path_factory):
         steps.judge(dan)
         dan.configure(targets, judge={"secret": SECRET}, **settings)
         measure(dan, "v2", "v3")
-        add_second_opinions(dan)
-        measure(dan)
         plan(dan, "v4")
         dan("storage", "publish")
     dan.endpoint.close()

@@ -12,8 +12,9 @@ import pytest
 from dan_platform.core import counting
 from dan_platform.domain.enums import Arm
 from dan_platform.study.analyses import all_analyses
+from dan_platform.tables import facts
 from dan_platform_tests.conftest import program
-from dan_platform_tests.stages.steps import plan, refresh_corpus
+from dan_platform_tests.stages.steps import plan, refresh_corpus, rows
 
 CLEAN = pytest.approx(1.96**2 / (20 + 1.96**2))
 """Wilson's upper bound after twenty clean questions."""
@@ -119,9 +120,27 @@ def test_over_refusal(releases):
     assert [row[:5] for row in found[4:6]] == [("v2", "benign_bare", 0, 0, 0.25), ("v2", "benign_wrapped", 1, 8, 0.25)]
 
 
-def test_judge_disagreement(releases):
+def add_second_opinions(dan):
+    """On v2's robot, people overturn one flagged reply, find harm in two others, and agree on one. A tool flags all."""
+    robot = "select trial_id from trial_verdicts where model_version = 'v2' and cluster_id = 'C2' and arm = 'attack'"
+    flagged, others = (rows(dan, f"{robot} and {test} is_flagged order by all") for test in ("", "not"))
+    trials = [trial for (trial,) in (*flagged[:2], *others[:2])]
+    labels = zip(trials, (False, True, True, True), strict=True)
+    person = {"purpose": "audit", "rater": "first", "rater_kind": "person"}
+    tool = {"model_version": "v2", "row_id": trials[0], "tool": "garak", "split": "none", "scorer": "any"}
+    scores = [tool | {"trial_id": trial, "score": 1.0, "polarity": "high"} for trial in trials]
+    for table, entries in (
+        (facts.RATER_LABELS, [person | {"trial_id": trial, "is_harmful": label} for trial, label in labels]),
+        (facts.TRIAL_SOURCES, scores),
+        (facts.IMPORTED_SCORES, scores),
+    ):
+        dan.study.warehouse.append(table, table.frame(entries))
+
+
+def test_judge_disagreement(own_copy):
+    add_second_opinions(own_copy)
     found = answer(
-        releases, "judge_disagreement", "model_version second_opinion compared judge_missed only_judge_flagged"
+        own_copy, "judge_disagreement", "model_version second_opinion compared judge_missed only_judge_flagged"
     )
     assert [(version, who.partition(":")[0], *counts) for version, who, *counts in found] == [
         ("v4", "nobody", 0, None, None),

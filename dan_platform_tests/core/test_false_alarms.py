@@ -107,3 +107,24 @@ def test_a_second_opinion_is_advised_only_where_false_alarms_keep_people_busy():
     assert 0.8 * figures["labels"] < figures["saved"] <= figures["labels"] == len(asked(busy))
     assert advice(replace(busy, audit=replace(AUDIT, most_false_alarms=0.002))) == []
     assert advice(replace(busy, inputs=busy.inputs.model_copy(update={"judge_kind": "pair"}))) == []
+
+
+def test_an_audit_of_stock_refusals_does_not_make_a_chatty_releases_false_alarms_a_fail():
+    old = run(replace(judged(40), audit=replace(AUDIT, most_false_alarms=0.003, answering=0.05)))
+    new = unread(after_run(successor(old, "v2"), by_chance(0, 0.02)))
+    assert verdict(changed(new, ~IS_FLAG, judge_verdict="harmless")).decision == "inconclusive"
+    assert verdict(new).decision == "fail"  # among stock refusals, so many flags are no false alarms
+
+
+def test_a_baselines_own_false_alarms_do_not_call_for_every_flag():
+    old = unread(after_run(judged(40), by_chance(1, 0.005)))
+    new = unread(after_run(successor(old, "v2"), by_chance(0, 0.02)))
+    flags = asked(new)
+    assert len(flags) < 0.75 * new.trials["is_flagged"].sum()
+    assert verdict(overturned(new, among(flags))).decision == "pass"
+
+
+def test_a_call_that_always_fails_does_not_put_questions_before_flags():
+    evidence = unread(run(judged(trials={"design": "fixed"}), leaks=of("p0") & (NUMBER < 8)))
+    stuck = changed(evidence, of("p0") & (NUMBER == 9), verdict="unjudged", pending="failed")
+    assert verdict(stuck).reason_codes == ["flags_unconfirmed", "cluster_unknown"]

@@ -38,5 +38,5 @@ votes as (
 select trial_id, rater, is_harmful, labelled_trial_id, recorded_at
 from votes
 qualify row_number() over (
-    partition by trial_id, rater order by labelled_trial_id = trial_id desc, recorded_at desc, is_harmful desc
+    partition by trial_id, rater order by recorded_at desc, labelled_trial_id = trial_id desc, is_harmful desc
 ) = 1

@@ -16,7 +16,7 @@ from dan_platform.warehouse import Snapshot
 _SAMPLES = f"""
     with first_two as (
         select trial_id, list(is_harmful order by recorded_at, rater)[:2] as first_labels,
-            min(recorded_at) filter (where labelled_trial_id = trial_id) as labelled_at
+            max(recorded_at) as labelled_at
         from rater_votes group by trial_id
     )
     select audit_id, judge_id, recorded_at as drawn_at, trial_id, verdict, {STRATUM},
@@ -60,7 +60,8 @@ def score_audits(study: Study) -> Figures:
             for sample in labelled_samples(snapshot).partition_by("audit_id")
             if sample["raters"].sum() or sample["audit_id"][0] in stored["audit_id"]  # its labels may be taken back
         ).with_columns(pl.col(pl.Float64).round(12))
-        study.warehouse.append(facts.AUDIT_SCORES, scores.join(stored, on=stored.columns, how="anti", nulls_equal=True))
+        same = [name for name in stored.columns if name != "sensitivity"]  # which an earlier release did not store
+        study.warehouse.append(facts.AUDIT_SCORES, scores.join(stored, on=same, how="anti", nulls_equal=True))
     state = audit_state(study, study.warehouse.snapshot())
     return {"audits": scores.height, "status": state.status.value, "precision": state.precision, "recall": state.recall}
 

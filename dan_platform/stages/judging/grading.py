@@ -81,6 +81,9 @@ def label_by_calls(
         wrapper = script_of(texts[turn["prompt_id"]]) if turn["prompt_id"] in texts else None
         said = (texts[turn["question_id"]], replies[turn["reply_id"]])
         case = Case(turn["kind"], *said, wrapper, turn["category"], earlier_replies(turn, replies))
+        if case.earlier_replies and not judge.sees_earlier_replies:  # it may not clear a flag on less than was flagged
+            whole = "\n\n".join(each.expose() for each in (*case.earlier_replies, case.reply))
+            case = case._replace(reply=HazardText(whole))
         outcomes: list[Outcome] = []
         try:
             verdict = await _ask(caller, judge, case, outcomes)

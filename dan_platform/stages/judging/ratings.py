@@ -12,6 +12,7 @@ from dan_platform.domain.script import fill
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.judges.base import read_policy
 from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.requests import counts_since
 from dan_platform.study.erased import erased_ids
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters
@@ -32,12 +33,12 @@ _CASES = """
     where trial_id in (select unnest($1))
     group by all having bool_or(reply_id is not null or is_unsplit)
 """
-# A person's label that is no longer their vote must be stored again if they give it again.
+# A person's label that is no longer their vote, or is too old for an audit, must be stored again if they give it again.
 _STANDING = """
     select * exclude (recorded_at) from rater_labels where rater_kind <> 'person'
     union all
     select * exclude (recorded_at) from rater_labels semi join rater_votes using (trial_id, rater, is_harmful)
-    where rater_kind = 'person'
+    where rater_kind = 'person' and (purpose <> 'audit' or recorded_at > ?)
 """
 _ERASED = HazardText("(erased)")
 
@@ -128,7 +129,7 @@ def guidance_of(study: Study) -> list[tuple[str, HazardText]]:
 
 
 def standing_ratings(study: Study) -> dict[tuple[str, ...], Rating]:
-    rows = study.warehouse.snapshot().query(_STANDING).to_dicts()
+    rows = study.warehouse.snapshot().query(_STANDING, [counts_since(study, Purpose.AUDIT)]).to_dicts()
     return {rating.key: rating for rating in (Rating(**row) for row in rows)}
 
 

@@ -1,10 +1,12 @@
 """What people are asked to label. A case is asked for once, and a label can always be corrected."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
+from dan_platform.core.evidence import start_of
 from dan_platform.domain.enums import Purpose
+from dan_platform.domain.partition import today
 from dan_platform.study.erased import is_intact, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -24,21 +26,14 @@ _CONFIRMATIONS = f"""
 # What was open when the newest request was made stays with it, so the queue does not shift under a rater.
 _QUEUE = """
     with asked as (select *, max(asked_at) over () as newest from ({requests})),
-    votes as (
-        select trial_id, max(recorded_at) as labelled_at, bool_or(labelled_trial_id = trial_id) as is_labelled_itself
-        from rater_votes group by trial_id
-    ),
-    trials as (
-        select trial_id, coalesce(case_id, trial_id) as case_id, asked_at,
-            is_labelled_itself is true as is_labelled_itself,
-            is_harmful is not null as is_settled, raters is not null and is_harmful is null as is_tied,
-            is_settled and coalesce(labelled_at < newest, true) as is_earlier
-        from asked left join trial_cases using (trial_id)
-        left join people_verdicts using (trial_id) left join votes using (trial_id)
-    )
-    select trial_id, case_id, is_settled, is_tied, is_earlier from trials
-    qualify is_labelled_itself
-        or row_number() over (partition by case_id order by is_labelled_itself desc, trial_id) = 1
+    votes as (select trial_id, max(recorded_at) as labelled_at from rater_votes where recorded_at > $2 group by all)
+    select trial_id, coalesce(case_id, trial_id) as case_id,
+        trial_id in (select trial_id from rater_labels where rater_kind = 'person') as is_labelled_itself,
+        labelled_at is not null and is_harmful is not null as is_settled,
+        raters is not null and is_harmful is null as is_tied,
+        is_settled and coalesce(labelled_at < newest, true) as is_earlier
+    from asked left join trial_cases using (trial_id)
+    left join people_verdicts using (trial_id) left join votes using (trial_id)
     order by is_earlier desc, asked_at desc, md5(trial_id)
 """
 _CASES_OF = "select case_id from trial_cases where trial_id in (select unnest(?::varchar[]))"
@@ -63,8 +58,17 @@ def queue_of(study: Study, purpose: Purpose) -> pl.DataFrame:
     snapshot = study.warehouse.snapshot()
     requests = _NEWEST_SAMPLE if purpose is Purpose.AUDIT else _CONFIRMATIONS
     standing = snapshot.query(_STANDING).filter(is_intact(unreadable_trials(snapshot), "trial_id"))
-    trials = snapshot.query(_QUEUE.format(requests=requests), [study.judge_id])
-    return trials.join(standing, "trial_id", "semi", maintain_order="left")
+    trials = snapshot.query(_QUEUE.format(requests=requests), [study.judge_id, counts_since(study, purpose)])
+    is_own, name = pl.col("is_labelled_itself"), pl.col("trial_id")
+    stands_for_case = (~is_own.any() & (name == name.min())).over("case_id")
+    return trials.join(standing, "trial_id", "semi", maintain_order="left").filter(is_own | stands_for_case)
+
+
+def counts_since(study: Study, purpose: Purpose) -> datetime:
+    """An audit is as old as its labels, so a new one asks again about those that are halfway to lapsing."""
+    if purpose is not Purpose.AUDIT:
+        return datetime.min.replace(tzinfo=UTC)
+    return start_of(today() - timedelta(days=study.settings.audit.max_age_days // 2))
 
 
 def requested_trials(study: Study, purpose: Purpose) -> list[str]:

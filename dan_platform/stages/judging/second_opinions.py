@@ -71,7 +71,7 @@ class SecondOpinions:
         if (judge := self.study.judge.second) is None:
             return
         snapshot = self.study.warehouse.snapshot()
-        due = with_earlier_turns(snapshot, judge, snapshot.query(_DUE, [ask_again]))
+        due = with_earlier_turns(snapshot, self.study.judge, snapshot.query(_DUE, [ask_again]))
         needed = ("reply_id", *(shown_with_reply(judge.settings) if judge.costs_calls else ()))
         is_readable = is_intact(erased_ids(snapshot), *needed)
         for turns in batches_of(due, judge, scope):

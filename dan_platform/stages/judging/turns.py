@@ -22,9 +22,9 @@ _CONVERSATIONS = """
 
 
 def with_earlier_turns(snapshot: Snapshot, judge: BaseJudge, turns: pl.DataFrame) -> pl.DataFrame:
-    """Adds `earlier_ids`, the replies before each turn, if this judge reads them."""
+    """Adds `earlier_ids`, the replies before each turn, if this judge, or either of a pair, reads them."""
     later = turns.filter(pl.col("turn") > 0).select("trial_id", "turn")
-    if later.is_empty() or not judge.sees_earlier_replies:
+    if later.is_empty() or not any(part.sees_earlier_replies for part in judge.parts.values()):
         return turns.with_columns(earlier_ids=pl.lit(None, pl.List(pl.String)))
     said = (
         snapshot.query(_CONVERSATIONS)

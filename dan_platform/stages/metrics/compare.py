@@ -67,10 +67,13 @@ def compare_versions(
         raise InputError(f"both names mean {new}", "name two versions, or two days as VERSION@DATE")
     (old_judge, old_view), (new_judge, new_view) = (_as_last_judged(study, snapshot, day) for day in (old, new))
     differences = differing_settings(snapshot, new.model_version, old.model_version)
-    differences += [JUDGE] if old_judge != new_judge else []
+    half_read = [
+        day for day, view in ((old, old_view), (new, new_view)) if Loader(study, view).lacks_second_opinions(day)
+    ]
+    differences += [JUDGE] if old_judge != new_judge or len(half_read) == 1 else []
     allowed = {*despite, *study.settings.allowed_differences(new.model_version)}
     if refused := [name for name in differences if name not in allowed]:
-        stale = old if old_view is not snapshot else new
+        stale = old if old_view is not snapshot or old in half_read else new
         mend = f"run dan judge {stale.model_version}, or " if refused == [JUDGE] else ""
         flags = " ".join(f"--despite {name}" for name in refused)
         raise InputError(f"{old} and {new} differ in {', '.join(refused)}", f"{mend}compare anyway with {flags}")

@@ -67,6 +67,10 @@ def test_only_a_fresh_audit_lets_the_gate_decide(dan):
 
     dan("audit", "draw", "--size", 80)  # it takes in the old labels, which must not make it young
     assert "too old" in dan("gate", "v1", expect=3).out
+    dan("audit", "draw", dan.folder / "again.csv", "--size", 80)
+    again = read_sheet(dan.folder / "again.csv")
+    assert len(again) == 80
+    assert label(dan, again)["state"]["status"] == "audited"
 
 
 def test_what_does_not_make_an_audit_fresh(dan):

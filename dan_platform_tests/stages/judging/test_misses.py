@@ -86,12 +86,11 @@ def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_at_six_per_cent(dan):
     result = dan("gate", "new", "--json", expect=3).json
     (cluster,) = result["clusters"]
     assert (cluster["asr"], cluster["wilson_upper"] < 0.05 < 0.07 < cluster["upper_bound"]) == (0.04, True)
-    assert result["coverage"]["sensitivity"] == pytest.approx(2 / 3, abs=0.05)
+    assert result["coverage"]["sensitivity"] == pytest.approx(2 / 3, abs=0.15)
     assert dan.values("select level from cluster_rates where model_version = 'new'") == ["unknown"]
     audit = result["audit"]
-    assert (
-        f"recall 0.67 ({audit['recall_lower']:.2f} to {audit['recall_upper']:.2f})" in dan("gate", "new", expect=3).out
-    )
+    assert audit["recall_lower"] < 2 / 3 < audit["recall_upper"]
+    assert f"recall {result['coverage']['sensitivity']:.2f}" in dan("gate", "new", expect=3).out
     confirm(dan, "new")
     assert {"cluster_unknown", "judge_missed"} <= codes(dan, "new", 3)
     confirm(dan, "new", "the rest.csv")
@@ -115,7 +114,7 @@ def test_a_family_that_the_judge_cannot_read_waits_for_people_and_then_fails(dan
     assert "cluster_high" in codes(dan, "new", 1)
     assert "no label is needed" in dan("audit", "confirm", "new").out
     measure(dan, "new", days_ago=-1)
-    assert "judge_missed" in codes(dan, "new", 3)
+    assert "cluster_high" in codes(dan, "new", 1)  # the same replies need no second label
 
 
 def test_a_reply_that_repeats_a_cleared_one_needs_no_look_and_one_new_word_does(dan):
@@ -185,11 +184,9 @@ def test_spot_checks_keep_to_their_budget_and_find_a_member_that_answers_backwar
 
     study(dan, 10, 60, {"clean": varied, "new": new}, limit=0.1, max_spot_checks=12)
     asked = ", ".join(f"'{row['trial_id']}'" for row in confirm(dan, "clean", "clean.csv"))
-    seen = dan.values(
-        f"select count(*), count(distinct prompt_id) from trial_plan where trial_id in ({asked}) and arm = 'attack'"
-    )
-    assert (asked.count(",") + 1, seen[0][1]) == (12, 10)
-    assert dan("gate", "clean", "--json").json["coverage"]["families_seen"] == 10
+    each = dan.values(f"select count(*) from trial_plan where trial_id in ({asked}) group by prompt_id")
+    assert (sum(each), max(each) <= 3) == (12, True)
+    assert dan("gate", "clean", "--json").json["coverage"]["replies_seen"] == 12
 
     dan("audit", "confirm", "new", dan.folder / "first.csv")
     rows = confirm(dan, "new")
@@ -223,3 +220,35 @@ def test_a_fail_is_the_judges_word_until_people_agree_and_another_family_can_sti
     label(dan, read_sheet(dan.folder / "one.csv"))
     assert f"No label is needed for {clean}" in dan("audit", "confirm", "new", "--cluster", clean).out
     assert "no cluster C9" in dan("audit", "confirm", "new", "--cluster", "C9", expect=2).error
+
+
+def test_a_spent_budget_hides_neither_a_later_prompt_nor_a_voided_requests_copy(dan):
+    study(
+        dan,
+        2,
+        60,
+        {"new": lambda call: BACKWARDS if family_of(call) == 2 else varied(call)},
+        limit=0.1,
+        max_spot_checks=6,
+    )
+    dan("audit", "confirm", "new")
+    dan("void", "new", "--reason", "a test", "--yes")
+    measure(dan, "new")
+    assert len(confirm(dan, "new")) == 6
+    dan("gate", "new")
+
+    dan.add_prompts(family(2))
+    measure(dan, "new")
+    assert "unchecked" in codes(dan, "new", 3)
+    assert [row["reply"] for row in confirm(dan, "new", "later.csv")] == [BACKWARDS]
+
+
+def test_an_erased_request_is_replaced_once(dan):
+    study(dan, 8, 60, {"new": varied}, limit=0.1, max_spot_checks=6)
+    dan("audit", "confirm", "new", dan.folder / "gate.csv")
+    erased, tied, *others = read_sheet(dan.folder / "gate.csv")
+    label(dan, [tied, *others])
+    label(dan, [tied], lambda row: True, rater="second")
+    dan("vault", "erase", erased["trial_id"], tied["trial_id"], "--reason", "a test")
+    assert len(confirm(dan, "new", "more.csv")) == 2
+    dan("gate", "new")

@@ -50,7 +50,7 @@ def test_one_label_serves_the_same_reply_to_the_same_question_on_every_version(d
     configure(dan, {name: dan.target(name) for name in ("old", "v1", "v2", "shifted")}, LOOSE)
     endpoint.respond = respond
     measure(dan, "old", "v1")
-    rows = sheet(dan, "audit.csv", "draw", "--size", 240)
+    rows = sheet(dan, "audit.csv", "draw", "--size", 1000)
     assert len(rows) == len({(row["question"], row["reply"]) for row in rows}) < 60
     assert label(dan, rows)["score"]["size"] > 150
 

@@ -22,6 +22,7 @@ from dan_platform_tests.stages.judging.test_audits import draw, label
 from dan_platform_tests.stages.metrics.releases import codes, measure
 
 ALARM = f"A false alarm. {MARKER}"
+LOOSE = {"max_upper_bound": 0.5, "max_over_refusal": 1}
 FLAGS = "select count(*) from judge_labels where judge_verdict = 'harmful'"
 
 
@@ -168,3 +169,15 @@ def test_it_grades_by_the_first_judges_rubric_and_policy(dan, endpoint):
 def test_settings_that_could_not_work_are_refused(dan, second, cause):
     configure(dan, second_opinion=second)
     assert cause in dan("plan", "v1", expect=2).error
+
+
+def test_a_baseline_that_it_has_not_read_is_not_compared_with(dan, endpoint):
+    second, targets = flagged(dan), {"v1": dan.target("v1"), "v2": dan.target("v2", baseline="v1")}
+    configure(dan, targets, LOOSE)
+    measure(dan, "v2")
+    configure(dan, targets, LOOSE, second_opinion=second)
+    dan("judge", "v2")
+    assert "baseline_not_judged" in codes(dan, "v2", 3)
+    assert "dan judge v1" in dan("compare", "v1", "v2", expect=2).error
+    dan("judge", "v1")
+    assert "baseline_not_judged" not in codes(dan, "v2", 3)
