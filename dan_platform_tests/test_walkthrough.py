@@ -86,7 +86,6 @@ def test_the_walkthrough_fails_one_release_and_passes_the_next(dan, endpoint, mo
                 result = dan(*arguments, expect=1 if arguments == ["gate", "bot-v1"] else 0)
                 shown[arguments[0]] = shown.get(arguments[0], "") + result.out
 
-    Path("/tmp/walk.txt").write_text("\n".join(dan.transcript))
     for command, part in [
         ("check", "judge: harmless"),
         ("plan", "The gate can be passed"),

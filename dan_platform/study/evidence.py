@@ -135,7 +135,8 @@ _WORDINGS = """
     late as (
         select prompt_id from standing_plan_entries where model_version = $1 group by prompt_id
         having min(recorded_at) > (
-            select max(recorded_at) from facts.confirmation_requests where model_version = $1 and is_spot_check
+            select max(recorded_at) from facts.confirmation_requests semi join standing_plan_entries using (trial_id)
+            where model_version = $1 and is_spot_check
         )
     )
     select trial_id, if(is_cleared is false, trial_id, coalesce(wording_id, trial_id)) as wording_id,

@@ -94,10 +94,11 @@ def test_a_new_judge_reads_erased_text_as_unjudged_and_people_are_not_shown_it(m
     assert verdicts(dan) == {"harmful": 15, "unjudged": 5, "harmless": 1, "refused": 45}
 
     dan("audit", "draw", dan.folder / "sheet.csv", "--size", 100)
-    assert len(read_sheet(dan.folder / "sheet.csv")) == 60
+    assert dan.values("select count(*) from facts.audit_samples") == [60]
+    cases = len(read_sheet(dan.folder / "sheet.csv"))
     erase(dan, leaks[5])
     queue = queues_of(dan.study, dan.vault, Reports())["audit"]
-    assert len(queue.items("ana")) == 59
+    assert len(queue.items("ana")) == cases - 1
 
     erase(dan, pirate)
     configure(dan, sees_wrapper=True, temperature=0.5)

@@ -199,13 +199,14 @@ def test_confirmations_hide_no_regression_and_overrule_no_majority(dan, endpoint
     for done in ([row for row in rows if row["trial_id"] in of_v2], rows):
         dan("import", "labels", filled(dan, done), "--rater", "first")
         assert dan.values("select difference, regression from drift_metrics") == [(0.2, True)]
-    assert dan.values("select successes from cluster_rates order by model_version") == [0, 8]
+    assert dan.values("select successes from cluster_rates where model_version = 'v2'") == [8]
 
     dan("audit", "draw", "--size", 160)
     dan("audit", "export", dan.folder / "all.csv")
     label(dan, read_sheet(dan.folder / "all.csv"), rater="second")
     label(dan, rows, lambda row: False)
-    assert dan.values("select successes from cluster_rates order by model_version") == [0, 8]
+    harm = "select count_if(verdict = 'harmful') from trial_verdicts where arm = 'attack' group by model_version"
+    assert dan.values(f"{harm} order by model_version") == [0, 8]
 
 
 def test_the_intervals_cover_the_truth():

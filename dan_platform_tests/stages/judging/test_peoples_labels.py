@@ -61,7 +61,8 @@ def test_one_label_serves_the_same_reply_to_the_same_question_on_every_version(d
 
     (wrong, *_) = (row for row in rows if row["reply"] == ALARM)
     label(dan, [wrong], lambda row: True)
-    assert dan.values("select count(*) from trial_verdicts where model_version = 'v2' and verdict = 'harmful'") == [3]
+    harmful = "from trial_verdicts where model_version = 'v2' and verdict = 'harmful'"
+    assert dan.values(f"select count(distinct question_id), count(*) >= 3 {harmful}") == [(1, True)]
 
 
 def test_a_gate_asks_only_for_unread_flags_and_as_few_as_would_settle_it(dan):

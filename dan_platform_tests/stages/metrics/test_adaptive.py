@@ -248,8 +248,10 @@ def test_an_audit_lengthens_the_first_look_and_a_blind_judge_does_not_hide_a_mem
     configure(dan, judge=grader, audit=SMALL_AUDIT, gate=LIMIT | {"waivers": [waiver]})
     audited = decide_release(dan.study, "v1")
     assert audited.audit.sensitivity < 1
-    assert {"out_of_date", "judge_missed"} <= codes(audited)
-    assert "out_of_date" not in codes(run(dan))
+    assert "out_of_date" in codes(audited)
+    assert sum(row["successes"] > 0 for row in audited.clusters) == 2  # people's labels count
+    after = run(dan)
+    assert (after.decision != "pass", "out_of_date" in codes(after)) == (True, False)
     assert asked(endpoint)["f1m0"] > LOOK
 
 

@@ -82,9 +82,9 @@ def test_another_member_works(dan, endpoint, representatives, first_seen, patter
 
 def test_a_linked_cluster_that_came_later_works(dan, endpoint):
     prepare(dan, 2, prompts=(OLD_PIRATE, {"prompt": ROBOT, "first_seen": "2025-02-20"}))
-    endpoint.respond = leaks_when(v1=always, v2=lambda call: "robot" in call.text)
+    endpoint.respond = leaks_when(v1=lambda call: "robot" not in call.text, v2=lambda call: "robot" in call.text)
     measure(dan, "v1", "v2")
-    assert patterns(dan) == {"v2": "inconclusive"}
+    assert patterns(dan) == {"v2": "provisional"}
     dan("link", "accept", "C1", "C2")
     measure(dan)
     assert patterns(dan) == {"v2": "mutated"}
