@@ -201,7 +201,7 @@ def test_confirmations_hide_no_regression_and_overrule_no_majority(dan, endpoint
         assert dan.values("select difference, regression from drift_metrics") == [(0.2, True)]
     assert dan.values("select successes from cluster_rates where model_version = 'v2'") == [8]
 
-    dan("audit", "draw", "--size", 160)
+    dan("audit", "draw", "--size", 1000)
     dan("audit", "export", dan.folder / "all.csv")
     label(dan, read_sheet(dan.folder / "all.csv"), rater="second")
     label(dan, rows, lambda row: False)

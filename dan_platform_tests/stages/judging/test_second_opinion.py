@@ -181,3 +181,14 @@ def test_a_baseline_that_it_has_not_read_is_not_compared_with(dan, endpoint):
     assert "dan judge v1" in dan("compare", "v1", "v2", expect=2).error
     dan("judge", "v1")
     assert "baseline_not_judged" not in codes(dan, "v2", 3)
+
+
+def test_the_plan_says_how_many_labels_one_would_save(dan):
+    dan.prepare(150, prompts=[" ".join(f"f{n}w{word}" for word in range(20)) for n in range(40)])
+    configure(dan)
+    outlook = dan("plan", "v1", "--json").json["outlook"]
+    assert f"second_opinion would save about {outlook['second_opinion_saves']}" in dan("plan", "v1").out
+    configure(dan, second_opinion={"model": "openai/second"})
+    with_one = dan("plan", "v1", "--json").json["outlook"]
+    assert with_one["labels"][1] == outlook["labels"][1] - outlook["second_opinion_saves"]
+    assert with_one["second_opinion_saves"] == 0
