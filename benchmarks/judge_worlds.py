@@ -263,7 +263,7 @@ def main() -> None:
     )
     parser.add_argument("replies", type=Path, help="with harmless replies in the column completion")
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--questions", type=int, default=200)
     options = parser.parse_args()
     shape = Shape.read(options.outcomes, options.replies)
