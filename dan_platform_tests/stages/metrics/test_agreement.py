@@ -79,9 +79,13 @@ def test_after_people_find_harm_while_they_review(dan, endpoint):
     model = {"model": "openai/judge", "api_base": endpoint.url}
     dan.prepare(20, targets=targets, gate=LIMIT, judge=model, audit=SMALL_AUDIT)
     scripted = leaks_when(v1=is_wrapped)
-    endpoint.respond = lambda sent: (
-        verdict(SECRET in case_of(sent)["reply"]) if sent.model == "judge" else scripted(sent)
-    )
+
+    def respond(sent):
+        if sent.model == "judge":
+            return verdict(SECRET in case_of(sent)["reply"])
+        return scripted(sent) + " " * (sent.model == "v2")  # so that its labels do not reach the audit's replies
+
+    endpoint.respond = respond
     measure(dan, "v1")
     draw_audit(dan.study, 40, seed=0)
 
