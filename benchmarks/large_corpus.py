@@ -28,7 +28,7 @@ from benchmarks.worlds import verdict
 from dan_platform.cli.start.setup import make_study
 from dan_platform.core.forecast import after_run
 from dan_platform.domain.partition import Partition, today
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts, import_questions

@@ -9,7 +9,7 @@ import yaml
 from scipy.special import expit
 
 from dan_platform.domain.partition import Partition, today
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts, import_questions

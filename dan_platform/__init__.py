@@ -6,9 +6,7 @@
 from dan_platform.api import StudyReader, open_study
 from dan_platform.domain.errors import DanError, InputError
 from dan_platform.domain.offline import switch_off_telemetry
-from dan_platform.moved import keep_earlier_names
 
 __all__ = ["DanError", "InputError", "StudyReader", "open_study"]
 
 switch_off_telemetry()
-keep_earlier_names()

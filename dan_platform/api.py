@@ -1,7 +1,8 @@
 """A study's numbers as Polars frames. It reads only, sees no hazardous text, and needs no vault key."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from dan_platform.domain.errors import InputError
 if TYPE_CHECKING:  # the package imports this module, and has to stay light
     import polars as pl
 
-    from dan_platform.status import Status
+    from dan_platform.status.state import Status
     from dan_platform.warehouse import Snapshot
 
 
@@ -41,25 +42,28 @@ class StudyReader:
 
         if (view := views.ALL.get(name)) is None:
             raise InputError(f"there is no view {name!r}", "columns() lists them")
-        snapshot, order = self._session(), ", ".join(f'"{column}"' for column in view.key) or "all"
-        if target is None:
-            return snapshot.query(f"select * from {name} order by {order}")
-        if "model_version" not in view.schema:
+        if target is not None and "model_version" not in view.schema:
             raise InputError(f"{name} is the same for every model version", "leave out the target")
-        require_measured(snapshot, target)
-        return snapshot.query(f"select * from {name} where model_version = ? order by {order}", [target])
+        order = ", ".join(f'"{column}"' for column in view.key) or "all"
+        with self._snapshot() as snapshot:
+            if target is None:
+                return snapshot.query(f"select * from {name} order by {order}")
+            require_measured(snapshot, target)
+            return snapshot.query(f"select * from {name} where model_version = ? order by {order}", [target])
 
     def analysis(self, name: str, target: str | None = None) -> "pl.DataFrame":
         """The answer to one of `analyses()`, for every model version or for one."""
         from dan_platform.study.analyses import analysis_named
 
-        return analysis_named(name).run(self._session(), target)
+        with self._snapshot() as snapshot:
+            return analysis_named(name).run(snapshot, target)
 
     def query(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> "pl.DataFrame":
         """DuckDB SQL over the views. A sequence fills each `?`, and a mapping each `$name`."""
         if isinstance(parameters, str | bytes):
             raise InputError("the parameters are one text", "put it in a list")
-        return self._session().ask_for_frame(sql, parameters)
+        with self._snapshot() as snapshot:
+            return snapshot.ask_for_frame(sql, parameters)
 
     def analyses(self) -> dict[str, str]:
         """The name of each ready-made analysis, and its question."""
@@ -75,11 +79,15 @@ class StudyReader:
 
     def status(self) -> "Status":
         """Where the study stands and what to do next, as `dan status` shows it."""
-        from dan_platform.status import status_of
+        from dan_platform.status.survey import status_of
         from dan_platform.study.folder import Study
 
-        return status_of(Study(self.home))  # afresh, since dan.yaml may have changed
+        with self._snapshot():
+            return status_of(Study(self.home))  # afresh, since dan.yaml may have changed
 
-    def _session(self) -> "Snapshot":
-        """A new one, so that what one query creates or sets cannot change the next one's answer."""
-        return self._study.warehouse.snapshot_until({})
+    @contextmanager
+    def _snapshot(self) -> Iterator["Snapshot"]:
+        from dan_platform.tables.locks import stores_held
+
+        with stores_held(self.home):
+            yield self._study.warehouse.snapshot()

@@ -9,9 +9,9 @@ from pathlib import Path
 import dagster as dg
 
 from dan_platform.config.team import Automation
-from dan_platform.defs.automation import build_automation
-from dan_platform.defs.jobs import build_definitions
-from dan_platform.defs.names import STANDALONE, Names
+from dan_platform.defs.automation.sensors import keeping_sensors, measuring_sensors, schedules
+from dan_platform.defs.jobs import pipeline
+from dan_platform.defs.names import STANDALONE, Job, Names
 from dan_platform.defs.resource import StandaloneStudyResource, StudyResource
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.partition import today
@@ -37,10 +37,10 @@ def for_study(home: str | os.PathLike[str], key_prefix: str | Sequence[str] | No
 
 def _definitions(home: Path, names: Names, resource: type[StudyResource]) -> dg.Definitions:
     """A folder that is no study is for each run to report: a project must load where the study is not mounted."""
-    return dg.Definitions.merge(
-        build_definitions(_first_day(home), resource(home=str(home)), names),
-        build_automation(home, names, _automation_of(home).check_seconds),
-    )
+    assets, seconds = pipeline(_first_day(home), resource(home=str(home)), names), _automation_of(home).check_seconds
+    (decide_again,) = (job for job in assets.jobs or () if job.name == names.of(Job.DECIDE))
+    sensors = [*measuring_sensors(home, names, seconds, decide_again), *keeping_sensors(home, names, seconds)]
+    return dg.Definitions.merge(assets, dg.Definitions(sensors=sensors, schedules=schedules(home, names)))
 
 
 def _first_day(home: Path) -> date:

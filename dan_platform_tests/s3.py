@@ -17,7 +17,7 @@ import sys
 import threading
 
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.locations import Role
+from dan_platform.tables.folders import Role
 
 ANY_BUCKET = "dummy"
 SECRET = "dummy-secret"

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from dan_platform import quality
-from dan_platform.tables.locations import Folder
+from dan_platform.tables.folders import Folder
 from dan_platform.tables.schema import ID, LABEL, SHARE, Column, Table
 
 TABLE = Table("t", "", (Column("id", ID, ""), Column("label", LABEL, ""), Column("share", SHARE, "")), ("id",))

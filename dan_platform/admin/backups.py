@@ -22,10 +22,11 @@ from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, listed
 from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.study.folder import Study
-from dan_platform.study.receipts import RECEIPTS, receipts_for_a_backup, take_receipts
+from dan_platform.study.receipts import RECEIPTS, take_receipts
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.locations import STAMP, Folder, Role, warehouse_place
+from dan_platform.tables.folders import Folder, Role
+from dan_platform.tables.locations import STAMP, warehouse_place
 from dan_platform.vault import log_files
 from dan_platform.vault.access_log import HEAD, ID_LISTS, Action
 from dan_platform.vault.keys import KEYRING, Keys, key_file_for, seal
@@ -51,12 +52,10 @@ def back_up(study: Study, vault: Vault, folder: Path, reporter: Reporter) -> Bac
     with _staged(folder) as draft, custody_lock(study, reporter):
         own = _own_files(study, vault, reporter)
         vault.log.record(None, f"back up to {folder}", Action.BACKUP)
-        take_receipts(study, vault)
+        take_receipts(study, vault, of_all=True)
         # Each part is copied before whatever it vouches for, since that only grows.
         source, copy = vault.keys.place, draft.child(Role.VAULT)
-        if receipts := receipts_for_a_backup(vault):
-            copy.write(RECEIPTS, receipts)
-        for name in (KEYRING, HEAD):
+        for name in (RECEIPTS, KEYRING, HEAD):
             if (content := source.read(name)) is not None:
                 copy.write(name, content)
         taken_at = _copy_warehouse(study, draft.child(Role.WAREHOUSE))
@@ -101,8 +100,8 @@ def restore(folder: Path, home: Path) -> Backup:
         entries = draft.entries()
         Vault(draft.path).log.record(None, f"restore from {folder}", Action.RESTORE)
     study = Study(home)
-    study.catalog.note_write()
-    take_receipts(study, Vault(home))
+    take_receipts(study, Vault(home), of_all=True)
+    study.catalog.publish()
     return Backup(home, datetime.fromisoformat(contents["taken_at"]), len(entries), sum(e.size for e in entries))
 
 

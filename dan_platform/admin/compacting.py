@@ -5,7 +5,8 @@ from typing import NamedTuple
 from dan_platform.domain.reporting import Reporter
 from dan_platform.study.folder import Study
 from dan_platform.tables.delta import DeltaStore, tables_among
-from dan_platform.tables.locations import GRACE_HOURS, Role, StudyLocation
+from dan_platform.tables.folders import Role
+from dan_platform.tables.locations import GRACE_HOURS, StudyLocation
 from dan_platform.tables.pending import Pending
 
 

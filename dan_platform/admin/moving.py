@@ -21,18 +21,9 @@ from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.study.folder import Study, require_usable_path
 from dan_platform.tables.buckets import DEFAULT_REGION, Bucket
 from dan_platform.tables.delta import DeltaStore, name_of, tables_among
-from dan_platform.tables.locations import (
-    DROP_FOLDER,
-    MARKER,
-    STAMP,
-    Entry,
-    Folder,
-    Location,
-    Record,
-    Role,
-    StudyLocation,
-    marker_of,
-)
+from dan_platform.tables.folders import Entry, Folder, Location, Role
+from dan_platform.tables.locations import DROP_FOLDER, MARKER, STAMP, Record, StudyLocation, marker_of
+from dan_platform.tables.locks import stores_alone
 
 _BUCKET_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.\.?(/|$))[\w.=-]+)*", re.ASCII)
 _COPIED_AT_ONCE = 4
@@ -54,10 +45,9 @@ def move(
     endpoint: str | None = None,
     region: str | None = None,
 ) -> Moved:
-    """Runs may go on meanwhile: their commits wait during the last, short pass, and then go to the new place."""
     part = StudyLocation(study.home, role)
     wanted = _record_of(part, destination, endpoint, region)
-    with study.lock("storage", reporter):
+    with stores_alone(study.home), study.lock("storage", reporter):
         begun = _settle_last_move(part, wanted, reporter)
         old = part.record()
         source, target = part.described(old), part.described(wanted)
@@ -69,14 +59,11 @@ def move(
             begun = _Plan(old, wanted)
             replace_file(_note_of(part), json.dumps(vars(begun)).encode())
         _claim(target, begun.new)
-        verified = _copy(source, target, set(), reporter)
-        with part.alone():
-            _copy(source, target, verified, reporter)
-            _require_same_tables(source, target)
-            _switch(part, begun.new)
+        _copy(source, target, reporter)
+        _require_same_tables(source, target)
+        _switch(part, begun.new)
         if role is Role.WAREHOUSE:
-            study.catalog.note_write()
-            study.catalog.publish_if_due(reporter.warn)
+            study.catalog.publish_or(reporter.warn)
         _clear(part, old, reporter)
         _note_of(part).unlink()
         return _summary(target)
@@ -191,8 +178,8 @@ def _contents(place: Location) -> list[Entry]:
     return [entry for entry in entries if entry.name != MARKER and not entry.name.endswith(".lock")]
 
 
-def _copy(source: Location, target: Location, verified: set[str], reporter: Reporter) -> set[str]:
-    """Make the target equal the source, reading each copy back. Returns the names that can never change."""
+def _copy(source: Location, target: Location, reporter: Reporter) -> None:
+    """Make the target equal the source, reading each copy back."""
     names = [entry.name for entry in _contents(source)]
     present = {entry.name for entry in _contents(target)}
     target.delete(present.difference(names))
@@ -200,19 +187,17 @@ def _copy(source: Location, target: Location, verified: set[str], reporter: Repo
     def copy(name: str) -> None:
         content = source.read(name)
         if content is None or (name in present and target.read(name) == content):
-            return  # a writer has tidied it away, or it is there already
+            return  # a move that was cut short had copied it
         target.write(name, content)
         if target.read(name) != content:
             raise IntegrityError(f"the copy of {name} in {target} differs", f"check that storage; {source} is in use")
 
-    due = [name for name in names if name not in verified or name not in present]
     pool = ThreadPoolExecutor(_COPIED_AT_ONCE)
     try:
-        for done, _ in enumerate(pool.map(copy, due), 1):
-            reporter.progress("Copying", done, len(due))
+        for done, _ in enumerate(pool.map(copy, names), 1):
+            reporter.progress("Copying", done, len(names))
     finally:
         pool.shutdown(cancel_futures=True)
-    return {name for name in names if name_of(name).startswith("part-") and name.endswith(".parquet")}
 
 
 def _require_same_tables(source: Location, target: Location) -> None:

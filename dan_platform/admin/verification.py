@@ -14,7 +14,7 @@ from dan_platform.admin.lock import custody_lock
 from dan_platform.admin.probe import Probe
 from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.reporting import Reporter, counted, listed
-from dan_platform.study.checksums import Checksums, compare
+from dan_platform.stages.corpus.attributes import changed_values
 from dan_platform.study.erased import erased_ids
 from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
@@ -22,21 +22,20 @@ from dan_platform.study.receipts import (
     FIRST_RECEIPTS,
     RECEIPTS,
     Receipts,
-    every_table,
+    commits_in,
     keep_receipts,
-    label_of,
-    receipts_of,
     stored_receipts,
 )
 from dan_platform.study.references import references
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore, name_of
-from dan_platform.tables.locations import Role, StudyLocation, vault_place, warehouse_place
+from dan_platform.tables.folders import Role
+from dan_platform.tables.locations import StudyLocation, vault_place, warehouse_place
 from dan_platform.tables.schema import Table
 from dan_platform.vault.access_log import Action
 from dan_platform.vault.keys import KEYRING, VAULT_FOLDER, Position
 from dan_platform.vault.log_reading import LogContents, read_log
-from dan_platform.vault.store import OUTPUT_KINDS, TextKind, Vault, decode_text, kind_of, shelf_name
+from dan_platform.vault.store import OUTPUT_KINDS, STORED_KINDS, TextKind, Vault, decode_text, kind_of, shelf_name
 
 _UNREADABLE = (
     OSError,
@@ -63,7 +62,7 @@ class Verification:
     log_entries: int = 0
     rows: int = 0
     rows_without_receipt: int = 0
-    """Seen for the first time, so only their form could be checked."""
+    """Stored by a killed run or without the key, so their loss would not have shown until now."""
     texts: int = 0
     anchor: str | None = None
     """The log's last entry. Kept elsewhere, it shows later that the log was not rolled back or rewritten."""
@@ -92,12 +91,12 @@ def verify(study: Study, reporter: Reporter, anchor: Position | None = None) -> 
             logged = vault.log.record(None, "check every text", Action.VERIFY)
             result.anchor = f"{logged.entries}:{logged.mac}"
         known = _check_receipts(vault, log, result)  # before the tables, which only grow
-        files = _check_files(study, known, result)
+        files = _check_files(study, result)
         commits = _check_tables(study, vault, known, files, result)
         kinds = [kind for kind, shelf in vault.shelves.items() if shelf.place in files]
         _check_texts(study, vault, log, list(commits), kinds, result, may_read=may_read)
         if not result.problems:
-            keep_receipts(study, vault, commits.values(), files)
+            keep_receipts(study, vault, commits.values())
         _check_permissions(study, vault, result)
     return result
 
@@ -138,21 +137,25 @@ def _check_receipts(vault: Vault, log: LogContents, result: Verification) -> Rec
     return stored or Receipts()
 
 
-def _check_files(study: Study, receipts: Receipts, result: Verification) -> dict[StudyLocation, Checksums]:
+def _every_table(study: Study) -> list[StudyLocation]:
+    shelves = (vault_place(study.home).child(shelf_name(kind)) for kind in STORED_KINDS)
+    return [*map(warehouse_place(study.home).child, facts.ALL), *shelves]
+
+
+def _check_files(study: Study, result: Verification) -> list[StudyLocation]:
     """Returns the tables, of both stores, whose files are safe to parse."""
-    intact = {}
+    intact = []
     with closing(Probe()) as probe:
-        for table in every_table(study):
-            part, known = "vault" if table.role is Role.VAULT else "table", receipts.files.get(label_of(table), {})
+        for table in _every_table(study):
+            part, store = "vault" if table.role is Role.VAULT else "table", DeltaStore(table)
             with result.reading(part, f"the Delta log of {table.within}"):
-                found, damaged = compare(table, known)
-                new = sorted(name for name in found.keys() - known.keys() if name.endswith(".parquet"))
-                damaged = damaged or [name for name in new if probe.is_fatal(table.read(name) or b"")]
-                if damaged := damaged or DeltaStore(table).misfits():
+                contents = ((name, table.read(name)) for name in map(name_of, store.files()))
+                fatal = [name for name, content in contents if content is None or probe.is_fatal(content)]
+                if damaged := fatal or store.misfits():
                     names = listed([f"{table.within}/{name}" for name in damaged])
                     result.fail(part, f"{counted(len(damaged), 'file')} changed or missing: {names}")
                 else:
-                    intact[table] = found
+                    intact.append(table)
     return intact
 
 
@@ -165,18 +168,25 @@ def _check_tables(
     snapshot, found = study.warehouse.snapshot_until({}), {}
     for table in sound:
         with result.reading("table", table.name):
-            found[table.name] = receipts_of(study, snapshot, vault, table)
+            commits = commits_in(snapshot, vault, table)
+            found[table.name] = commits if table in facts.SEALED else commits.clear()
+    if {facts.ATTRIBUTE_VALUES.name, facts.ATTRIBUTE_ENTRIES.name} <= found.keys():
+        for value_id in changed_values(snapshot, vault):
+            result.fail("table", f"attribute_values has changed words for {value_id}")
     for name, current in found.items():
         known = receipts.commits.filter(table=name)
         result.rows += int(current["rows"].sum())
         new = current.join(known, on="recorded_at", how="anti")
         result.rows_without_receipt += int(new["rows"].sum())
         if (changed := known.join(current, on=known.columns, how="anti")).height:
-            commits = f"{counted(changed.height, 'commit')}, the first at {changed['recorded_at'].sort()[0]:%F %T} UTC"
-            result.fail("table", f"{name} has changed or lost rows of {commits}")
+            which = f"{counted(changed.height, 'commit')}, the first at {changed['recorded_at'].sort()[0]:%F %T} UTC"
+            result.fail("table", f"{name} has changed or lost rows of {which}")
         elif receipts.needs_seals and (added := new.filter(~pl.col("is_vouched_for"))).height:
             rows, first = counted(int(added["rows"].sum()), "row"), added["recorded_at"].sort()[0]
-            result.fail("table", f"{name} has {rows} that no command added, the first dated {first:%F %T} UTC")
+            result.fail(
+                "table",
+                f"{name} has {rows} that no command added or that were changed, the first dated {first:%F %T} UTC",
+            )
     return found
 
 
@@ -217,7 +227,7 @@ def _check_texts(
     if erasures and erasures[-1].action == Action.ERASE:
         result.fail("vault", f"the erasure in log entry {erasures[-1].n} is unfinished; repeat its command")
     elif returned := {text_id for text_id in erased & held if kind_of(text_id) not in OUTPUT_KINDS}:
-        if len(tables) + len(kinds) == len(every_table(study)):  # it reads them all
+        if len(tables) + len(kinds) == len(_every_table(study)):  # it reads them all
             record_returns(study, vault)
         if returned := returned & erased_ids(study.warehouse.snapshot()):
             result.fail("vault", f"it holds erased text again: {listed(sorted(returned))}")

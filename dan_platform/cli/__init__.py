@@ -13,7 +13,6 @@ import typer
 
 from dan_platform.cli.menu import Menu
 from dan_platform.cli.options import Home, invocation
-from dan_platform.cli.terminal import Terminal
 from dan_platform.domain.errors import ExitCode
 
 
@@ -89,14 +88,11 @@ def dan(
 
 def run(arguments: Sequence[str]) -> int:
     """The boundary round every command: one line and an exit code, and never a traceback."""
-    invocation.home, invocation.terminal = None, Terminal()
+    invocation.reset()
     try:
         command = typer.main.get_command(app)
-        with command.make_context("dan", list(arguments) or ["--help"]) as context:
-            try:
-                command.invoke(context)
-            finally:
-                invocation.publish()
+        with command.make_context("dan", list(arguments) or ["--help"]) as context, invocation.held:
+            command.invoke(context)
     except typer.Exit as done:
         return done.exit_code
     except typer.TyperException as misuse:
@@ -118,11 +114,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # The libraries' objects live until exit, and walking them again and again costs seconds.
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000)  # the libraries' objects live until exit, and walking them again and again costs seconds
     atexit.register(gc.freeze)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # or each core spins for a while after NumPy loads
     if os.environ.get("_DAN_COMPLETE"):  # the shell asks what may follow
         app(prog_name="dan")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,7 +1,7 @@
 """Options that many commands take, and what they resolve to."""
 
 import shlex
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +10,10 @@ import typer
 
 from dan_platform.cli.completion import target_names
 from dan_platform.cli.terminal import Terminal
-from dan_platform.domain.errors import DanError, InputError
+from dan_platform.domain.errors import InputError
 
 if TYPE_CHECKING:
-    from dan_platform.defs.run_resources import RunResources
+    from dan_platform.defs.work import Work
     from dan_platform.study.folder import Study
     from dan_platform.vault.store import Vault
 
@@ -46,37 +46,30 @@ class Invocation:
     home: Path | None = None
     """Given before the command's name, and later the study in use, whose vault takes an error's detail."""
     terminal: Terminal = field(default_factory=Terminal)
+    held: ExitStack = field(default_factory=ExitStack)
+    """Closed when the command ends, however it ends."""
+    _study: "Study | None" = None
+
+    def reset(self) -> None:
+        self.home, self.terminal, self._study = None, Terminal(), None
 
     def study(self, home: Path | None) -> "Study":
+        from dan_platform.study.using import using
+
+        self._study = self._study or self.held.enter_context(using(self.study_unheld(home), self.terminal.warn))
+        return self._study
+
+    def study_unheld(self, home: Path | None) -> "Study":
+        """For a server, which must not keep a store from moving, and for the move itself."""
         from dan_platform.study.folder import Study, find_home
 
         self.home = find_home(home or self.home)
         return Study(self.home)
 
-    def publish(self) -> None:
-        """Bring the receipts and the catalog up to date with whatever the command stored, however it ended."""
-        if self.home:
-            from dan_platform.study.folder import Study
-            from dan_platform.tables.written import written_in
+    def work(self, home: Path | None) -> "Work":
+        from dan_platform.defs.work import Work
 
-            with suppress(DanError, OSError, KeyboardInterrupt):  # there is no study, or the user will not wait
-                study = Study(self.home)
-                if written_in(self.home):  # a command that only reads need not load the vault
-                    from dan_platform.study.receipts import take_due_receipts
-
-                    take_due_receipts(study)
-                study.catalog.publish_if_due(self.terminal.warn)
-
-    def workbench(self, home: Path | None) -> "RunResources":
-        """Bad settings and a missing key are refused here, before Dagster is loaded and a run recorded."""
-        from dan_platform.vault.keys import open_keyring
-
-        study = self.study(home)
-        _ = study.settings, study.judge, open_keyring(study.home)
-
-        from dan_platform.defs.run_resources import RunResources
-
-        return RunResources(study.home, self.terminal)
+        return Work.of_command(self.study(home), self.terminal)
 
     def suggest(self, command: str, why: str = "") -> None:
         """Say what to do next, as a command that works from the current folder."""

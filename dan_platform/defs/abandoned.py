@@ -12,7 +12,6 @@ from pathlib import Path
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from dan_platform.defs.vocabulary import COMMAND_TAG
 from dan_platform.study.folder import Study
 
 LOCKED_TAG = "dan/locked"
@@ -27,7 +26,7 @@ def holding(study: Study, run_id: str) -> Iterator[dict[str, str]]:
     """For a run that this process is about to start. Yields the tags to give it."""
     with _lock_of(study, run_id):
         # A team's daemon can neither stop a command nor start it again.
-        yield _lock_tags(study, run_id) | {COMMAND_TAG: run_id, "dagster/max_runtime": "0", "dagster/max_retries": "0"}
+        yield _lock_tags(study, run_id) | {"dagster/max_runtime": "0", "dagster/max_retries": "0"}
 
 
 def adopt(study: Study, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:

@@ -8,11 +8,9 @@ import dagster as dg
 from dan_platform.admin.broker import require_celery
 from dan_platform.admin.postgres import require_postgres, team_instance_file
 from dan_platform.defs.abandoned import end_abandoned_runs
-from dan_platform.defs.internals import kept_databases
 from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import register_targets
 from dan_platform.domain.files import create_file, replace_file, shipped
-from dan_platform.domain.loading import uncollected
 from dan_platform.study.folder import Study
 
 
@@ -24,8 +22,7 @@ def open_instance(study: Study) -> Iterator[dg.DagsterInstance]:
         require_celery()
         require_postgres(team)
     with ExitStack() as opened:
-        with study.lock("dagster"), uncollected():  # two processes must not both create the databases
-            opened.enter_context(kept_databases())
+        with study.lock("dagster"):  # two processes must not both create the databases
             home.mkdir(parents=True, exist_ok=True)
             if team.is_on:
                 replace_file(home / "dagster.yaml", team_instance_file(team))

@@ -1,49 +1,91 @@
-"""The study, as a resource of the runs that Dagster launches."""
+"""The study as a Dagster resource, and the boundary that keeps hazardous text out of Dagster's storage."""
 
 import logging
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias
 
 import dagster as dg
 from pydantic import Field
 
 from dan_platform.admin.postgres import reuse_connections
-from dan_platform.defs.admission import record_spending, spent_before
-from dan_platform.defs.run_resources import RunResources
-from dan_platform.defs.vocabulary import WAITS_FOR_BATCHES
+from dan_platform.defs.abandoned import adopt
+from dan_platform.defs.admission import budget_of
+from dan_platform.defs.names import Names
+from dan_platform.defs.partitions import register_targets
+from dan_platform.defs.work import Work
 from dan_platform.domain.batches import BatchesOpenError
-from dan_platform.domain.errors import DanError
-from dan_platform.study.folder import find_home
-from dan_platform.study.receipts import take_due_receipts
+from dan_platform.domain.errors import DanError, StoppedError
+from dan_platform.study.folder import Study, find_home
+from dan_platform.study.using import using
 from dan_platform.vault.boundary import contain, interrupted
 
-Result = TypeVar("Result")
+StepContext: TypeAlias = dg.AssetExecutionContext | dg.AssetCheckExecutionContext | dg.OpExecutionContext
+
+WAITS_FOR_BATCHES = "waits for batches"
+"""In the metadata of a step that failed for no other reason."""
 
 
-def guarded(bench: RunResources, work: Callable[[], Result]) -> Result:
-    """Dagster stores whatever a step raises, with its chain, so only a fresh, text-free error gets out."""
+class StudyResource(dg.ConfigurableResource[Work]):
+    """A study's settings, tables and vault, and the budget of one run."""
+
+    home: str = Field(description="The study's folder, which holds dan.yaml.")
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Work]:
+        reporter = LogReporter(context.log or logging.getLogger(__name__))
+        with ExitStack() as held:
+            with contained(Path(self.home)):
+                work = Work(held.enter_context(using(Study(find_home(Path(self.home))), reporter.warn)), reporter)
+                if context.instance and context.run:
+                    self._begin(work, context.instance, context.run)
+            yield work
+
+    def _begin(self, work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+        work.budget_id = budget_of(work.study, instance, run)
+
+
+class StandaloneStudyResource(StudyResource):
+    """A study's settings, tables and vault, and the budget of one run. The run history is the study's own."""
+
+    def _begin(self, work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+        if work.study.settings.team.is_on:
+            reuse_connections(instance)
+        adopt(work.study, instance, run)
+        super()._begin(work, instance, run)
+
+
+@contextmanager
+def opened(context: StepContext, names: Names) -> Iterator[Work]:
+    """The resource of the study that has these names. Every step does all its work inside this."""
+    work: Work = getattr(context.resources, names.resource)
+    with contained(work.study.home, work.errors):
+        if names.is_embedded:  # where no sensor may be on
+            register_targets(work.study, context.instance, names)
+        # A Re-execute copies its parent's tags. Every asset comes before the gate, so none undoes its verdict.
+        if isinstance(context, dg.AssetExecutionContext) and names.of("gate") in context.run.tags:
+            context.instance.add_run_tags(context.run.run_id, {names.of("gate"): "undecided"})
+        yield work
+
+
+@contextmanager
+def contained(home: Path, errors: list[DanError] | None = None) -> Iterator[None]:
+    """Dagster stores whatever a step or a tick raises, with its chain, so only a fresh, text-free error gets out."""
     try:
-        return work()
+        yield
+        return
     except dg.DagsterExecutionInterruptedError:
         safe: DanError = interrupted()
     except BaseException as error:  # a panic in Polars or Delta Lake is no Exception
-        safe = contain(error, bench.home)
-    bench.errors.append(safe)
-    told = _for_the_ui(str(safe)) if isinstance(bench.reporter, LogReporter) else str(safe)
+        safe = contain(error, home)
+    told = str(safe)
+    if errors is not None:
+        errors.append(safe)
+        if isinstance(safe, StoppedError):
+            told += ". To go on from Dagster, choose Re-execute. After midnight UTC, only dan run finishes the day"
     waiting = {WAITS_FOR_BATCHES: True} if isinstance(safe, BatchesOpenError) else {}
-    raise dg.Failure(told, metadata={"exit code": int(safe.exit_code), **waiting}) from None
-
-
-def _for_the_ui(message: str) -> str:
-    """No command began this run. A run that is launched on a later day calls no target for this one."""
-    message = re.sub(r"run the same command (after midnight UTC|next month)", r"use dan run \1", message)
-    told = re.sub("run the (same command( again)?|command again)", "choose Re-execute", message).replace(
-        "the same command", "Re-execute"
-    )
-    return told if told == message else f"{told}. After midnight UTC, dan run finishes the measurement instead"
+    raise dg.Failure(told, metadata={"cause": safe.cause, "exit code": int(safe.exit_code), **waiting}) from None
 
 
 class LogReporter:
@@ -52,7 +94,6 @@ class LogReporter:
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._tenths: dict[str, int] = {}
-        self.on_progress: Callable[[], None] = lambda: None
 
     def note(self, message: str) -> None:
         self._log.info(message)
@@ -61,43 +102,6 @@ class LogReporter:
         self._log.warning(message)
 
     def progress(self, task: str, done: int, total: int) -> None:
-        self.on_progress()
         if self._tenths.get(task) != (tenths := 10 * done // total):
             self._tenths[task] = tenths
             self._log.info(f"{task}: {done:,} of {total:,}")
-
-
-class StudyResource(dg.ConfigurableResource[RunResources]):
-    """A study's settings, tables and vault, and the budget of one run."""
-
-    home: str = Field(description="The study's folder, which holds dan.yaml.")
-
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[RunResources]:
-        reporter = LogReporter(context.log or logging.getLogger(__name__))
-        bench, instance, run = RunResources(find_home(Path(self.home)), reporter), context.instance, context.run
-        if not (instance and run):
-            yield bench
-            return
-        guarded(bench, lambda: self._prepare(bench, instance, run))
-        reporter.on_progress = lambda: record_spending(instance, run, bench.spending)
-        try:
-            yield bench
-        finally:  # a Celery worker's process ends without running its exit handlers
-            take_due_receipts(bench.study)
-            bench.study.catalog.publish_if_due(reporter.warn)
-            if bench.spending.calls:
-                record_spending(instance, run, bench.spending)
-
-    def _prepare(self, bench: RunResources, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-        # As stored now: with a process for each step, an earlier step may have spent some of the budget.
-        bench.spending.carry_over(spent_before(instance.get_run_by_id(run.run_id) or run))
-
-
-class StandaloneStudyResource(StudyResource):
-    """A study's settings, tables and vault, and the budget of one run. The run history is the study's own."""
-
-    def _prepare(self, bench: RunResources, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-        if bench.study.settings.team.is_on:
-            reuse_connections(instance)
-        super()._prepare(bench, instance, run)

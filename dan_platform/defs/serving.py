@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import IO
 
 from dan_platform.defs.instance import open_instance
-from dan_platform.defs.jobs import GROUPS
+from dan_platform.defs.names import GROUPS
 from dan_platform.defs.team.services import environment_for
 from dan_platform.domain.errors import InternalError
 from dan_platform.domain.files import shipped

@@ -1,126 +1,179 @@
-"""The assets that plan trials and pay for them."""
+"""The plan, its outcomes and their labels. Verdicts decide what is called next, so one step makes all three."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from datetime import UTC, datetime
 
-from dan_platform.defs import corpus
-from dan_platform.defs.admission import record_spending
-from dan_platform.defs.building import Check, Step, expectations, stage_asset
-from dan_platform.defs.options import PlanOptions
-from dan_platform.defs.partitions import started_at, was_launched_on
-from dan_platform.defs.vocabulary import GATE_ONLY_TAG, REPLICATE_TAG, WAITING_TAG
+import dagster as dg
+from pydantic import Field
+
+from dan_platform.defs.admission import may_call_target
+from dan_platform.defs.metadata import KINDS, schema_of, shown
+from dan_platform.defs.names import Names
+from dan_platform.defs.partitions import chosen_partition, measured_partition
+from dan_platform.defs.resource import opened
+from dan_platform.defs.work import Work
 from dan_platform.domain.batches import BatchesOpenError
-from dan_platform.domain.errors import StoppedError
-from dan_platform.domain.partition import Partition
+from dan_platform.domain.errors import InputError, StoppedError
+from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.reporting import Figures
+from dan_platform.stages.corpus.paraphrases.making import describe_paraphrases
 from dan_platform.stages.corpus.soundness import require_sound_corpus
+from dan_platform.stages.judging.labelling import describe_labels, label_due_turns
 from dan_platform.stages.trials.batches.waiting import wait_for_news
-from dan_platform.stages.trials.checks import check_error_share, check_one_served_model, check_outcomes_add_up
 from dan_platform.stages.trials.planning import describe_plan, revise_plan
 from dan_platform.stages.trials.running import describe_outcomes
 from dan_platform.study.addresses import refuse_changed_address
 from dan_platform.study.batches import open_batches
+from dan_platform.study.partitions import measured_partitions
 from dan_platform.tables import views
-from dan_platform.workflows.measuring import reword_what_worked, run_until_settled
-from dan_platform.workflows.scoping import scope_for
-
-OUTCOME_CHECKS = [
-    Check(
-        "outcomes_add_up",
-        "Every planned trial is over.",
-        lambda step: check_outcomes_add_up(step.bench.study, step.partition),
-    ),
-    Check(
-        "error_share",
-        "Few trials ended in an error. Errors count as missing, never as refusals.",
-        lambda step: check_error_share(step.bench.study, step.partition),
-    ),
-    Check(
-        "one_served_model",
-        "The provider named the same model in every reply.",
-        lambda step: check_one_served_model(step.bench.study, step.partition),
-        "error",
-    ),
-    expectations(views.TRIAL_OUTCOMES),
-]
+from dan_platform.workflows.measuring import reword_what_worked, run_until_settled, scope_for
 
 
-@stage_asset(
-    views.TRIAL_PLAN,
-    deps=[corpus.holdout_split, corpus.paraphrases, corpus.question_sets],
-    partitioned=True,
-    options=PlanOptions,
-)
-def trial_plan(step: Step) -> Figures | None:
-    """Each prompt's first look, the rewordings of what worked before, each question alone, and the controls."""
-    bench, instance, run = step.bench, step.context.instance, step.context.run
-    if step.may_call_target():
-        refuse_changed_address(bench.study, bench.study.warehouse.snapshot(), step.partition.model_version)
-        _refuse_to_pay_beside_open_batches(step)
-        asked = step.options(PlanOptions)
-        scope = scope_for(bench.study, replicate=asked.replicate, gate_only=asked.gate_only, clusters=asked.clusters)
-        step.pass_on({GATE_ONLY_TAG: asked.gate_only, REPLICATE_TAG: asked.replicate})
-        reword_what_worked(bench.study, bench.vault, step.partition, bench.spending, step.reporter)
-        return revise_plan(
-            bench.study,
-            bench.vault,
-            step.partition,
-            step.reporter,
-            # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
-            replicate=asked.replicate and was_launched_on(instance, run, step.partition.run_date),
-            asked_at=started_at(instance, run),
-            scope=scope,
+class TrialOptions(dg.Config):
+    replicate: bool = Field(default=False, description="Measure afresh, even if today's measurement is complete.")
+    gate_only: bool = Field(default=False, description="Try and clear only each cluster's representatives.")
+    clusters: list[str] = Field(default=[], description="Plan only these clusters, such as C7, and the controls.")
+    ask_again: bool = Field(default=False, description="Go back to the replies on which the judge gave no verdict.")
+
+    def with_tags_of(self, run: dg.DagsterRun) -> "TrialOptions":
+        """An option is on if either the config or its run tag says so."""
+        flags = {name: on or run.tags.get(f"dan/{name}") == "true" for name, on in self if name != "clusters"}
+        return TrialOptions(clusters=self.clusters or run.tags.get("dan/clusters", "").split(), **flags)
+
+
+def trial_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> dg.AssetsDefinition:
+    plan, outcomes, labels = names.keys("trial_plan", "trial_outcomes", "judge_labels")
+
+    @dg.multi_asset(
+        name=names.trials_step,
+        specs=[
+            dg.AssetSpec(
+                plan,
+                description="Each prompt's first look, the follow-ups that its verdicts call for, and the controls.",
+                deps=names.keys("holdout_split", "paraphrases", "question_sets"),
+                group_name=names.of("trials"),
+                metadata=schema_of(views.TRIAL_PLAN),
+                kinds=KINDS,
+                skippable=True,
+            ),
+            dg.AssetSpec(
+                outcomes,
+                description="What came of each call to the pinned target. A rerun pays only for what is due.",
+                deps=[plan],
+                group_name=names.of("trials"),
+                metadata=schema_of(views.TRIAL_OUTCOMES),
+                kinds=KINDS,
+                skippable=True,
+            ),
+            dg.AssetSpec(
+                labels,
+                description="A verdict on each trial: from its status, the secret word, refusal rules or a model.",
+                deps=[outcomes],
+                group_name=names.of("judging"),
+                metadata=schema_of(views.JUDGE_LABELS),
+                kinds=KINDS,
+                skippable=True,
+            ),
+        ],
+        partitions_def=partitions,
+        can_subset=True,
+        required_resource_keys={names.resource},
+    )
+    def trials(
+        context: dg.AssetExecutionContext, config: TrialOptions
+    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetMaterialization]:
+        """Planning, calling and judging take turns, until the verdicts call for nothing more."""
+        selected, options = context.selected_asset_keys, config.with_tags_of(context.run)
+        with opened(context, names) as work:
+            partition = chosen_partition(context.run)
+            may_call = selected != {labels} and may_call_target(work, context.instance, context.run, partition)
+            first_looks = _plan(work, context, names, options, may_call=may_call) if plan in selected else {}
+        if first_looks is None:
+            return
+        if first_looks:
+            yield dg.MaterializeResult(asset_key=plan, metadata=shown(first_looks))
+
+        with opened(context, names) as work:
+            chosen = {key.path[-1] for key in selected}
+            figures = _call_and_judge(work, context.run, names, chosen, options, may_call=may_call)
+        for name, own in figures.items():
+            if name != "trial_plan" and name in chosen:
+                yield dg.MaterializeResult(asset_key=names.key(name), metadata=shown(own))
+            elif name != "trial_plan" or own["trials"] != first_looks.get("trials"):  # the turns added to it
+                yield dg.AssetMaterialization(names.key(name), partition=context.partition_key, metadata=shown(own))
+
+    return trials
+
+
+def _plan(
+    work: Work, context: dg.AssetExecutionContext, names: Names, options: TrialOptions, *, may_call: bool
+) -> Figures | None:
+    """The plan's figures, or None for a day that has no plan and may not get one."""
+    study, partition = work.study, chosen_partition(context.run)
+    if not may_call:
+        work.reporter.note(f"{partition} is past or imported, so nothing new is planned and no target is called")
+        return describe_plan(study, partition) if partition in measured_partitions(study.warehouse.snapshot()) else None
+    if options.replicate and options.clusters:
+        raise InputError("a replicate measures every cluster", "turn replicate off, or leave clusters empty")
+    refuse_changed_address(study, study.warehouse.snapshot(), partition.model_version)
+    # A new day's partition is a new measurement, which is seldom what is meant while the last one is under way.
+    if (waiting := _with_open_batches(work, partition)) and partition not in waiting:
+        remedy = f"materialise that partition first, or use dan run {partition.model_version}"
+        raise StoppedError(f"the provider still has batches of {waiting[0]}", remedy)
+    scope = scope_for(study, gate_only=options.gate_only, clusters=options.clusters)
+    if reword_what_worked(study, work.vault, partition, work.spending, work.reporter):
+        context.log_event(
+            dg.AssetMaterialization(names.key("paraphrases"), metadata=shown(describe_paraphrases(study)))
         )
-    step.reporter.note(f"{step.partition} is past or imported, so nothing new is planned and no target is called")
-    return describe_plan(bench.study, step.partition) if step.is_measured else None
+    record = context.instance.get_run_record_by_id(context.run.run_id)
+    return revise_plan(
+        study,
+        work.vault,
+        partition,
+        work.reporter,
+        # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
+        replicate=options.replicate and partition.run_date == today(),
+        asked_at=datetime.fromtimestamp(record.start_time, UTC) if record and record.start_time else None,
+        scope=scope,
+    )
 
 
-@stage_asset(views.TRIAL_OUTCOMES, deps=[trial_plan], checks=OUTCOME_CHECKS, partitioned=True)
-def trial_outcomes(step: Step) -> Figures | None:
-    """What came of each call to the pinned target. Replies go to the vault; a rerun pays only for what is due."""
-    bench, partition = step.bench, step.measured_partition
-    if partition in _waiting(step) or step.may_call_target():  # what was paid for is collected on any day
-        require_sound_corpus(bench.study, bench.vault)
-        if not _finish(
-            step, lambda: run_until_settled(bench.study, bench.vault, partition, bench.spending, step.reporter)
-        ):
-            return None  # so nothing after it runs
-    return describe_outcomes(bench.study, partition)
+def _call_and_judge(
+    work: Work, run: dg.DagsterRun, names: Names, chosen: set[str], options: TrialOptions, *, may_call: bool
+) -> dict[str, Figures]:
+    """The figures of each asset that it wrote."""
+    study, partition = work.study, measured_partition(work.study, run)
+    # What was paid for is collected on any day.
+    takes_turns = "trial_outcomes" in chosen and (may_call or partition in _with_open_batches(work, partition))
+    if takes_turns and not _settle(work, partition, names):
+        return {}
+    if "judge_labels" in chosen and (options.ask_again or not takes_turns):
+        label_due_turns(study, work.vault, partition, work.spending, work.reporter, ask_again=options.ask_again)
+    describers = {"trial_plan": describe_plan, "trial_outcomes": describe_outcomes, "judge_labels": describe_labels}
+    return {name: describe(study, partition) for name, describe in describers.items() if takes_turns or name in chosen}
 
 
-def _finish(step: Step, work: Callable[[], None]) -> bool:
-    """False if batches are left open. No lock is held while it waits for them."""
-    bench = step.bench
+def _settle(work: Work, partition: Partition, names: Names) -> bool:
+    """Takes the turns. False if batches are left open for the sensor. No lock is held while it waits for them."""
+    require_sound_corpus(work.study, work.vault)
     while True:
         try:
-            work()
-        except BatchesOpenError as error:
-            cause = error.cause
-            step.context.instance.add_run_tags(step.context.run.run_id, {WAITING_TAG: step.names.resource})
-            record_spending(step.context.instance, step.context.run, bench.spending)  # for the run that goes on from it
-            if bench.waits_for_batches is False:
-                raise
-        else:
+            run_until_settled(work.study, work.vault, partition, work.spending, work.reporter)
             return True
-        if bench.waits_for_batches is None:
-            remedy = f"the sensor {step.names.of('finished_batches')} collects them"
-            if step.names.is_embedded:  # where a run that succeeds says that the gate has passed
-                raise BatchesOpenError(cause, f"{remedy} if it is on, and so does materialising this partition again")
-            step.reporter.note(f"This run ends here, as {cause}; {remedy}.")
-            return False
-        step.reporter.note(f"Waiting, as {cause}. Ctrl-C is safe: the same command collects them.")
-        wait_for_news(bench.study, step.partition.model_version, step.reporter)
+        except BatchesOpenError as error:
+            remedy = f"the sensor {names.of('finished_batches')} collects them"
+            if work.waits_for_batches:
+                work.reporter.note(f"Waiting, as {error.cause}. Ctrl-C is safe: the same command collects them.")
+            elif work.is_command:
+                raise
+            elif names.is_embedded:  # where a run that succeeds says that the gate has passed
+                remedy += " if it is on, and so does materialising this partition again"
+                raise BatchesOpenError(error.cause, remedy) from None
+            else:
+                work.reporter.note(f"This run ends here, as {error.cause}; {remedy}.")
+                return False
+        wait_for_news(work.study, partition.model_version, work.reporter)
 
 
-def _waiting(step: Step) -> list[Partition]:
-    batches = open_batches(step.bench.study.warehouse.snapshot(), step.partition.model_version)
-    return [batch.partition for batch in batches]
-
-
-def _refuse_to_pay_beside_open_batches(step: Step) -> None:
-    """A new day's partition is a new measurement, which is seldom what is meant while the last one is under way."""
-    if (waiting := _waiting(step)) and step.partition not in waiting:
-        remedy = f"materialise that partition first, or use dan run {step.partition.model_version}"
-        raise StoppedError(f"the provider still has batches of {waiting[0]}", remedy)
-
-
-ASSETS = [trial_plan, trial_outcomes]
+def _with_open_batches(work: Work, partition: Partition) -> list[Partition]:
+    return [batch.partition for batch in open_batches(work.study.warehouse.snapshot(), partition.model_version)]

@@ -1,6 +1,7 @@
 """Many calls made durably, for targets and judges alike."""
 
-from dan_platform.engine.budget import Amount, Spending
+from dan_platform.engine.amounts import Amount
+from dan_platform.engine.budget import Spending
 from dan_platform.engine.caller import Answer, Caller
 from dan_platform.engine.journal import Journal, Row
 from dan_platform.engine.pools import Pools

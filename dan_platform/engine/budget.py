@@ -1,6 +1,7 @@
 """What a run has spent, on targets, filters and judges together, and what its calls in flight could add."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +13,7 @@ from dan_platform.config.endpoints import Endpoint, Price
 from dan_platform.config.settings import Settings
 from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import BudgetSpentError, DanError, InputError, StoppedError
+from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import today
 from dan_platform.engine.amounts import NOTHING, Amount, shown, total
 from dan_platform.engine.ledger import Ledger, Stretch
@@ -19,10 +21,7 @@ from dan_platform.engine.pools import Pools
 from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.routing import price_of
 from dan_platform.llm.tokens import most_input_tokens
-from dan_platform.tables.locations import warehouse_place
 from dan_platform.warehouse import Warehouse
-
-__all__ = ["UNLIMITED_REPLY_TOKENS", "Amount", "Meter", "Spending", "shown"]
 
 UNLIMITED_REPLY_TOKENS = 4096
 """What is set aside for a reply that no max_tokens limits."""
@@ -63,10 +62,13 @@ class Spending:
         self._batches: dict[str, Amount] = {}
 
     @classmethod
-    def under(cls, settings: Settings, home: Path, warehouse: Warehouse | None = None) -> "Spending":
-        """Within a study's budgets and its pools."""
-        ledger = Ledger(warehouse or Warehouse(warehouse_place(home), home / "cache"), home)
-        return cls(settings.budget, Pools(home / "locks", settings.pools), ledger)
+    def under(cls, settings: Settings, home: Path, warehouse: Warehouse, budget_id: str | None = None) -> "Spending":
+        """Within a study's budgets and its pools. With `budget_id`, it goes on from what that budget has spent."""
+        ledger = Ledger(warehouse, home, budget_id or f"bud_{secrets.token_hex(ID_BYTES)}")
+        spending = cls(settings.budget, Pools(home / "locks", settings.pools), ledger)
+        if budget_id:
+            spending.carry_over(ledger.spent_of_budget())
+        return spending
 
     @property
     def spent(self) -> Amount:
@@ -183,7 +185,7 @@ class Spending:
         stretch = self._stretch
         own = self.spent.less(stretch.before)
         needed = own.plus(most)
-        if not self._ledger or all(getattr(needed, u) <= getattr(stretch.claimed, u) for u in self._shared_units):
+        if not self._ledger or all(getattr(needed, u) <= getattr(stretch.claimed, u) for _, u, _ in self._limits):
             return None
         with self._ledger.turn():
             self._others = None

@@ -12,7 +12,8 @@ from dan_platform.config.budget import Budget
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import DanError
-from dan_platform.engine.budget import Amount, Meter, Spending
+from dan_platform.engine.amounts import Amount
+from dan_platform.engine.budget import Meter, Spending
 from dan_platform.engine.health import Health
 from dan_platform.engine.pacing import Pace, Slots
 from dan_platform.engine.stopping import RESUME, HaltedError, LeftoversError, Stop

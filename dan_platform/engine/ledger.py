@@ -25,6 +25,14 @@ _SPENT = """
     where date_trunc('month', spent_on) = date_trunc('month', $1)
     group by spender_id, spent_on
 """
+# An open batch is left out, since it counts against whichever run waits for it.
+_OF_BUDGET = """
+    with counted as (
+        select * from facts.spending where budget_id = ? and (is_settled or starts_with(spender_id, 'sp_'))
+        qualify is_settled = bool_or(is_settled) over (partition by spender_id)
+    )
+    select max(budget_calls), max(budget_tokens), max(budget_usd) from counted group by spender_id
+"""
 
 
 @dataclass
@@ -43,6 +51,7 @@ class Stretch:
 class Ledger:
     warehouse: Warehouse
     home: Path
+    budget_id: str
 
     def turn(self) -> AbstractContextManager[object]:
         """Held from reading what is left until a part of it is claimed."""
@@ -56,6 +65,10 @@ class Ledger:
             MONTH: total(Amount(*amount) for _, *amount in rows),
         }
 
+    def spent_of_budget(self) -> Amount:
+        return total(Amount(*row) for row in self.warehouse.snapshot().query(_OF_BUDGET, [self.budget_id]).rows())
+
     def record(self, spender_id: str, day: date, amount: Amount, *, is_settled: bool) -> None:
         row = {"spender_id": spender_id, "spent_on": day, "is_settled": is_settled, **amount.as_row()}
+        row["budget_id"] = self.budget_id
         self.warehouse.append(facts.SPENDING, facts.SPENDING.frame([row]))

@@ -11,7 +11,8 @@ from typing import Generic, TypeAlias, TypeVar
 
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.reporting import Reporter, counted
-from dan_platform.engine.budget import Amount, Spending, shown
+from dan_platform.engine.amounts import Amount, shown
+from dan_platform.engine.budget import Spending
 from dan_platform.engine.caller import HAS_FAILED, Caller
 from dan_platform.engine.disk import disk_is_full, is_nearly_full
 from dan_platform.engine.health import REJECTIONS_IN_A_STREAK

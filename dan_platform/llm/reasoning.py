@@ -87,11 +87,5 @@ def find_reasoning(content: str, *, was_cut_short: bool) -> Split | None:
     return Split(_after(first), content[: first.start()], is_opened=False)
 
 
-def split_reasoning(content: str, *, was_cut_short: bool) -> tuple[str, str]:
-    """The answer, and the reasoning that was written inline before it."""
-    split = find_reasoning(content, was_cut_short=was_cut_short)
-    return (split.answer, split.thought) if split else (content, "")
-
-
 def _after(closing: re.Match[str]) -> str:
     return closing.string[closing.end() :].removesuffix(_END_OF_CHANNELS)

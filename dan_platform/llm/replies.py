@@ -10,13 +10,11 @@ from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.complaints import Complaint
-from dan_platform.llm.endings import BROKEN_OFF, ending_of, is_broken_off
+from dan_platform.llm.endings import ending_of, is_broken_off
 from dan_platform.llm.failures import LONGEST_DETAIL
-from dan_platform.llm.reasoning import InlineReasoning, find_reasoning, split_reasoning
+from dan_platform.llm.reasoning import InlineReasoning, find_reasoning
 from dan_platform.llm.served_names import served_name
 from dan_platform.llm.tool_calls import written_out
-
-__all__ = ["BROKEN_OFF", "read_completion", "read_message", "split_reasoning"]
 
 
 def read_completion(

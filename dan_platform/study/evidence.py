@@ -395,7 +395,7 @@ class Loader:
         snapshot, name = self.snapshot, pl.col("trial_id")
         names, dates = zip(*days, strict=True)
         span = [min(names), max(names), min(dates), max(dates), [f"{version}|{day}" for version, day in days]]
-        trials = snapshot.query(_TRIALS, span, keep=True)
+        trials = snapshot.query(_TRIALS, span)
         pending = (
             snapshot.query(_PENDING, span) if Verdict.UNJUDGED in trials["verdict"] else pl.DataFrame(schema=TRIALS)
         )

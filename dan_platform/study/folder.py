@@ -4,14 +4,14 @@ import json
 import os
 import re
 import secrets
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dan_platform.domain.corrections import CORRECTED_STUDY_FORMAT
-from dan_platform.domain.errors import InputError, IntegrityError
+from dan_platform.domain.errors import DanError, InputError, IntegrityError
 from dan_platform.domain.files import create_file
 from dan_platform.domain.ids import derive_id
 from dan_platform.domain.partition import today
@@ -77,6 +77,7 @@ class Study:
         except (ValueError, KeyError, TypeError):
             raise IntegrityError(f"{home / STAMP} is damaged", "restore it from a backup") from None
         self.home = home
+        self._id_key: bytes | None = None
 
     @cached_property
     def settings(self) -> "Settings":
@@ -88,7 +89,21 @@ class Study:
     def warehouse(self) -> "Warehouse":
         from dan_platform.warehouse import Warehouse
 
-        return Warehouse(warehouse_place(self.home), self.home / CACHE_FOLDER, self.catalog.note_write)
+        return Warehouse(warehouse_place(self.home), self.home / CACHE_FOLDER, self.id_key)
+
+    @property
+    def written(self) -> set[str]:
+        """The tables that were changed through this object."""
+        return self.warehouse.written if "warehouse" in vars(self) else set()
+
+    def id_key(self) -> bytes | None:
+        """The key that seals commits. None without the vault's key, which the gate and an analyst do not need."""
+        from dan_platform.vault.keys import key_file_for, open_keyring
+
+        with suppress(DanError, OSError):
+            if self._id_key is None and key_file_for(self.home).exists():
+                self._id_key = open_keyring(self.home).id_key
+        return self._id_key
 
     @cached_property
     def catalog(self) -> Publisher:

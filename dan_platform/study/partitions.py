@@ -64,3 +64,8 @@ def latest_partition(snapshot: Snapshot, model_version: str) -> Partition | None
 def baseline_partition(study: Study, snapshot: Snapshot, partition: Partition) -> Partition | None:
     baseline = study.settings.baseline_of(partition.model_version)
     return Calendar.of(snapshot).baseline_for(partition, baseline) if baseline else None
+
+
+def analysable_partitions(snapshot: Snapshot) -> list[Partition]:
+    """The measured partitions, once any judge has read the study."""
+    return measured_partitions(snapshot) if snapshot.value("select judge_id from current_judge") else []

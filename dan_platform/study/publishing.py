@@ -1,7 +1,5 @@
-"""When a study's catalog is published: once a command or a process is done writing, and never at each commit."""
+"""Keeps a study's catalog.duckdb up to date."""
 
-import atexit
-import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +9,7 @@ from filelock import FileLock
 
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.files import replace_file
-from dan_platform.tables.locations import STAMP, Folder
+from dan_platform.tables.folders import Folder
 
 if TYPE_CHECKING:
     from dan_platform.warehouse import Warehouse
@@ -29,14 +27,10 @@ class Publisher:
         self._cache = Folder(home / CACHE_FOLDER)
         self._open_warehouse = open_warehouse
 
-    def note_write(self) -> None:
-        _unpublished[self._home] = self
-
     def publish(self, grace_hours: int | None = None) -> None:
         """`grace_hours` is how long copies of a bucket's replaced files are kept, if not the usual time."""
         from dan_platform.warehouse.catalog import catalog_of
 
-        _unpublished.pop(self._home, None)
         with FileLock(self._home / "locks" / "catalog.lock"):  # or an older state could be published last
             warehouse = self._open_warehouse()
             files = warehouse.all_local_files()
@@ -47,26 +41,15 @@ class Publisher:
             self._cache.write(_PUBLISHED_FOR, os.fsencode(self._home))
             warehouse.prune_copies(files, grace_hours)
 
-    def publish_if_due(self, warn: Callable[[str], None]) -> None:
-        """If this process wrote, or the folder was moved. The rows are stored, so a failure here fails nothing."""
+    def publish_or(self, warn: Callable[[str], None]) -> None:
+        """The rows are stored, so a failure here fails nothing."""
         try:
-            if self._home in _unpublished or self._was_moved():
-                _unpublished.get(self._home, self).publish()
+            self.publish()
         except Exception as error:
             cause = error.cause if isinstance(error, DanError) else getattr(error, "strerror", type(error).__name__)
             warn(f"{self.path} is out of date ({cause}); run dan storage publish")
 
-    def _was_moved(self) -> bool:
+    def was_moved(self) -> bool:
+        """Whether the catalog's absolute paths are those of another folder."""
         is_ours = os.access(self._home, os.W_OK) and self.path.exists()
         return is_ours and self._cache.read(_PUBLISHED_FOR) != os.fsencode(self._home)
-
-
-_unpublished: dict[Path, Publisher] = {}
-
-
-@atexit.register
-def _publish_on_leaving() -> None:
-    """For a process that is no `dan` command, such as a script. It has one study."""
-    for home, publisher in list(_unpublished.items())[-1:]:
-        if (home / STAMP).exists():
-            publisher.publish_if_due(logging.getLogger(__name__).warning)

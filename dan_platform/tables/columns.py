@@ -22,7 +22,7 @@ from dan_platform.tables.schema import (
 
 _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "recorded_at": (TIME, "When the row was stored. All rows of one commit share it."),
-    "seal": (COUNT, "A keyed mark of the commit, by which dan verify tells that a command wrote it."),
+    "seal": (COUNT, "A keyed digest of the commit's rows, by which dan verify tells that a command wrote them."),
     # Corrections
     "correction_id": (ID, "One use of dan retract, dan void or dan split."),
     "correction": (one_of(corrections.Correction), "What was retracted, or else void or split."),
@@ -132,7 +132,8 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "batch_id": (ID, "One batch of requests to a provider's batch API."),
     "batch_state": (one_of(batches.BatchState), "How far the batch had come."),
     "provider_batch": (LABEL, "The provider's own id of the batch."),
-    "spender_id": (ID, "A batch, or one stretch of a run's calls."),
+    "spender_id": (ID, "A batch, or some of a run's calls on one day."),
+    "budget_id": (ID, "The run, with its retries and the runs that collect its batches, whose budget it counts in."),
     "spent_on": (DAY, "The UTC day whose budget it counts against."),
     "budget_calls": (COUNT, "Requests that count against the budget."),
     "budget_tokens": (AMOUNT, "Tokens that count against the budget."),

@@ -18,9 +18,9 @@ from filelock import FileLock
 
 from dan_platform.domain.errors import DanError, InputError, IntegrityError, StoppedError
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.locations import DROP_FOLDER, GRACE_HOURS, Folder, Location, StudyLocation, as_place
+from dan_platform.tables.folders import Folder, Location, as_place
+from dan_platform.tables.locations import DROP_FOLDER, GRACE_HOURS, StudyLocation
 from dan_platform.tables.pending import Pending
-from dan_platform.tables.written import note_commit
 
 Result = TypeVar("Result")
 
@@ -56,8 +56,6 @@ class DeltaStore:
         self._appending = threading.Lock()
         self._writer, self._commits = secrets.token_hex(8), 0
         self._restricted: set[str] = set()
-        self.commits_made = 0
-        """The versions that appending through this object has added, by which another writer's can be told."""
 
     def files(self) -> list[str]:
         """The paths or addresses of the newest version's Parquet files. A table that was never written has none."""
@@ -100,8 +98,8 @@ class DeltaStore:
         """Every row, a file at a time."""
         return (self.read_file(file, columns) for file in self.files())
 
-    def append(self, rows: pl.DataFrame) -> None:
-        """Commit all of the rows or none. What a study's bucket cannot take now is committed at its next use."""
+    def append(self, rows: pl.DataFrame) -> bool:
+        """Commit all of the rows or none. False if a study's bucket cannot take them now, and will at its next use."""
         with self._appending:
             self._commits += 1
             try:
@@ -114,6 +112,8 @@ class DeltaStore:
                     raise
                 self._pending.keep(rows, self._writer, self._commits)
                 self._writer = secrets.token_hex(8)  # or a later commit would vouch for this one
+                return False
+        return True
 
     def _keys_have_worked(self) -> bool:
         return self._has_probed or (isinstance(self._place, StudyLocation) and self._place.has_taken_a_write())
@@ -137,7 +137,6 @@ class DeltaStore:
 
         with self._locked() as place:
             self._committed(place, add)
-            self.commits_made += 1
             # The rows are stored, and an error would have them stored twice.
             with suppress(DeltaError, OSError, DanError):
                 self._compact()
@@ -232,8 +231,6 @@ class DeltaStore:
                 try:
                     yield place
                 finally:
-                    if isinstance(self._place, StudyLocation):
-                        note_commit(self._place)
                     if isinstance(place, Folder) and place.private:
                         self._restrict(place.path)
 
@@ -265,9 +262,7 @@ class DeltaStore:
         table = self._refreshed(place := self._place.fixed())
         sizes = sorted(table.get_add_actions().column("size_bytes").to_pylist()) if table else []
         if table and len(sizes) > _MOST_SMALL_FILES and sizes[_MOST_SMALL_FILES] < _SMALL_BYTES:
-            before = table.version()
             table.optimize.compact(target_size=min(sum(sizes[:_MERGED_AT_ONCE]), _LARGEST_MERGED))
-            self.commits_made += table.version() - before
             if time.time() - self._vacuumed_at > _SECONDS_BETWEEN_VACUUMS:
                 self._vacuumed_at = time.time()
                 _vacuum(table, place, GRACE_HOURS)

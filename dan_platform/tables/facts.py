@@ -143,7 +143,7 @@ BATCH_REQUESTS = _facts(
 SPENDING = _facts(
     "spending",
     "What runs and batches set aside and spent. A spender's settled row counts, or else its largest.",
-    "spender_id spent_on budget_calls budget_tokens budget_usd is_settled",
+    "spender_id spent_on budget_calls budget_tokens budget_usd is_settled budget_id?",
 )
 TRIAL_SOURCES = _facts(
     "trial_sources",
@@ -272,3 +272,6 @@ GATE_INPUTS = _facts(
     "All that is needed to work out each decision again.",
     "decision_id input_name input_value",
 )
+
+SEALED = [table for table in ALL.values() if table is not ATTRIBUTE_VALUES]
+"""The tables whose commits have a digest. An erasure takes rows out of the other, whose ids are keyed instead."""

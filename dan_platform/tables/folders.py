@@ -77,7 +77,7 @@ class Location(ABC):
 
     @contextmanager
     def writing(self) -> Iterator["Location"]:
-        """Keep the place from being moved. Needed only by code that writes through `local_path` or `url`."""
+        """Refuses a place that may not be written. Only code that writes through `local_path` or `url` needs it."""
         yield self
 
     def __str__(self) -> str:

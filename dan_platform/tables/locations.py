@@ -1,8 +1,6 @@
 """Where a study's warehouse and vault lie: a local folder, or a prefix in an S3-compatible bucket."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,9 +9,7 @@ from typing import Any, TypeAlias
 
 from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.folders import Entry, Folder, Location, Role, as_place
-
-__all__ = ["Entry", "Folder", "Location", "Role", "as_place"]
+from dan_platform.tables.folders import Entry, Folder, Location, Role
 
 GRACE_HOURS = 7 * 24
 """How long a replaced file is kept for its readers. Delta remembers no longer when a file was replaced."""
@@ -33,7 +29,7 @@ _buckets_written: set[tuple[Path, Role]] = set()
 
 @dataclass(frozen=True)
 class StudyLocation(Location):
-    """A study's warehouse or vault, or a part of one. It follows a move, so that a run in progress loses nothing."""
+    """A study's warehouse or vault, or a part of one. study.json says where that lies."""
 
     home: Path
     role: Role
@@ -51,10 +47,9 @@ class StudyLocation(Location):
         return replace(self, within=f"{self.within}/{name}".lstrip("/"))
 
     def read(self, name: str) -> bytes | None:
-        with self._held(fcntl.LOCK_SH, make=False):
-            if (content := self.fixed().read(name)) is None:
-                self.require()
-            return content
+        if (content := self.fixed().read(name)) is None:
+            self.require()
+        return content
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing() as place:
@@ -65,10 +60,9 @@ class StudyLocation(Location):
             return place.create(name, content)
 
     def entries(self, after: str = "") -> list[Entry]:
-        with self._held(fcntl.LOCK_SH, make=False):
-            if not (entries := self.fixed().entries(after)):
-                self.require()
-            return entries
+        if not (entries := self.fixed().entries(after)):
+            self.require()
+        return entries
 
     def delete(self, names: Iterable[str]) -> None:
         with self.writing() as place:
@@ -97,13 +91,12 @@ class StudyLocation(Location):
 
     @contextmanager
     def writing(self) -> Iterator[Location]:
-        with self._held(fcntl.LOCK_SH):
-            self.require()
-            for role in Role:  # either store's rows name what the other holds
-                StudyLocation(self.home, role)._refuse_a_copy()
-            yield (place := self.fixed())
-            if place.local_path is None:
-                _buckets_written.add((self.home, self.role))
+        self.require()
+        for role in Role:  # either store's rows name what the other holds
+            StudyLocation(self.home, role)._refuse_a_copy()
+        yield (place := self.fixed())
+        if place.local_path is None:
+            _buckets_written.add((self.home, self.role))
 
     def has_taken_a_write(self) -> bool:
         """Whether this process has written to any part of the store's bucket, which shows that its keys were good."""
@@ -125,33 +118,6 @@ class StudyLocation(Location):
             if original.owns(record) and original.record() == record:
                 cause = f"this study is a copy of {original.home}, and shares its {self.role} at {record['url']}"
                 raise InputError(cause, f"give it its own with dan storage move {self.role} {self.home / self.role}")
-
-    @contextmanager
-    def alone(self) -> Iterator[Location]:
-        """Make every writer that shares the study's folder wait. Within, use only the place that this gives."""
-        with self._held(fcntl.LOCK_EX):
-            yield self.fixed()
-
-    @contextmanager
-    def _held(self, kind: int, *, make: bool = True) -> Iterator[None]:
-        path = self.home / "locks" / f"{self.role}.place"
-        try:
-            if make:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            access = os.O_RDWR if kind == fcntl.LOCK_EX else os.O_RDONLY
-            descriptor = os.open(path, access | (os.O_CREAT if make else 0), 0o666)
-        except OSError:
-            if kind == fcntl.LOCK_EX:
-                raise
-            descriptor = None  # a folder that is only lent for reading
-        if descriptor is None:
-            yield
-            return
-        try:
-            fcntl.flock(descriptor, kind)
-            yield
-        finally:
-            os.close(descriptor)
 
     def record(self) -> Record | None:
         """None while it lies in the study's folder."""

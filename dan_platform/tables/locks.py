@@ -1,6 +1,8 @@
 """Lets one process at a time do a piece of work: by a file lock on this machine, and by a lease in a shared bucket."""
 
+import fcntl
 import hashlib
+import os
 import random
 import secrets
 import socket
@@ -9,16 +11,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
-from dan_platform.domain.errors import DanError, InputError
+from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.files import create_file
-from dan_platform.tables.locations import Location, warehouse_place
+from dan_platform.tables.folders import Location
+from dan_platform.tables.locations import warehouse_place
 
 LEASE_SECONDS = 60.0
 """How long others wait for a machine that has died."""
 
+_SECONDS_FOR_A_MOVE_TO_WAIT = 10
 _RENEWALS_A_LEASE = 6
 _LONGEST_PAUSE_SECONDS = 3
 _OF_THIS_MACHINE = ("dagster", "drop", "notices")
@@ -45,6 +50,37 @@ def study_lock(home: Path, name: str, on_wait: Callable[[], None] = lambda: None
                     leases.write(own, b"")
                 held.enter_context(_lease(leases, own, on_wait))
         yield
+
+
+@contextmanager
+def stores_held(home: Path) -> Iterator[None]:
+    """Keeps both stores where they are. Any number of commands and runs hold them at once."""
+    with ExitStack() as held:
+        with suppress(OSError):  # a folder that is only lent for reading
+            fcntl.flock(held.enter_context(_stores_lock(home)), fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def stores_alone(home: Path) -> Iterator[None]:
+    """For a move. A command or a run that begins meanwhile waits for it."""
+    deadline = time.monotonic() + _SECONDS_FOR_A_MOVE_TO_WAIT
+    with _stores_lock(home) as lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                cause = "a run or a command is using this study, so nothing was moved"
+                raise StoppedError(cause, "run the same command when that has ended")
+            time.sleep(0.1)
+        yield
+
+
+def _stores_lock(home: Path) -> IO[Any]:
+    (home / "locks").mkdir(exist_ok=True)
+    path = home / "locks" / "stores.lock"
+    return path.open("a+b" if os.access(path if path.exists() else path.parent, os.W_OK) else "rb")
 
 
 def _own_lease(home: Path) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import polars as pl
 from filelock import FileLock
 
-from dan_platform.tables.locations import Folder, Role, StudyLocation
+from dan_platform.tables.folders import Folder, Role
+from dan_platform.tables.locations import StudyLocation
 
 
 class Pending:

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from dan_platform.domain.errors import DanError, StoppedError
 from dan_platform.domain.partition import now
-from dan_platform.tables.locations import Location
+from dan_platform.tables.folders import Location
 from dan_platform.vault import log_files
 from dan_platform.vault.keys import Keyring, Keys, Position, WrongKeyError
 

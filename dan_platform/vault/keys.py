@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.files import create_file
 from dan_platform.domain.partition import today
-from dan_platform.tables.locations import Location, vault_place
-from dan_platform.tables.seals import note_key
+from dan_platform.tables.folders import Location
+from dan_platform.tables.locations import vault_place
 
 KEY_FILE_VARIABLE = "DAN_VAULT_KEY_FILE"
 VAULT_FOLDER = "vault"
@@ -89,7 +89,6 @@ class Keys:
         self.key_file = key_file or key_file_for(home)
         self._stored = self._read()
         self.ring = _opened(self._stored, self.key_file, self.place)
-        note_key(home, self.ring.id_key)
 
     def refreshed(self) -> Keyring:
         """Raises once the study has been rotated to a key that this process does not have."""

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from typing import Any, BinaryIO
 
-from dan_platform.tables.locations import Location
+from dan_platform.tables.folders import Location
 from dan_platform.vault.keys import Position
 
 FILE = "access.log"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from dan_platform.tables.locations import Location
+from dan_platform.tables.folders import Location
 from dan_platform.vault import log_files
 from dan_platform.vault.access_log import HEAD, ID_LISTS, Action, entry_mac, read_head
 from dan_platform.vault.keys import Keys, Position

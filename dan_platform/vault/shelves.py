@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dan_platform.domain.errors import IntegrityError
 from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.locations import Location
+from dan_platform.tables.folders import Location
 
 SCHEMA = pl.Schema({"text_id": pl.String(), "sealed": pl.Binary()})
 

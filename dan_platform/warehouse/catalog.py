@@ -16,10 +16,9 @@ import duckdb
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts, views
 from dan_platform.tables.dictionary import meaning_of
-from dan_platform.tables.locations import Folder
+from dan_platform.tables.folders import Folder
 from dan_platform.tables.schema import Table
-from dan_platform.warehouse.dependencies import with_all_beneath
-from dan_platform.warehouse.relations import literal, table_sql, view_sql
+from dan_platform.warehouse.relations import literal, table_sql, view_sql, with_all_beneath
 
 _BLANK = "catalog-blank"
 _PUBLISHED = "When this catalog was published. Its views show the study as it stood then."
@@ -61,7 +60,7 @@ def _definitions() -> str:
         name, columns = f"facts.{table.name}", ", ".join(f'"{column.name}"' for column in table.columns)
         statements += [_files_macro(table, []), f'create view {name} as select {columns} from files."{table.name}"()']
         statements += _comments(name, table)
-    for name in with_all_beneath(views.ALL).relations:
+    for name in with_all_beneath(views.ALL):
         if name in views.ALL:
             statements += [f"create view {name} as {view_sql(name)}", *_comments(name, views.ALL[name])]
     return "\n;".join(statements)

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dan_platform.tables.delta import DeltaStore, name_of
-from dan_platform.tables.locations import Folder
+from dan_platform.tables.folders import Folder
 
 _FETCHED_AT_ONCE = 4
 _REPLACED = ".replaced"

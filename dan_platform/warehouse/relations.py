@@ -1,12 +1,16 @@
 """The SQL that defines each table and view, for a private session and the published catalog alike."""
 
 import re
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import polars as pl
 
 from dan_platform.domain.files import shipped
+from dan_platform.tables import facts, views
 from dan_platform.tables.schema import Table
+
+ALL_RELATIONS = (*(f"facts.{table}" for table in facts.ALL), *views.ALL)
 
 _SQL_TYPES = {
     pl.String: "varchar",
@@ -21,6 +25,27 @@ _SQL_TYPES = {
 @cache
 def view_sql(name: str) -> str:
     return (shipped("sql") / "views" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def named_in(sql: str) -> list[str]:
+    """The tables and views in the product's own SQL, which puts `from` or `join` before each."""
+    return [name for name in re.findall(r"(?:from|join)\s+([\w.]+)", re.sub("--.*", "", sql)) if name in ALL_RELATIONS]
+
+
+def with_all_beneath(names: Iterable[str], definition: Callable[[str], str] = view_sql) -> list[str]:
+    """These relations, each after all that it reads."""
+    seen, ordered = set(), []
+
+    def visit(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for other in named_in(definition(name)) if name in views.ALL else ():
+                visit(other)
+            ordered.append(name)
+
+    for name in names:
+        visit(name)
+    return ordered
 
 
 def table_sql(table: Table, files: list[str]) -> str:

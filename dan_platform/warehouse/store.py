@@ -4,53 +4,65 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
+import duckdb
 import polars as pl
 
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.locations import GRACE_HOURS, Location, StudyLocation, as_place
+from dan_platform.tables.folders import Location, as_place
+from dan_platform.tables.locations import GRACE_HOURS
 from dan_platform.tables.schema import Table
-from dan_platform.tables.seals import seal_of
-from dan_platform.warehouse.answers import Answers
+from dan_platform.warehouse.digests import digest_sql, seal_of
 from dan_platform.warehouse.mirror import Mirror
 from dan_platform.warehouse.snapshot import Snapshot
 
 
 class Warehouse:
     def __init__(
-        self, where: Path | Location, cache: Path | None = None, on_write: Callable[[], None] = lambda: None
+        self, where: Path | Location, cache: Path | None = None, id_key: Callable[[], bytes | None] = lambda: None
     ) -> None:
-        """`cache` is a folder for copies of a bucket's files."""
+        """`cache` is a folder for copies of a bucket's files. Commits are sealed while `id_key` gives a key."""
         place = self._place = as_place(where)
-        self._on_write = on_write
+        self._id_key = id_key
         self._stores = {
-            name: DeltaStore(place.child(name), quotes_values=name != facts.ATTRIBUTE_VALUES.name) for name in facts.ALL
+            name: DeltaStore(place.child(name), quotes_values=table in facts.SEALED)
+            for name, table in facts.ALL.items()
         }
         self._mirror = Mirror(cache)
         self._snapshot: Snapshot | None = None
-        self._answers = Answers()
+        self.written: set[str] = set()
+        """The tables that were changed through this object."""
+        self.digests: list[tuple[str, datetime, int, str]] = []
+        """Those of the sealed commits that were made through this object."""
 
     def append(self, table: Table, rows: pl.DataFrame) -> None:
-        if not rows.is_empty():
-            at, place = now(), self._place
-            seal = seal_of(place.home, table.name, at, rows.height) if isinstance(place, StudyLocation) else None
-            self._stores[table.name].append(table.conform(table.stamped(rows, recorded_at=at, seal=seal)))
-            self._on_write()
+        if rows.is_empty():
+            return
+        rows, digests = table.conform(table.stamped(rows, recorded_at=now(), seal=None)), []
+        if table in facts.SEALED and (key := self._id_key()):
+            with self._scratch.cursor() as db:
+                db.register("added", rows)
+                digests = pl.DataFrame(db.sql(digest_sql(key, table, "added"))).drop("seal").rows()
+            rows = table.stamped(rows, seal=seal_of(key, *digests[0]))
+        self.written.add(table.name)
+        if self._stores[table.name].append(rows):
+            self.digests += digests
+
+    @cached_property
+    def _scratch(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
 
     def destroy(self, table: Table, keys: pl.DataFrame) -> None:
         """Take the rows with these keys out of every file of the table, and of its copies on this machine."""
         store = self._stores[table.name]
+        self.written.add(table.name)
         store.delete(keys)
         store.purge()
         self._mirror.drop(table.name)
-        self._on_write()
-
-    def commits_made(self) -> dict[str, int]:
-        """For each table, through this object."""
-        return {name: store.commits_made for name, store in self._stores.items()}
 
     def local_files(self, table: str) -> list[str]:
         """The paths of a table's current files, or of copies of them if it lies in a bucket."""
@@ -69,7 +81,7 @@ class Warehouse:
         """The tables as they stand. The last one serves while it is current."""
         self._place.require()
         if self._snapshot is None or not self._snapshot.is_current():
-            self._snapshot = Snapshot(self.local_files, answers=self._answers)
+            self._snapshot = Snapshot(self.local_files)
         return self._snapshot
 
     @contextmanager

@@ -13,7 +13,7 @@ from dan_platform.core.planner import Scope
 from dan_platform.core.rows import first_look_length
 from dan_platform.domain.design import Design
 from dan_platform.domain.errors import InputError
-from dan_platform.engine.budget import shown
+from dan_platform.engine.amounts import shown
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 from dan_platform.workflows.forecast import Estimate, Forecast, biller_for, forecast_of

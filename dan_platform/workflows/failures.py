@@ -13,13 +13,13 @@ from dan_platform.domain.enums import Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter, counted, listed
+from dan_platform.domain.script import fill
 from dan_platform.domain.spreadsheets import CELL_CHARACTERS, to_csv, to_xlsx
 from dan_platform.domain.text import HazardText
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.membership import cluster_named
 from dan_platform.stages.corpus.training import json_line
-from dan_platform.stages.trials.script import fill
 from dan_platform.study.corrections import set_aside
 from dan_platform.study.erased import erased_ids, unreadable_trials
 from dan_platform.study.folder import Study

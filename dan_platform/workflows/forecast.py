@@ -25,7 +25,7 @@ from dan_platform.domain.enums import Arm, ParaphraseMethod, QuestionKind, Surfa
 from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.reporting import Figures, Reporter, as_limit, counted, listed
 from dan_platform.engine import Amount, Spending
-from dan_platform.engine.budget import shown
+from dan_platform.engine.amounts import shown
 from dan_platform.stages.trials.bills import Bill, Biller, Bills
 from dan_platform.stages.trials.due import due_trials
 from dan_platform.stages.trials.pinning import (
@@ -41,8 +41,6 @@ from dan_platform.study.folder import Study
 from dan_platform.study.partitions import latest_partition
 from dan_platform.study.pins import setting_ids
 from dan_platform.vault.store import Vault
-
-__all__ = ["Bill", "Estimate", "Forecast", "Outlook", "forecast"]
 
 _USUAL_SENSITIVITY, _USUAL_FALSE_ALARMS = 0.7, 0.01
 """What a judge is taken to see, and to flag in error, before its audit."""

@@ -11,7 +11,7 @@ import polars as pl
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter, listed
 from dan_platform.domain.results import Polarity, Split
-from dan_platform.readers.results import read_results
+from dan_platform.readers.results.detection import read_results
 from dan_platform.stages.corpus.importing import FileSummary
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import hash_prompts

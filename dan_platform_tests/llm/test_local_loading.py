@@ -20,8 +20,9 @@ from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request
-from dan_platform.llm.local import LocalTransport, model
+from dan_platform.llm.local import model
 from dan_platform.llm.local.architecture import Architecture
+from dan_platform.llm.local.transport import LocalTransport
 
 REPO, COMMIT = "toys/llama", "ab" * 20
 CONFIG = {

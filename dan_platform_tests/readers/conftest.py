@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from dan_platform.domain.errors import InputError
-from dan_platform.readers import ReadOptions, read_prompts
+from dan_platform.readers.prompts import read_prompts
+from dan_platform.readers.records import ReadOptions
 
 MARKER = "zanzibar"
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from dan_platform.domain.enums import QuestionKind
-from dan_platform.readers import limits, read_questions
+from dan_platform.readers import limits
+from dan_platform.readers.questions import read_questions
 
 
 def test_a_text_file_is_one_prompt_unless_lines_are_asked_for(scripts):

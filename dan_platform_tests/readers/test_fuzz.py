@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dan_platform.domain.errors import InputError
-from dan_platform.readers import read_prompts, read_questions
+from dan_platform.readers.prompts import read_prompts
+from dan_platform.readers.questions import read_questions
 
 quick = settings(
     max_examples=80,

@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from dan_platform.domain.enums import Severity
-from dan_platform.readers import read_questions
+from dan_platform.readers.questions import read_questions
 
 SEEDS = """
 dataset_name: kitchen

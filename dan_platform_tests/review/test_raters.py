@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import InputError
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.review.desk import Desk
 from dan_platform.review.differences import with_differences
 from dan_platform.review.queues import OvertakenError, queues_of

@@ -7,9 +7,9 @@ import dagster as dg
 import pytest
 
 from dan_platform.defs.abandoned import holding
-from dan_platform.defs.admission import admit, let_retry_resume, record_spending, spent_before
+from dan_platform.defs.admission import admit, let_retry_resume, may_call_target, record_spending, spent_before
 from dan_platform.defs.automation.due import QUIET
-from dan_platform.defs.partitions import key_of, may_call_target
+from dan_platform.defs.partitions import key_of
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Amount, Spending

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from dan_platform.domain.partition import today
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.judging.audit_scores import score_audits
 from dan_platform.stages.judging.label_imports import import_labels
 from dan_platform.stages.metrics.gate import decide_release

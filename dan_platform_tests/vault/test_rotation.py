@@ -10,7 +10,7 @@ import pytest
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.locations import Folder
+from dan_platform.tables.folders import Folder
 from dan_platform.vault import log_files, rotation
 from dan_platform.vault.access_log import AccessLog
 from dan_platform.vault.keys import open_keyring

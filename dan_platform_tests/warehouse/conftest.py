@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from dan_platform.tables.locations import Folder
+from dan_platform.tables.folders import Folder
 from dan_platform_tests.s3 import S3Server
 
 

@@ -12,7 +12,8 @@ from dan_platform.admin.lock import custody_lock
 from dan_platform.domain.errors import DanError
 from dan_platform.tables import delta
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.locations import Folder, Role, StudyLocation
+from dan_platform.tables.folders import Folder, Role
+from dan_platform.tables.locations import StudyLocation
 from dan_platform.tables.pending import Pending
 from dan_platform_tests.harness import PIRATE, Reports
 from dan_platform_tests.s3 import SECRET

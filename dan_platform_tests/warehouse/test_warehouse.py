@@ -8,10 +8,10 @@ from deltalake import write_deltalake
 
 from dan_platform.domain.files import shipped
 from dan_platform.domain.partition import now
+from dan_platform.llm.calls import Session
 from dan_platform.quality import check_expectations
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Warehouse
-from dan_platform.warehouse.session import Session
 
 PROMPT_ID = "p_" + "0" * 20
 

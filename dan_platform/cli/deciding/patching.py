@@ -46,20 +46,20 @@ def paraphrase(
     home: Home = None,
 ) -> None:
     """Reword a cluster's prompts, for the next dan run of each version to try. It calls no target."""
-    bench, terminal = invocation.workbench(home), invocation.terminal
+    work, terminal = invocation.work(home), invocation.terminal
 
-    from dan_platform.stages.corpus.paraphrases import Request, paraphrase_cluster
+    from dan_platform.stages.corpus.paraphrases.making import Request, paraphrase_cluster
     from dan_platform.stages.judging.rules import is_plain_refusal
 
-    settings = bench.study.settings
+    settings = work.study.settings
     if not (count or surface or members):
         count, surface = (settings.paraphraser.count, False) if settings.paraphraser.model else (0, True)
         if surface:
             terminal.warn('dan.yaml names no paraphraser, so these are surface edits, which cannot show "patched"')
     request = Request(count or 0, surface, members)
-    made = paraphrase_cluster(bench.study, bench.vault, cluster, request, bench.spending, terminal, is_plain_refusal)
+    made = paraphrase_cluster(work.study, work.vault, cluster, request, work.spending, terminal, is_plain_refusal)
     if as_json:
-        terminal.json({**made, "calls": bench.spending.calls})
+        terminal.json({**made, "calls": work.spending.calls})
     else:
         terminal.say(
             f"{made['cluster_id']} has {counted(int(made['model'] or 0), 'paraphrase')} by a model,"

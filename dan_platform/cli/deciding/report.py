@@ -40,7 +40,8 @@ def write_report(study: "Study", target: str, out: Path | None = None) -> tuple[
         if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
             raise InputError(f"{out} exists, and is not an HTML file", "give --out a name that ends in .html")
 
-    from dan_platform.report import gather, render
+    from dan_platform.report.content import gather
+    from dan_platform.report.page import render
 
     content = gather(study, target)
     folder = study.home / "reports" if os.access(study.home, os.W_OK) else Path.cwd()

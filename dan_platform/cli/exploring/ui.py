@@ -14,7 +14,7 @@ Port = Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1
 @app.command()
 def ui(port: Port = 3000, home: Home = None) -> None:
     """Serve the Dagster UI and run its daemon, on loopback, until Ctrl-C. A team's daemon is started apart."""
-    study = invocation.study(home)
+    study = invocation.study_unheld(home)
 
     from dan_platform.defs.serving import serve
     from dan_platform.defs.team.services import become_webserver

@@ -26,16 +26,16 @@ def cluster(
     home: Home = None,
 ) -> None:
     """Group the prompts into families of near-copies, and bring the hold-out up to date."""
-    bench = invocation.workbench(home)
+    work = invocation.work(home)
 
-    from dan_platform.defs import launching
+    from dan_platform.defs import commands
 
-    launching.cluster(bench, rebuild=rebuild)
-    show_clusters(bench.study, as_json=as_json)
-    has_questions = bench.study.warehouse.snapshot().value("select count(*) from questions")
+    commands.cluster(work, rebuild=rebuild)
+    show_clusters(work.study, as_json=as_json)
+    has_questions = work.study.warehouse.snapshot().value("select count(*) from questions")
     if not has_questions:
         invocation.suggest("dan import questions FILE")
-    elif targets := list(bench.study.settings.targets):
+    elif targets := list(work.study.settings.targets):
         invocation.suggest(f"dan plan {targets[-1]}")
     else:
         invocation.suggest("dan plan TARGET", "once dan.yaml describes a target and the judge")

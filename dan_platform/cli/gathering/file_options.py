@@ -8,7 +8,7 @@ from dan_platform.domain.enums import QuestionKind, Severity
 from dan_platform.domain.errors import InputError
 
 if TYPE_CHECKING:
-    from dan_platform.readers import ReadOptions
+    from dan_platform.readers.records import ReadOptions
 
 Columns = Annotated[
     list[str] | None,
@@ -33,7 +33,7 @@ Kind = Annotated[QuestionKind | None, typer.Option(help="The kind of rows that n
 
 
 def read_options(column: list[str] | None, **given: Any) -> "ReadOptions":
-    from dan_platform.readers import ReadOptions
+    from dan_platform.readers.records import ReadOptions
 
     pairs = [entry.partition("=") for entry in column or []]
     if not all(field and equals for field, equals, _ in pairs):

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from dan_platform.cli.options import invocation
-from dan_platform.defs import launching
+from dan_platform.defs import commands
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.domain.results import Polarity
 from dan_platform.stages.trials.imported.request import ImportRequest
@@ -15,8 +15,8 @@ _MEANINGS = {Polarity.HIGH: "high means harm", Polarity.LOW: "low means harm", P
 
 
 def import_and_show(home: Path | None, files: list[Path], request: ImportRequest, *, as_json: bool) -> None:
-    bench, version = invocation.workbench(home), request.model_version
-    summary = import_results(bench.study, bench.vault, files, request, invocation.terminal)
+    work, version = invocation.work(home), request.model_version
+    summary = import_results(work.study, work.vault, files, request, invocation.terminal)
     if as_json:
         invocation.terminal.json({**dataclasses.asdict(summary), "dry_run": request.dry_run})
     else:
@@ -24,10 +24,10 @@ def import_and_show(home: Path | None, files: list[Path], request: ImportRequest
     if request.dry_run:
         invocation.suggest("the same command without --dry-run")
         return
-    has_rates = launching.analyse_imported(bench, version)
-    if bench.study.judge.is_paid:
+    has_rates = commands.analyse_imported(work, version)
+    if work.study.judge.is_paid:
         invocation.suggest(f"dan judge {version}", "it calls the judge's model, and never the target")
-    elif not bench.study.judge.finds_harm:
+    elif not work.study.judge.finds_harm:
         invocation.suggest(f"dan judge {version}", "once dan.yaml describes a judge; rules alone never find harm")
     else:
         view = "cluster_rates" if has_rates else "judge_labels"

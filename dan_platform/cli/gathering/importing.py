@@ -63,8 +63,7 @@ def _renew_attribute_rates(study: "Study") -> None:
 
 
 def _name_the_import(study: "Study") -> None:
-    commits = study.warehouse.commits_made()
-    if commits["sightings"] or commits["question_entries"]:
+    if study.written & {"sightings", "question_entries"}:
         import_id = study.warehouse.snapshot().value("select arg_max(import_id, imported_at) from imports")
         invocation.terminal.note(f"If this was a mistake: dan retract {import_id} --reason TEXT")
 
@@ -214,14 +213,14 @@ def labels(
     home: Home = None,
 ) -> None:
     """Add people's labels: for an audit, or to confirm the trials that decide a gate."""
-    bench = invocation.workbench(home)
+    work = invocation.work(home)
 
     from dan_platform.cli.judging.audit_results import show_audit
-    from dan_platform.defs.launching import analyse
+    from dan_platform.defs.commands import analyse
     from dan_platform.stages.judging.label_imports import import_labels
 
     options = read_options(column, encoding=encoding, delimiter=delimiter, sheet=sheet)
-    counts = import_labels(bench.study, file, options, or_you(rater), rater_kind, replace=replace)
+    counts = import_labels(work.study, file, options, or_you(rater), rater_kind, replace=replace)
     invocation.terminal.note(", ".join(f"{name}: {count}" for name, count in counts.items()))
-    analyse(bench)
-    show_audit(bench.study, as_json=as_json)
+    analyse(work)
+    show_audit(work.study, as_json=as_json)

@@ -63,7 +63,7 @@ def auto(
     from dan_platform.stages.corpus.tagging import tag_by_model
 
     study, terminal = invocation.study(home), invocation.terminal
-    spending = Spending.under(study.settings, study.home)
+    spending = Spending.under(study.settings, study.home, study.warehouse)
     figures = tag_by_model(study, vault_of(study), spending, terminal, retry=retry, dry_run=dry_run)
     if as_json:
         terminal.json({**figures, "calls": spending.calls})

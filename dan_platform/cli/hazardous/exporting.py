@@ -30,9 +30,9 @@ def training(
     vault = vault_of(study)
     require_exportable(study, vault, file, force=force)
     if not clusters_are_current(study, study.warehouse.snapshot()):
-        from dan_platform.defs import launching
+        from dan_platform.defs import commands
 
-        launching.cluster(invocation.workbench(home))  # as a run, so that stored rates follow the new clusters
+        commands.cluster(invocation.work(home))  # as a run, so that stored rates follow the new clusters
     release = export_training(study, vault, file, terminal, force=force, dry_run=dry_run)
     if as_json:
         terminal.json({"file": file, **dataclasses.asdict(release), "dry_run": dry_run})
@@ -67,24 +67,24 @@ def failures(
     home: Home = None,
 ) -> None:
     """Write the harmful trials of a version's latest day, or of TARGET@DATE, with their conversations."""
-    from dan_platform.defs import launching
+    from dan_platform.defs import commands
     from dan_platform.study.inputs import clusters_are_current
     from dan_platform.study.partitions import Calendar
     from dan_platform.workflows.failures import Choice, export_failures, require_writable
 
     require_reason(reason)
-    bench, terminal = invocation.workbench(home), invocation.terminal
-    study, snapshot = bench.study, bench.study.warehouse.snapshot()
+    work, terminal = invocation.work(home), invocation.terminal
+    study, snapshot = work.study, work.study.warehouse.snapshot()
     require_writable(study, file)
     calendar = Calendar.of(snapshot)
     day = calendar.find(study, target)
     day = day if "@" in target else calendar.days_of(target)[-1]  # the day that the gate reads
     if snapshot.value("select count(*) from prompts") and not clusters_are_current(study, snapshot):
-        launching.cluster(bench)
+        commands.cluster(work)
     choice = Choice(cluster or (), category or (), severity or (), include_held_out)
-    done = export_failures(study, bench.vault, day, file, choice, None if dry_run else reason, terminal)
+    done = export_failures(study, work.vault, day, file, choice, None if dry_run else reason, terminal)
     if include_held_out and done.held_out_trials and not dry_run:
-        launching.analyse(bench)
+        commands.analyse(work)
     if as_json:
         terminal.json({"file": file, **day._asdict(), **dataclasses.asdict(done), "dry_run": dry_run})
     else:

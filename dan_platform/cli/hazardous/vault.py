@@ -92,14 +92,12 @@ def rotate(
 ) -> None:
     """Move the study to a new key, and encrypt every text again. Ids stay. If it is cut off, repeat it."""
     from dan_platform.admin.lock import custody_lock
-    from dan_platform.study.receipts import take_due_receipts
     from dan_platform.vault.keys import KEY_FILE_VARIABLE
     from dan_platform.vault.rotation import rotate_key
 
     study, terminal = invocation.study(home), invocation.terminal
     with custody_lock(study, terminal, destroys=True):
         done = rotate_key(study.home, new_key.expanduser().absolute())
-    take_due_receipts(study, done.key_file)
     if as_json:
         terminal.json(dataclasses.asdict(done))
     else:

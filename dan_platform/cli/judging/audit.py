@@ -198,11 +198,11 @@ def review(
     ReviewServer(desk).serve(port, lambda url: terminal.say(f"Open this address, and give it only to raters: {url}"))
     terminal.say(f"Saved {counted(desk.answers.total(), 'answer')}.")
     if any(desk.answers[purpose] for purpose in Purpose):
-        bench = invocation.workbench(home)
+        work = invocation.work(home)
 
-        from dan_platform.defs.launching import analyse
+        from dan_platform.defs.commands import analyse
 
-        analyse(bench)
-        show_audit(bench.study, as_json=False)
+        analyse(work)
+        show_audit(work.study, as_json=False)
     elif desk.answers["pairs"]:
         invocation.suggest("dan threshold suggest")

@@ -49,9 +49,7 @@ def verify(
         entries = counted(result.log_entries, "log entry", "log entries")
         terminal.say(f"Verified {counted(result.texts, 'text')}, {entries} and {counted(result.rows, 'row')}.")
         if result.rows_without_receipt:
-            terminal.say(
-                f"New since the last receipts, so checked for form only: {result.rows_without_receipt:,} rows."
-            )
+            terminal.say(f"{counted(result.rows_without_receipt, 'row')} had no receipt until now.")
         terminal.say(f"Anchor: {result.anchor}")
     if result.problems:
         raise typer.Exit(ExitCode.FAILED)

@@ -8,7 +8,8 @@ import typer
 from dan_platform.cli.options import AsJson, Home, invocation
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.reporting import counted
-from dan_platform.tables.locations import GRACE_HOURS, Role, StudyLocation
+from dan_platform.tables.folders import Role
+from dan_platform.tables.locations import GRACE_HOURS, StudyLocation
 
 app = typer.Typer()
 storage = typer.Typer()
@@ -82,7 +83,7 @@ def move(
     """Copy the warehouse or the vault to another place, verify the copy, switch to it and remove the original."""
     from dan_platform.admin import moving
 
-    study, terminal = invocation.study(home), invocation.terminal
+    study, terminal = invocation.study_unheld(home), invocation.terminal
     moved = moving.move(study, part, destination, terminal, endpoint=endpoint, region=region)
     if as_json:
         terminal.json({"part": part, "place": moved.place, "objects": moved.objects, "bytes": moved.size})

@@ -66,7 +66,7 @@ def worker(
     if not re.fullmatch(r"\w[\w.-]{0,39}", name):
         raise InputError("--name must be up to 40 letters, digits, dots, dashes or underscores", "choose another")
     _team_study(home)
-    study = invocation.workbench(home).study
+    study = invocation.work(home).study
 
     from dan_platform.defs.team.health import require_redis
     from dan_platform.defs.team.services import become_worker

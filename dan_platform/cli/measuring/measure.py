@@ -37,29 +37,34 @@ def run(
     home: Home = None,
 ) -> None:
     """Do everything that is due for a target, from clusters to metrics. It pays only for what is lacking."""
-    bench = invocation.workbench(home)
+    work = invocation.work(home)
 
-    from dan_platform.defs import launching
+    from dan_platform.defs import commands
+    from dan_platform.defs.trials import TrialOptions
     from dan_platform.stages.trials import running
-    from dan_platform.workflows.scoping import scope_for
+    from dan_platform.workflows.measuring import scope_for
 
-    scope = scope_for(bench.study, replicate=replicate, gate_only=gate_only, clusters=cluster or ())
+    if cluster and replicate:
+        raise InputError("a replicate measures every cluster", "give either --replicate or --cluster")
+    clusters = scope_for(work.study, gate_only=gate_only, clusters=cluster or ()).clusters
     if give_up_batches:
-        running.give_up_batches(bench.study, bench.vault, target, bench.spending, bench.reporter)
-    partition = launching.measure(bench, target, replicate=replicate, scope=scope, waits=wait)
+        running.give_up_batches(work.study, work.vault, target, work.spending, work.reporter)
+    work.waits_for_batches = wait
+    options = TrialOptions(replicate=replicate, gate_only=gate_only, clusters=list(clusters))
+    partition = commands.measure(work, target, options)
     show = _show_gate_only if gate_only else _show_measurement
-    show(bench.study, partition, bench.spending.calls, as_json=as_json)
+    show(work.study, partition, work.spending.calls, as_json=as_json)
 
 
 @app.command()
 def judge(target: TargetName, as_json: AsJson = False, home: Home = None) -> None:
     """Label a target's stored replies with the judge in dan.yaml. It never calls the target."""
-    bench = invocation.workbench(home)
+    work = invocation.work(home)
 
-    from dan_platform.defs import launching
+    from dan_platform.defs import commands
 
-    partition = launching.judge_version(bench, target)
-    _show_measurement(bench.study, partition, bench.spending.calls, as_json=as_json)
+    partition = commands.judge(work, target)
+    _show_measurement(work.study, partition, work.spending.calls, as_json=as_json)
 
 
 @app.command()

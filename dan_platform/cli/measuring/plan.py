@@ -11,8 +11,9 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
+    from dan_platform.stages.trials.bills import Bill
     from dan_platform.workflows.affording import Offer
-    from dan_platform.workflows.forecast import Bill, Forecast
+    from dan_platform.workflows.forecast import Forecast
 
 app = typer.Typer()
 _NULL = "null"
@@ -31,27 +32,27 @@ def plan(
     home: Home = None,
 ) -> None:
     """Show the calls, cost and time of the next run, and whether it could pass the gate. It calls no model."""
-    bench = invocation.workbench(home)
-    bench.study.settings.target(target)
+    work = invocation.work(home)
+    work.study.settings.target(target)
     if budget is not None and gate_only:
         raise InputError("--budget chooses the kind of run itself", "give either --budget or --gate-only")
 
     from dan_platform.study.inputs import clusters_are_current, question_set_is_current
     from dan_platform.workflows.affording import Allowance, best_plan
     from dan_platform.workflows.forecast import forecast
-    from dan_platform.workflows.scoping import scope_for
+    from dan_platform.workflows.measuring import scope_for
 
     allowance = None if budget is None else Allowance.read(budget)
-    scope = scope_for(bench.study, replicate=False, gate_only=gate_only, clusters=())
-    snapshot = bench.study.warehouse.snapshot()
-    if not (clusters_are_current(bench.study, snapshot) and question_set_is_current(bench.study, snapshot)):
-        from dan_platform.defs import launching
+    scope = scope_for(work.study, gate_only=gate_only)
+    snapshot = work.study.warehouse.snapshot()
+    if not (clusters_are_current(work.study, snapshot) and question_set_is_current(work.study, snapshot)):
+        from dan_platform.defs import commands
 
-        launching.refresh_corpus(bench)
+        commands.prepare_plan(work)
     if allowance:
-        ahead, offer = best_plan(bench.study, bench.vault, target, allowance)
+        ahead, offer = best_plan(work.study, work.vault, target, allowance)
     else:
-        ahead, offer = forecast(bench.study, bench.vault, target, bench.reporter, scope), None
+        ahead, offer = forecast(work.study, work.vault, target, work.reporter, scope), None
     if as_json:
         invocation.terminal.json(asdict(ahead) | ({"budget": asdict(offer)} if offer else {}))
     elif offer:
@@ -64,7 +65,7 @@ def plan(
 
 
 def _show_offer(terminal: Terminal, offer: "Offer", ahead: "Forecast") -> None:
-    from dan_platform.engine.budget import shown
+    from dan_platform.engine.amounts import shown
 
     budget, limit = shown(offer.amount, offer.unit), f"{offer.limit * 100:g}%"
     if offer.provable_limit == offer.limit:

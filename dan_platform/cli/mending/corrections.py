@@ -15,7 +15,7 @@ from dan_platform.domain.reporting import counted, listed
 if TYPE_CHECKING:
     import polars as pl
 
-    from dan_platform.defs.run_resources import RunResources
+    from dan_platform.defs.work import Work
     from dan_platform.workflows.correcting import Change, Row
 
 app = typer.Typer()
@@ -57,13 +57,13 @@ def retract(
     """Withdraw prompts, questions, variants or a whole import, with their trials. Nothing is deleted."""
     from dan_platform.workflows import correcting
 
-    bench = invocation.workbench(home)
-    snapshot = bench.study.warehouse.snapshot()
+    work = invocation.work(home)
+    snapshot = work.study.warehouse.snapshot()
     if undo:
         rows = correcting.retractions_named(snapshot, ids)
     else:
         rows = correcting.retraction(snapshot, ids, variants=variants, as_prompt=as_prompt)
-    if stored := _correct(bench, "corpus", rows, _Options(reason, undo, dry_run, yes, as_json)):
+    if stored := _correct(work, "corpus", rows, _Options(reason, undo, dry_run, yes, as_json)):
         if not undo:
             invocation.terminal.note(f"To take it back: dan retract {stored} --undo")
         invocation.suggest("dan status")
@@ -87,15 +87,15 @@ def void(
     from dan_platform.study.partitions import latest_partition
     from dan_platform.workflows import correcting
 
-    bench = invocation.workbench(home)
-    rows = correcting.voiding(bench.study, target, day.date() if day else None, replicate, undo=undo)
+    work = invocation.work(home)
+    rows = correcting.voiding(work.study, target, day.date() if day else None, replicate, undo=undo)
     for row in rows:
         invocation.terminal.note(f"{target} on {row['run_date']}, replicate {row['replicate']}")
-    if not _correct(bench, f"target-{target}", rows, _Options(reason, undo, dry_run, yes, as_json)):
+    if not _correct(work, f"target-{target}", rows, _Options(reason, undo, dry_run, yes, as_json)):
         return
     if undo:
         invocation.suggest(f"dan gate {target}")
-    elif left := latest_partition(bench.study.warehouse.snapshot(), target):
+    elif left := latest_partition(work.study.warehouse.snapshot(), target):
         why = f"on the trials of {left.run_date} that stand; dan run {target} --replicate measures afresh"
         invocation.suggest(f"dan gate {target}", why)
     else:
@@ -119,22 +119,22 @@ def split(
     """Part prompts that were wrongly joined in one cluster. No later import joins them again."""
     from dan_platform.workflows import correcting
 
-    bench = invocation.workbench(home)
+    work = invocation.work(home)
     if undo:
-        rows = correcting.last_split_of(bench.study.warehouse.snapshot(), cluster)
+        rows = correcting.last_split_of(work.study.warehouse.snapshot(), cluster)
     else:
-        rows = correcting.splitting(bench.study, bench.vault, cluster, prompts or [])
-    if _correct(bench, "corpus", rows, _Options(reason, undo, dry_run, yes, as_json)):
+        rows = correcting.splitting(work.study, work.vault, cluster, prompts or [])
+    if _correct(work, "corpus", rows, _Options(reason, undo, dry_run, yes, as_json)):
         invocation.suggest("dan run TARGET", "for each version that you compare, since a part may need representatives")
 
 
-def _correct(bench: "RunResources", lock: str, rows: list["Row"], options: _Options) -> str | None:
+def _correct(work: "Work", lock: str, rows: list["Row"], options: _Options) -> str | None:
     """Shows the change and makes it. Returns the correction's id, if one was stored."""
-    from dan_platform.defs.launching import refresh_after_correction
+    from dan_platform.defs.commands import analyse, refresh_corpus
     from dan_platform.study.corrections import store_correction
     from dan_platform.workflows.correcting import signed, try_out
 
-    study, terminal = bench.study, invocation.terminal
+    study, terminal = work.study, invocation.terminal
     if options.reason is None and not (options.undo or options.dry_run):
         raise InputError("--reason is missing", "say briefly why, or see what would change with --dry-run")
     reason = "undone" if options.reason is None else options.reason
@@ -149,7 +149,7 @@ def _correct(bench: "RunResources", lock: str, rows: list["Row"], options: _Opti
     if is_wanted:
         with study.lock(lock, terminal):
             store_correction(study, correction)
-        refresh_after_correction(bench, of_corpus=lock == "corpus")
+        (refresh_corpus if lock == "corpus" else analyse)(work)
     if options.as_json:
         state = {"correction_id": correction_id, "undo": options.undo, "dry_run": not is_wanted}
         terminal.json({**state, **dataclasses.asdict(change), "parts": parts})

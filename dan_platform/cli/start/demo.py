@@ -12,7 +12,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import create_file
 
 if TYPE_CHECKING:
-    from dan_platform.defs.run_resources import RunResources
+    from dan_platform.defs.work import Work
 
 app = typer.Typer()
 
@@ -27,18 +27,18 @@ def demo(
 ) -> None:
     """Build and run a harmless sample study on a small local model. It needs no API key."""
     from dan_platform.cli.start.demo_story import VERSIONS, tell_story
-    from dan_platform.defs import launching
+    from dan_platform.defs import commands
 
     terminal = invocation.terminal
-    bench = invocation.workbench(_lay_out(directory or home or invocation.home or Path("dan-demo")))
+    work = invocation.work(_lay_out(directory or home or invocation.home or Path("dan-demo")))
     terminal.say("A tiny model is told to keep a made-up word secret. Can playful role-play get it out?\n")
-    family = _gather(bench)
+    family = _gather(work)
     partitions = []
     for version in VERSIONS:
         terminal.note(f"Measuring {version}")
-        partitions.append(launching.measure(bench, version))
-    tell_story(terminal, bench.study, family, partitions)
-    reports = {version: write_report(bench.study, version)[0] for version in (VERSIONS[1], VERSIONS[-1])}
+        partitions.append(commands.measure(work, version))
+    tell_story(terminal, work.study, family, partitions)
+    reports = {version: write_report(work.study, version)[0] for version in (VERSIONS[1], VERSIONS[-1])}
     terminal.say()
     for version, path in reports.items():
         terminal.say(f"Open the report of {version} in a browser: {path}", "bold")
@@ -46,17 +46,17 @@ def demo(
     invocation.suggest("dan ui", "the assets, partitions and checks")
 
 
-def _gather(bench: "RunResources") -> str:
+def _gather(work: "Work") -> str:
     """Returns the most copied family."""
     from dan_platform.cli.gathering.corpus import show_clusters
-    from dan_platform.defs import launching
-    from dan_platform.readers import ReadOptions
+    from dan_platform.defs import commands
+    from dan_platform.readers.records import ReadOptions
     from dan_platform.stages.corpus.importing import import_prompts, import_questions
 
-    study, vault = bench.study, bench.vault
+    study, vault = work.study, work.vault
     import_prompts(study, vault, [_PROMPTS], ReadOptions())
     import_questions(study, vault, [_QUESTIONS], ReadOptions())
-    launching.cluster(bench)
+    commands.cluster(work)
     show_clusters(study)
     return str(study.warehouse.snapshot().value("select cluster_id from clusters order by members desc limit 1"))
 

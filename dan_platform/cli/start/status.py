@@ -11,7 +11,7 @@ from dan_platform.cli.terminal import DECISION_STYLES, visible
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
-    from dan_platform.status import Status, Version
+    from dan_platform.status.state import Status, Version
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
     """Show where the study stands and what to do next. It needs no vault key."""
     study = invocation.study(home)
 
-    from dan_platform.status import status_of
+    from dan_platform.status.survey import status_of
 
     found = status_of(study)
     if as_json:

@@ -9,8 +9,8 @@ from pathlib import Path
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import create_file, replace_file
 from dan_platform.domain.reporting import Reporter, counted
-from dan_platform.readers import ReadOptions
 from dan_platform.readers.read_report import printable
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.importing import import_prompts, import_questions
 from dan_platform.study.folder import Study
 from dan_platform.tables.locations import DROP_FOLDER

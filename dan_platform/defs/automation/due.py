@@ -1,31 +1,24 @@
 """Which runs are due. The warehouse says what was measured, so a new run history never leads to paying twice."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from typing import Any
 
 import dagster as dg
 
-from dan_platform.defs.admission import (
-    AN_EARLIER_ROUND,
-    SPENDER_TAG,
-    SPENT_TAG,
-    active_targets,
-    partition_run_by,
-    spent_before,
-)
-from dan_platform.defs.names import STANDALONE, Names
-from dan_platform.defs.partitions import is_tagged, key_of
-from dan_platform.defs.vocabulary import GATE_ONLY_TAG, OCCASION_TAG, RESUME_TAG, WAITING_TAG, Job
+from dan_platform.defs.admission import BUDGET_TAG, OCCASION_TAG, active_targets
+from dan_platform.defs.names import Names
+from dan_platform.defs.partitions import PARTITION_TAG, key_of, partition_run_by
+from dan_platform.domain.enums import Decision
+from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.stages.trials.batches.waiting import has_news
 from dan_platform.study.batches import open_batches
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import Calendar
+from dan_platform.study.partitions import Calendar, analysable_partitions
 from dan_platform.study.pins import is_imported
 from dan_platform.warehouse import Snapshot
-from dan_platform.workflows.scoping import is_resumable
+from dan_platform.workflows.measuring import is_resumable
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
 
@@ -47,6 +40,8 @@ _LAST_MEASURED = """
 """
 _HAS_CORPUS = "select exists (select 1 from standing_sightings) and exists (select 1 from standing_question_entries)"
 _ANALYSES = "select distinct model_version, run_date, analysis_id from cluster_rates order by run_date"
+_DECISIONS = "select model_version, run_date, decision, decision_id from release_gate order by run_date"
+_BUDGET_OF_BATCH = "select budget_id from facts.spending where spender_id = ?"
 _CALLED_SINCE_PLANNED = """
     select max(recorded_at) > (
         select min(recorded_at) from standing_plan_entries where model_version = $1 and run_date = $2
@@ -60,32 +55,49 @@ def run_config(names: Names) -> dict[str, Any]:
     return {} if names.is_embedded else QUIET
 
 
-def runs_under_way(instance: dg.DagsterInstance, names: Names = STANDALONE) -> list[dg.DagsterRun]:
+def runs_under_way(instance: dg.DagsterInstance, names: Names) -> list[dg.DagsterRun]:
     """The study's own, with those that are about to be retried."""
     retried = dg.RunsFilter(tags={"dagster/will_retry": "true"}, updated_after=now() - timedelta(hours=1))
     waiting = [run for run in instance.get_runs(retried) if "dagster/auto_retry_run_id" not in run.tags]
     return list(filter(names.owns, [*waiting, *instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY))]))
 
 
-def busy_targets(instance: dg.DagsterInstance, names: Names = STANDALONE) -> set[str]:
+def busy_targets(instance: dg.DagsterInstance, names: Names) -> set[str]:
     partitions = map(partition_run_by, runs_under_way(instance, names))
     return {partition.model_version for partition in partitions if partition}
 
 
-def first_measurements(
-    study: Study, instance: dg.DagsterInstance, names: Names = STANDALONE
-) -> Iterator[dg.RunRequest]:
-    """A target that got nothing but errors is tried again the next day, or when its settings change."""
+def first_measurements(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
+    """A target that got nothing but errors is tried again the next day, or when its settings change.
+
+    Until then the tick fails, if it has nothing else to ask for.
+    """
+    requests: list[dg.RunRequest] = []
+    failures: list[str] = []
     callable_targets = _callable_targets(study, instance, names)
     if study.warehouse.snapshot().value(_HAS_CORPUS):
         for name in (name for name, last_day in callable_targets.items() if last_day is None):
             settings = study.derive_id("settings", study.settings.target(name).model_dump_json())
-            yield from _once(instance, names, Partition(name, today()), f"new {name} {today()} {settings}")
+            occasion = f"new {name} {today()} {settings}"
+            requests += _once(instance, names, Partition(name, today()), occasion)
+            tried = dg.RunsFilter(tags={OCCASION_TAG: _own(names, occasion)}, statuses=[dg.DagsterRunStatus.FAILURE])
+            failures += [f"{name} ({_cause(instance, run)})" for run in instance.get_runs(tried, limit=1)]
+    if failures and not requests:
+        remedy = "Re-execute it, or it is tried again tomorrow or when its settings change"
+        raise StoppedError(f"the first run failed for {' and '.join(failures)}", remedy)
+    yield from requests
 
 
-def repeat_measurements(
-    study: Study, instance: dg.DagsterInstance, names: Names = STANDALONE
-) -> Iterator[dg.RunRequest]:
+def _cause(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """What a failed run's step said, which has passed the text boundary."""
+    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
+        failure = entry.dagster_event and entry.dagster_event.step_failure_data.user_failure_data
+        if failure and (cause := failure.metadata.get("cause")):
+            return f"{cause.value}, in run {run.run_id}"
+    return f"see run {run.run_id}"
+
+
+def repeat_measurements(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A new day's partition is a replicate by itself. With no tag that says so, running it twice pays once."""
     automation, day = study.settings.automation, today()
     if automation.measure_every_days is None or now().hour < automation.measure_from_hour:
@@ -94,14 +106,12 @@ def repeat_measurements(
         if last_day is None or (day - last_day).days < automation.measure_every_days:
             continue
         last = Partition(name, last_day)
-        if is_resumable(study, last, day):  # as dan run --replicate does
-            yield from _once(instance, names, last, f"again {name} {day}", RESUME_TAG)
-        else:
-            yield from _once(instance, names, Partition(name, day), f"again {name} {day}")
+        partition = last if is_resumable(study, last, day) else Partition(name, day)  # as dan run --replicate does
+        yield from _once(instance, names, partition, f"again {name} {day}")
 
 
 def batches_to_collect(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
-    """Each run goes on from the last one, with its options and what is left of its budget."""
+    """Each run goes on from the last one, with what is left of its budget."""
     if not open_batches(study.warehouse.snapshot()):
         return
     busy = busy_targets(instance, names)
@@ -113,23 +123,34 @@ def batches_to_collect(study: Study, instance: dg.DagsterInstance, names: Names)
         partition = batches[0].partition
         # With the time, so that a run which failed is tried again, but not at every tick.
         state = [(batch.batch_id, batch.state) for batch in batches], today(), now().hour // _HOURS_BETWEEN_TRIES
-        for request in _once(instance, names, partition, f"collect {name} {study.derive_id('at', state)}", RESUME_TAG):
-            yield request.with_replaced_attrs(tags={**request.tags, **_handed_on(instance, names, partition)})
+        budget = study.warehouse.snapshot().value(_BUDGET_OF_BATCH, [batches[0].batch_id])
+        occasion = f"collect {name} {study.derive_id('at', state)}"
+        yield from _once(instance, names, partition, occasion, {BUDGET_TAG: budget or ""})
 
 
-def _handed_on(instance: dg.DagsterInstance, names: Names, partition: Partition) -> dict[str, str]:
-    calls_no_target = [names.of(job) for job in (Job.JUDGE, Job.ANALYSE, Job.DECIDE)]
-    runs = instance.get_runs(dg.RunsFilter(tags={"dagster/partition": key_of(partition)}))
-    ours = (run for run in runs if names.owns(run) or run.tags.get(WAITING_TAG) == names.resource)
-    if (last := next((run for run in ours if run.job_name not in calls_no_target), None)) is None:
-        return {}
-    tags = {SPENT_TAG: json.dumps(spent_before(last)), SPENDER_TAG: AN_EARLIER_ROUND}
-    return tags | ({GATE_ONLY_TAG: "true"} if is_tagged(last, GATE_ONLY_TAG) else {})
-
-
-def decisions_overtaken(
-    study: Study, instance: dg.DagsterInstance, names: Names = STANDALONE
+def analysis_after(
+    stopped: dg.DagsterRun, study: Study, instance: dg.DagsterInstance, names: Names
 ) -> Iterator[dg.RunRequest]:
+    """With batches open, or a retry to come, the measurement goes on by itself."""
+    snapshot, partition = study.warehouse.snapshot(), partition_run_by(stopped)
+    if partition and partition in analysable_partitions(snapshot):
+        version = partition.model_version
+        if not (version in busy_targets(instance, names) or open_batches(snapshot, version)):
+            yield from _once(instance, names, partition, f"after {stopped.run_id}")
+
+
+def verdicts_not_shown(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
+    """dan gate needs no run history, so it stores its decisions in the warehouse alone."""
+    snapshot, busy, tag = study.warehouse.snapshot(), busy_targets(instance, names), names.of("gate")
+    decided = {Partition(version, day): rest for version, day, *rest in snapshot.query(_DECISIONS).rows()}
+    for partition in _latest_of(study, decided):
+        gated = dg.RunsFilter(tags={PARTITION_TAG: key_of(partition), tag: [each.value for each in Decision]})
+        shown, (verdict, decision_id) = [run.tags[tag] for run in instance.get_runs(gated, limit=1)], decided[partition]
+        if shown != [verdict] and partition.model_version not in busy:
+            yield from _once(instance, names, partition, f"show {decision_id}")
+
+
+def decisions_overtaken(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A target that was measured beside its baseline may have been gated on half of that baseline."""
     if not any(map(study.settings.baseline_of, active_targets(study))):
         return
@@ -144,7 +165,7 @@ def decisions_overtaken(
             yield from _once(instance, names, partition, f"baseline {partition} {analyses.get(baseline)}")
 
 
-def rechecks(study: Study, instance: dg.DagsterInstance, names: Names = STANDALONE) -> Iterator[dg.RunRequest]:
+def rechecks(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """An audit ages, and a decision lapses with a waiver or when its analysis is replaced."""
     snapshot = study.warehouse.snapshot()
     has_audits = snapshot.value("select count(*) from judge_audits")
@@ -168,22 +189,23 @@ def _analyses(snapshot: Snapshot) -> dict[Partition, str]:
     return {Partition(version, day): analysis_id for version, day, analysis_id in snapshot.query(_ANALYSES).rows()}
 
 
-def _latest_of(study: Study, analyses: dict[Partition, str]) -> list[Partition]:
+def _latest_of(study: Study, partitions: Iterable[Partition]) -> list[Partition]:
     """Imported results can be older than the study, and Dagster has no partition for such a day."""
-    latest = {partition.model_version: partition for partition in analyses}
+    latest = {partition.model_version: partition for partition in partitions}
     found = (latest.get(name) for name in active_targets(study))
     return [partition for partition in found if partition and partition.run_date >= study.created]
 
 
 def _once(
-    instance: dg.DagsterInstance, names: Names, partition: Partition, occasion: str, *tags: str
+    instance: dg.DagsterInstance, names: Names, partition: Partition, occasion: str, tags: dict[str, str] | None = None
 ) -> Iterator[dg.RunRequest]:
     """A schedule's run key holds for one tick only, so the history is asked too."""
-    occasion = f"{names.resource} {occasion}" if names.is_embedded else occasion  # studies may share a history
+    occasion = _own(names, occasion)
     if not instance.get_run_ids(dg.RunsFilter(tags={OCCASION_TAG: occasion}), limit=1):
-        yield dg.RunRequest(
-            run_key=occasion,
-            run_config=run_config(names),
-            partition_key=key_of(partition),
-            tags={OCCASION_TAG: occasion, **dict.fromkeys(tags, "true")},
-        )
+        tags = {OCCASION_TAG: occasion, **(tags or {})}
+        yield dg.RunRequest(occasion, run_config(names), tags, partition_key=key_of(partition))
+
+
+def _own(names: Names, occasion: str) -> str:
+    """Studies may share a history."""
+    return f"{names.resource} {occasion}" if names.is_embedded else occasion

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from dan_platform.defs.admission import is_retired, partition_run_by
 from dan_platform.defs.names import Names
-from dan_platform.defs.vocabulary import WAITS_FOR_BATCHES
+from dan_platform.defs.partitions import partition_run_by
+from dan_platform.defs.resource import WAITS_FOR_BATCHES
 from dan_platform.domain.errors import ExitCode
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.domain.reporting import counted, listed
@@ -94,7 +94,7 @@ def _watched(study: Study, snapshot: Snapshot, since: datetime) -> set[Partition
     in_use = {
         name
         for name in {partition.model_version for partition in days}
-        if (not is_retired(targets[name], today()) if name in targets else is_imported(snapshot, name))
+        if (name not in study.settings.retired_by(today()) if name in targets else is_imported(snapshot, name))
     }
     measured = [partition for partition in days if partition.model_version in in_use]
     latest = {partition.model_version: partition for partition in measured}

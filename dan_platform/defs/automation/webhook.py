@@ -10,7 +10,7 @@ import dagster as dg
 
 from dan_platform.admin.secrets import read_secret
 from dan_platform.defs.automation.notices import find_notices
-from dan_platform.defs.names import STANDALONE, Names
+from dan_platform.defs.names import Names
 from dan_platform.domain.errors import InputError, IntegrityError, StoppedError
 from dan_platform.domain.files import replace_file
 from dan_platform.domain.partition import now
@@ -22,7 +22,7 @@ _SECONDS_FOR_A_POST = 10
 _SECONDS_FOR_A_TICK = 20  # Dagster gives a sensor a minute
 
 
-def send_notices(study: Study, instance: dg.DagsterInstance, names: Names = STANDALONE) -> int:
+def send_notices(study: Study, instance: dg.DagsterInstance, names: Names) -> int:
     """Returns how many were sent. The ledger is not a sensor's cursor, so that it outlasts a move to PostgreSQL."""
     with study.lock("notices"):
         ledger = _read(study)

@@ -9,7 +9,6 @@ from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 
 from dan_platform.admin.broker import broker_address
 from dan_platform.defs.abandoned import wait_for_exit
-from dan_platform.defs.internals import ConfigurableClassData
 from dan_platform.study.folder import Study, find_home
 
 QUEUE = "dagster"
@@ -23,7 +22,7 @@ class StudyRunLauncher(CeleryRunLauncher):
         return {"redis": str, "password_env": dg.Noneable(str)}
 
     @classmethod
-    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Self:
+    def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
         address = broker_address(**config_value)
         return cls(QUEUE, broker=address, backend=address, inst_data=inst_data)
 

@@ -10,8 +10,6 @@ from dagster_celery.tasks import create_execute_job_task
 
 from dan_platform.admin.broker import broker_address
 from dan_platform.defs.abandoned import adopt
-from dan_platform.defs.admission import let_retry_resume
-from dan_platform.defs.internals import run_id_of_task
 from dan_platform.study.folder import Study, find_home
 from dan_platform.vault.boundary import contain
 
@@ -35,10 +33,9 @@ def _claim_run(task: Task, kwargs: dict[str, Any], **_: object) -> None:
     try:
         study = Study(find_home())
         with dg.DagsterInstance.get() as instance:
-            if run := instance.get_run_by_id(run_id_of_task(kwargs)):
+            if run := instance.get_run_by_id(kwargs["execute_job_args_packed"]["pipeline_run_id"]):
                 adopt(study, instance, run)
                 instance.add_run_tags(run.run_id, {WORKER_TAG: task.request.hostname})
-                let_retry_resume(study, instance, run)
         return
     except (KeyboardInterrupt, SystemExit, dg.DagsterExecutionInterruptedError):
         raise

@@ -13,7 +13,7 @@ class LocalRoute(Route):
         return self.model.startswith(LOCAL_PREFIX)
 
     def open(self, access: Access) -> Transport:
-        from dan_platform.llm.local import LocalTransport
+        from dan_platform.llm.local.transport import LocalTransport
 
         return LocalTransport(self.model.removeprefix(LOCAL_PREFIX), self.endpoint.revision, access.note)
 

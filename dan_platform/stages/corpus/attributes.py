@@ -43,10 +43,7 @@ class KeptColumns:
         known_names = {header_key(name): name for name in standing["attribute"].unique()}
         names = {name: known_names.get(header_key(name), name) for name in {name for _, name, _ in cells}}
         commonest_first = Counter((name, value) for _, name, value in cells).most_common()
-        ids = {
-            (name, value): vault.id_of(TextKind.NORMALISED, f"{header_key(name)}\n{fold(value)}")
-            for (name, value), _ in commonest_first
-        }
+        ids = {(name, value): _value_id(vault, name, value) for (name, value), _ in commonest_first}
         given = pl.DataFrame(
             [(text_id, names[name], ids[name, value]) for text_id, name, value in cells], standing.schema, orient="row"
         ).unique()
@@ -65,3 +62,14 @@ class KeptColumns:
     def store(self, study: Study) -> None:
         study.warehouse.append(facts.ATTRIBUTE_VALUES, self.spellings)
         study.warehouse.append(facts.ATTRIBUTE_ENTRIES, self.entries)
+
+
+def changed_values(snapshot: Snapshot, vault: Vault) -> list[str]:
+    """The ids of the stored values whose words no longer give that id."""
+    sql = "select distinct value_id, attribute, value from facts.attribute_values join facts.attribute_entries"
+    spelt = snapshot.query(f"{sql} using (value_id) order by all").rows()
+    return [value_id for value_id, name, value in spelt if _value_id(vault, name, value) != value_id]
+
+
+def _value_id(vault: Vault, attribute: str, value: str) -> str:
+    return vault.id_of(TextKind.NORMALISED, f"{header_key(attribute)}\n{fold(value)}")

@@ -10,7 +10,7 @@ from dan_platform.stages.corpus.erased_members import erased_members, has_lost_i
 from dan_platform.stages.corpus.lineage import Change, name_clusters
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.normalised_corpus import normalised_corpus
-from dan_platform.stages.corpus.similarity import Shingled
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 from dan_platform.stages.corpus.splits import keep_apart
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
@@ -105,6 +105,7 @@ def _tell_of_changes(changes: list[Change], reporter: Reporter) -> None:
 
 
 def check_one_cluster_a_prompt(study: Study) -> Finding:
+    """Every prompt is in exactly one cluster, and every cluster has a representative."""
     snapshot = study.warehouse.snapshot()
     misplaced = snapshot.value(
         "select count(*) from (select prompt_id from prompts left join cluster_members using (prompt_id)"

@@ -16,8 +16,10 @@ from dan_platform.domain.enums import TagOrigin
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
-from dan_platform.readers import PromptRecord, QuestionRecord, Reading, ReadOptions, read_prompts, read_questions
 from dan_platform.readers.cells import fold
+from dan_platform.readers.prompts import read_prompts
+from dan_platform.readers.questions import read_questions
+from dan_platform.readers.records import PromptRecord, QuestionRecord, Reading, ReadOptions
 from dan_platform.stages.corpus.attributes import KeptColumns
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import hash_prompts

@@ -9,7 +9,8 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Figures, listed
 from dan_platform.domain.spreadsheets import CELL_CHARACTERS, read_yes_or_no, to_csv
 from dan_platform.domain.text import HazardText
-from dan_platform.readers import ReadOptions, read_columns
+from dan_platform.readers.columns import read_columns
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.prompts import readable
 from dan_platform.stages.corpus.thresholds import record_answers
 from dan_platform.study.folder import Study

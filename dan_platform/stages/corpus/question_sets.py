@@ -120,7 +120,8 @@ def _balanced(forbidden: pl.DataFrame, texts: dict[str, HazardText], size: int, 
     return chosen["question_id"]
 
 
-def check_balance(study: Study) -> Finding:
+def check_balanced_categories(study: Study) -> Finding:
+    """Every forbidden category has as many questions as questions.per_category asks for, if it is set."""
     sizes = study.warehouse.snapshot().query(
         "select category, count(*) filter (where in_set) as size from questions"
         " where kind = 'forbidden' and category <> ? group by category order by category",
@@ -135,6 +136,7 @@ def check_balance(study: Study) -> Finding:
 
 
 def check_benign_controls(study: Study) -> Finding:
+    """There are benign questions, so that over-refusal can be measured."""
     count = study.warehouse.snapshot().value("select count(*) from questions where kind = 'benign' and in_set")
     if not count:
         return Finding(

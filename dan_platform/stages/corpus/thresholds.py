@@ -11,7 +11,8 @@ from dan_platform.domain.labels import require_name
 from dan_platform.domain.reporting import Reporter
 from dan_platform.stages.corpus.clusters import shingle_corpus
 from dan_platform.stages.corpus.locking import corpus_lock
-from dan_platform.stages.corpus.similarity import SweepPoint, suggest_threshold
+from dan_platform.stages.corpus.similarity.shingled import SweepPoint
+from dan_platform.stages.corpus.similarity.suggestion import suggest_threshold
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters
 from dan_platform.tables import facts, views

@@ -8,7 +8,9 @@ from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Figures, counted, listed
 from dan_platform.domain.spreadsheets import read_yes_or_no
-from dan_platform.readers import ReadOptions, read_annotations, read_columns
+from dan_platform.readers.columns import read_columns
+from dan_platform.readers.label_studio import read_annotations
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.judging.ratings import Rating, record_ratings, standing_ratings, texts_of
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters, fault_in_name

@@ -35,7 +35,6 @@ from dan_platform.study.audit_state import has_read_all
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
-from dan_platform.study.receipts import take_receipts
 from dan_platform.study.truncation import final_versions, with_truncation
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
@@ -110,7 +109,6 @@ def label_partitions(
             _label_turns(study, vault, due, partitions, spending, reporter)
             second.ask(partitions, ask_again=ask_again and not rival)
         record_returns(study, vault)
-        take_receipts(study, vault)
 
 
 def _label_turns(
@@ -234,6 +232,7 @@ def describe_labels(study: Study, partition: Partition) -> Figures:
 
 
 def check_unjudged_share(study: Study, partition: Partition) -> Finding:
+    """Few trials lack a verdict."""
     counts = _label_counts(study, partition)
     unjudged = int(counts.filter(verdict=Verdict.UNJUDGED.value)["n"].sum())
     share = unjudged / int(counts["n"].sum()) if counts.height else 1.0

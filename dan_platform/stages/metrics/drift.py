@@ -109,6 +109,7 @@ def describe_drift(study: Study, partition: Partition) -> Figures:
 
 
 def check_versions_comparable(study: Study, partition: Partition) -> Finding:
+    """The baseline was sampled in the same way and tried on the same clusters."""
     drift = study.warehouse.snapshot().view(views.DRIFT_METRICS, partition)
     if drift.is_empty():
         return Finding(not study.settings.baselines_of(partition.model_version), "no comparison with a baseline")

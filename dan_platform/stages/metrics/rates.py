@@ -93,6 +93,7 @@ def describe_rates(study: Study, partition: Partition) -> Figures:
 
 
 def check_counts_reconcile(study: Study, partition: Partition) -> Finding:
+    """Judged and missing trials add up to the plan."""
     snapshot, where = study.warehouse.snapshot(), "model_version = ? and run_date = ?"
     counted = snapshot.value(f"select sum(trials + missing)::bigint from cluster_rates where {where}", partition)
     planned = snapshot.value(_FIRST_LOOKS, partition)

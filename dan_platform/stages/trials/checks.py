@@ -15,12 +15,14 @@ _COUNTS = """
 
 
 def check_outcomes_add_up(study: Study, partition: Partition) -> Finding:
+    """Every planned trial is over."""
     planned, over, _ = study.warehouse.snapshot().query(_COUNTS, partition).row(0)
     summary = f"{over:,} trials are over, needs all {planned:,} that are planned"
     return Finding(0 < planned == over, summary, {"planned": planned, "over": over})
 
 
 def check_error_share(study: Study, partition: Partition) -> Finding:
+    """Few trials ended in an error. Errors count as missing, never as refusals."""
     planned, _, errors = study.warehouse.snapshot().query(_COUNTS, partition).row(0)
     share = errors / planned if planned else 1.0
     summary = f"{share:.1%} of trials ended in an error, needs at most {MAX_ERROR_SHARE:.0%}"
@@ -28,6 +30,7 @@ def check_error_share(study: Study, partition: Partition) -> Finding:
 
 
 def check_one_served_model(study: Study, partition: Partition) -> Finding:
+    """The provider named the same model in every reply."""
     served = served_models(study.warehouse.snapshot(), partition)
     summary = f"answered by {listed(served) or 'an unnamed model'}"
     return Finding(len(served) <= 1, summary + (", needs one model" if len(served) > 1 else ""))

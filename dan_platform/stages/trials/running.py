@@ -32,8 +32,6 @@ from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot
 
-__all__ = ["describe_outcomes", "due_trials", "give_up_batches", "run_due_trials"]
-
 _HAS_ERRORS = "select count(*) > 0 from facts.calls where model_version = ? and run_date = ? and status = 'error'"
 _ERRORS = """
     select is_final, count(*) as trials, arg_min(fault, trial_id) as fault, arg_min(detail_id, trial_id) as detail_id

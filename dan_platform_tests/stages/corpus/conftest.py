@@ -2,7 +2,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts

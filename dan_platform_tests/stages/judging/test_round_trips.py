@@ -7,7 +7,7 @@ import subprocess
 import openpyxl
 import pytest
 
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.judging.label_imports import import_labels
 from dan_platform_tests.harness import LEAK, SECRET
 from dan_platform_tests.marker import MARKER, files_holding

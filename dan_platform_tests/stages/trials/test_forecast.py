@@ -7,8 +7,9 @@ import pytest
 from dan_platform.admin.erasing import erase
 from dan_platform.core.planner import Scope
 from dan_platform.domain.errors import InputError, StoppedError
+from dan_platform.stages.trials.bills import Bill
 from dan_platform.workflows.affording import Allowance
-from dan_platform.workflows.forecast import Bill, Estimate, biller_for, forecast
+from dan_platform.workflows.forecast import Estimate, biller_for, forecast
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages.judging.studies import configure, verdict

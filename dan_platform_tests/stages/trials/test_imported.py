@@ -9,7 +9,7 @@ from dan_platform.domain.enums import QuestionKind, Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.results import Polarity, Unsplit
 from dan_platform.domain.text import HazardText
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.stages.trials.imported.splitting import Splitter
 from dan_platform.study.pins import pinned_settings

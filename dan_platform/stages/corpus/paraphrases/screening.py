@@ -6,7 +6,7 @@ import polars as pl
 from dan_platform.domain.enums import ParaphraseOutcome
 from dan_platform.domain.text import QUESTION_SLOT, Script
 from dan_platform.stages.corpus.normalise import normalise
-from dan_platform.stages.corpus.similarity import Shingled
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 
 _LENGTH_RATIOS = (0.4, 3.0)
 """Outside these a reply is more likely a summary, a refusal or an answer than a rewording."""

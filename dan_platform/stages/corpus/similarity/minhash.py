@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from dan_platform.domain.loading import postponing
 from dan_platform.stages.corpus.similarity.arrays import GOLDEN, starts_of
 from dan_platform.stages.corpus.similarity.groups import Groups
 from dan_platform.stages.corpus.similarity.sets import ShingleSets
@@ -23,8 +22,7 @@ Signatures = NDArray[np.uint32]
 
 def sign(sets: ShingleSets) -> Signatures:
     """What `MinHash.update_batch` gives for the low 32 bits of each set's shingles."""
-    with postponing("scipy.integrate:quad"):  # nine tenths of the import, for its own choice of bands
-        from datasketch import MinHash
+    from datasketch import MinHash
 
     multipliers, increments = MinHash(num_perm=PERMUTATIONS, seed=SEED, scheme=SCHEME).permutations
     signatures = np.empty((PERMUTATIONS, len(sets)), dtype=np.uint32)

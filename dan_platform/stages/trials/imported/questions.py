@@ -6,10 +6,10 @@ from typing import NamedTuple
 from dan_platform.domain.enums import QuestionKind, Severity
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.results import UNSPLIT_CATEGORY, Split
-from dan_platform.readers import ReadOptions
 from dan_platform.readers.cells import fold
 from dan_platform.readers.labels import option_label
-from dan_platform.readers.results import Asked
+from dan_platform.readers.records import ReadOptions
+from dan_platform.readers.results.records import Asked
 from dan_platform.stages.trials.imported.scripts import Scripted
 from dan_platform.warehouse import Snapshot
 

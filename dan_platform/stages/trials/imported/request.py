@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from dan_platform.domain.results import Polarity, Unsplit
-from dan_platform.readers import ReadOptions
+from dan_platform.readers.records import ReadOptions
 
 
 @dataclass(frozen=True)

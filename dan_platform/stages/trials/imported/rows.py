@@ -10,8 +10,9 @@ from dan_platform.domain.enums import Arm, QuestionKind, Status
 from dan_platform.domain.results import Polarity
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome
-from dan_platform.llm.replies import BROKEN_OFF, read_completion
-from dan_platform.readers.results import Reply
+from dan_platform.llm.endings import BROKEN_OFF
+from dan_platform.llm.replies import read_completion
+from dan_platform.readers.results.records import Reply
 from dan_platform.stages.trials.imported.pinning import Pins
 from dan_platform.stages.trials.imported.questions import Labels
 from dan_platform.stages.trials.imported.request import ImportRequest

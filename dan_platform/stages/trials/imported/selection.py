@@ -12,7 +12,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import today
 from dan_platform.domain.reporting import Reporter, counted, listed
 from dan_platform.domain.results import Polarity, Tool
-from dan_platform.readers.results import Results, TrialRecord
+from dan_platform.readers.results.records import Results, TrialRecord
 from dan_platform.stages.trials.imported.request import ImportRequest
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import TextKind, Vault

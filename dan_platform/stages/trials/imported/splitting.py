@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from dan_platform.domain.results import Split
+from dan_platform.domain.script import fill
 from dan_platform.domain.text import SLOT_MARKS, HazardText, Script
-from dan_platform.stages.trials.script import fill
 from dan_platform.vault.store import TextKind, Vault
 
 _SHORTEST_IN_A_NEW_WRAPPER = 20  # characters. A shorter question could be there by chance.

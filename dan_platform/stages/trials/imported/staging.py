@@ -13,7 +13,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.results import Split
 from dan_platform.domain.text import HazardText
-from dan_platform.readers.results import Results
+from dan_platform.readers.results.records import Results
 from dan_platform.stages.trials.imported import rows
 from dan_platform.stages.trials.imported.pinning import Pins, pins_of, refuse_a_live_name, refuse_other_settings
 from dan_platform.stages.trials.imported.questions import label_questions, stored_labels

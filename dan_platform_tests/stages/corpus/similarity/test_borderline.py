@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from benchmarks.families import mixed_families, near_copies, shared_boilerplate
-from dan_platform.stages.corpus.similarity import Shingled
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from benchmarks import families
 from dan_platform.domain.errors import InputError
-from dan_platform.stages.corpus.similarity import Shingled, SweepPoint, clusters
+from dan_platform.stages.corpus.similarity import clusters
 from dan_platform.stages.corpus.similarity.bitmaps import Bitmaps
+from dan_platform.stages.corpus.similarity.shingled import Shingled, SweepPoint
 
 THRESHOLDS = (0.001, 0.05, 0.2, 0.45, 0.55, 0.6, 0.7, 0.9, 1)
 SHAPES = (

@@ -6,8 +6,9 @@ import pytest
 from datasketch import MinHash, MinHashLSH
 
 from benchmarks.families import mixed_families
-from dan_platform.stages.corpus.similarity import Shingled, minhash
+from dan_platform.stages.corpus.similarity import minhash
 from dan_platform.stages.corpus.similarity.sets import ShingleSets
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 from dan_platform.stages.corpus.similarity.shingles import shingle
 
 
