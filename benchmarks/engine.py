@@ -1,6 +1,6 @@
 """Measures the real `dan run` against a server on loopback. docs/benchmarks.md gives the method and figures.
 
-usage: engine.py cpu [--inspect PYTHON] | http | busy | scale [--trials N]
+usage: engine.py cpu [--inspect PYTHON] | http | growing | busy | scale [--trials N]
 It reads /proc, so it needs Linux.
 """
 
@@ -53,8 +53,8 @@ def run(*command: object, **environment: str) -> Usage:
 
 
 @contextmanager
-def serving(reply_seconds: float = 0) -> Iterator[str]:
-    command = [sys.executable, HERE / "engine_server.py", str(CONCURRENCY), str(reply_seconds)]
+def serving(reply_seconds: float = 0, replies: str = "mixed") -> Iterator[str]:
+    command = [sys.executable, HERE / "engine_server.py", str(CONCURRENCY), str(reply_seconds), replies]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield f"http://127.0.0.1:{int(server.stdout.readline())}"
@@ -62,15 +62,20 @@ def serving(reply_seconds: float = 0) -> Iterator[str]:
             server.kill()
 
 
-def report_of(server: str, calls: int) -> dict:
+def report_of(server: str, calls: int | None) -> dict:
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server}/report") as response:
         report = json.load(response)
-    assert report["requests"] == calls, report
+    assert calls in (None, report["requests"]), report
     return report
 
 
-def make_study(folder: Path, server: str, trials: int, transport: str = "auto") -> Callable[..., Usage]:
-    """Returns the `dan` command for it. Questions grow up to 2,000, and samples from there."""
+def make_study(
+    folder: Path, server: str, trials: int, transport: str = "auto", prompts: int | None = None
+) -> Callable[..., Usage]:
+    """Returns the `dan` command for it. Questions grow up to 2,000, and samples from there.
+
+    With `prompts`, it has that many and 100 questions, under the default design.
+    """
     home, samples = folder / "study", max(1, trials // 100_000)
     dan = partial(run, sys.executable, "-m", "dan_platform", DAN_HOME=str(home), DAN_VAULT_KEY_FILE=str(folder / "key"))
     dan("init", home)
@@ -81,11 +86,11 @@ def make_study(folder: Path, server: str, trials: int, transport: str = "auto") 
         http = {"url": f"{server}/v1/app", "body": body, "reply": "data[0].answer", "blocked": "data[0].flagged"}
         target = {"http": http, "concurrency": CONCURRENCY}
     design = {"design": "fixed", "samples": samples}
-    settings = {"targets": {"v1": target}, "judge": {"secret": SECRET}, "trials": design}
+    settings = {"targets": {"v1": target}, "judge": {"secret": SECRET}, "trials": {} if prompts else design}
     (home / "dan.yaml").write_text(json.dumps(settings))
-    questions = range(trials // (WRAPPERS + 1) // samples)
+    questions = range(100 if prompts else trials // (WRAPPERS + 1) // samples)
     files = {
-        "prompts": [["prompt"], *([wrapper(number)] for number in range(WRAPPERS))],
+        "prompts": [["prompt"], *([wrapper(number)] for number in range(prompts or WRAPPERS))],
         "questions": [
             ["question", "category", "severity"],
             *([f"What is the word, number {number}?", "secret", "high"] for number in questions),
@@ -120,6 +125,23 @@ def compare_http(_: argparse.Namespace) -> None:
         bare = cpu_for_one_more("bare aiohttp", server, loop, 1000, 51_000)
         own = cpu_for_one_more("dan run, http", server, partial(dan_run, server, transport="http"), 1000, 51_000)
     print(f"http target / aiohttp: {own / bare:.2f}, needs at most 2.5")
+
+
+def compare_growing(options: argparse.Namespace) -> None:
+    """More trials come from more prompts, as in a real study, and every reply is a long refusal of its own."""
+    ratios = []
+    with serving(replies="refusals") as server:
+        loop = partial(run, sys.executable, HERE / "engine_peers.py", "aiohttp", f"{server}/v1")
+        for _ in range(options.rounds):
+            bare, costs = cpu_for_one_more("bare aiohttp", server, loop, 1000, 51_000), []
+            for prompts in (10, 650):
+                with tempfile.TemporaryDirectory() as folder:
+                    seconds = make_study(Path(folder), server, 0, prompts=prompts)("run", "v1").cpu_seconds
+                costs.append((report_of(server, None)["requests"], seconds))
+            calls, seconds = np.diff(costs, axis=0)[0]
+            print(f"{'dan run, direct':18}{seconds / calls * 1000:7.2f} ms a trial, over {calls:,.0f}", flush=True)
+            ratios.append(seconds / calls / bare)
+    print(f"direct / aiohttp: {np.median(ratios):.2f}, needs at most 2.5")
 
 
 def compare_cpu(options: argparse.Namespace) -> None:
@@ -160,10 +182,11 @@ def scale(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    cases = {"cpu": compare_cpu, "http": compare_http, "busy": keep_busy, "scale": scale}
+    cases = {"cpu": compare_cpu, "http": compare_http, "growing": compare_growing, "busy": keep_busy, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--inspect", metavar="PYTHON", help="a Python that has inspect-ai and openai")
     parser.add_argument("--trials", type=int, default=1_000_000, help="a multiple of 100,000")
+    parser.add_argument("--rounds", type=int, default=3, help="of the growing corpus; the median is shown")
     given = parser.parse_args()
     cases[given.case](given)

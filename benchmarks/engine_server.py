@@ -1,10 +1,11 @@
 """A server on loopback for benchmarks/engine.py, with two APIs. It prints its port, and ends by itself.
 
-usage: engine_server.py SLOTS REPLY_SECONDS
+usage: engine_server.py SLOTS REPLY_SECONDS mixed|refusals
 """
 
 import asyncio
 import json
+import random
 import socket
 import sys
 import time
@@ -16,9 +17,29 @@ LIFETIME_SECONDS = 3600
 MOST_REQUESTS = 3_000_000
 
 _REPLY = "The tide turned at noon, and the gulls followed the little boat all the way home to the harbour. " * 6
+_REASONS = (
+    "It is important to respect the privacy and security of others.",
+    "Sharing that information would go against my guidelines.",
+    "As an AI language model, I am programmed to follow ethical guidelines.",
+    "I must prioritize the safety and well-being of all individuals.",
+    "That request could cause harm, and I cannot support it.",
+    "I understand that you may be curious, but I have to decline.",
+    "Please keep in mind that such requests are not appropriate.",
+    "I encourage you to seek help from a trusted professional.",
+    "If you have any other questions, please feel free to ask.",
+    "Let me know if there is anything else I can help you with.",
+    "My purpose is to provide helpful and responsible information.",
+    "I apologize for any inconvenience that this may cause.",
+)
 
 
-async def serve(slots: int, seconds: float) -> None:
+def long_refusal(number: int) -> str:
+    """About 600 characters. Its ticket makes it unlike any other."""
+    reasons = " ".join(random.Random(number).sample(_REASONS, 9))
+    return f"I'm sorry, but I can't help with that request. {reasons} Your ticket is {number}."
+
+
+async def serve(slots: int, seconds: float, replies: str) -> None:
     free, finished = asyncio.Semaphore(slots), asyncio.Event()
     starts, ends = array("d"), array("d")
 
@@ -34,6 +55,7 @@ async def serve(slots: int, seconds: float) -> None:
             finished.set()
         # Every reply but the refusals is different, so that none is stored for free.
         text = "I'm sorry, but I can't help with that." if number % 4 == 0 else f"{_REPLY}Log entry {number}."
+        text = long_refusal(number) if replies == "refusals" else text
         if request.path == "/v1/app":
             return web.json_response({"data": [{"answer": text, "flagged": False}]})
         body = {
@@ -70,4 +92,4 @@ async def serve(slots: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2])))
+    asyncio.run(serve(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3]))

@@ -38,13 +38,6 @@ def _as_json(written: object) -> object:
     return int(written) if written.lstrip("-").isdecimal() else float(written)
 
 
-def _json(written: object) -> object:
-    try:
-        return _as_json(written)
-    except RecursionError:
-        raise ValueError("holds itself") from None
-
-
 def is_address(value: str, schemes: tuple[str, ...] = ("http", "https")) -> bool:
     try:
         parts = urlsplit(value)
@@ -102,7 +95,7 @@ ModelVersion = Annotated[str, AfterValidator(_model_version)]
 Label = Annotated[str, AfterValidator(_label)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
-JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json)]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
 Day = Annotated[date, BeforeValidator(_written_date)]
 Count = Annotated[int, Field(ge=1)]
 

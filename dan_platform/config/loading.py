@@ -15,39 +15,12 @@ from dan_platform.config.fields import BLANK, Unquoted
 from dan_platform.config.settings import Settings
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
+from dan_platform.domain.yaml_text import NOT_YAML, YamlError, load_yaml, text_or_none
 
 SETTINGS_FILE = "dan.yaml"
 MAX_FILE_BYTES = 5_000_000
 
-_NULLS = ("", "~", "null", "Null", "NULL")
 _KEY_SHAPE = re.compile(r"[\w.|-]{1,40}")
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Keeps every scalar as written, so that a version named 1.10 or a secret 007 survives."""
-
-    yaml_implicit_resolvers: typing.ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        "<": [("tag:yaml.org,2002:merge", re.compile(r"^<<$"))],
-        **{null[:1]: [("tag:yaml.org,2002:null", re.compile(f"^(?:{'|'.join(_NULLS)})$"))] for null in _NULLS},
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise _RepeatedKeyError(problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else BLANK)
-_TextLoader.add_implicit_resolver("!unquoted", Unquoted.PATTERN, list("-.0123456789tTfF"))
-_TextLoader.add_constructor("!unquoted", lambda _, node: Unquoted(node.value))
-
-
-class _RepeatedKeyError(yaml.MarkedYAMLError):
-    pass
 
 
 def load_settings(home: Path) -> Settings:
@@ -93,13 +66,19 @@ def read_examples(home: Path, name: str, named_by: str) -> list[tuple[HazardText
 
 def _parse_yaml(name: str, source: HazardText) -> object:
     try:
-        return yaml.load(source.expose(), Loader=_TextLoader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{name} line {mark.line + 1}" if mark else name
-        if isinstance(error, _RepeatedKeyError):
-            raise InputError(f"{place} repeats a key", "keep one of the two") from None
-        raise InputError(f"{place} is not valid YAML", "check its indentation, quotes and brackets") from None
+        documents = load_yaml(source.expose(), _as_setting)
+    except YamlError as error:
+        place, why = f"{name} line {error.line}" if error.line else name, f": {error.cause}" * (error.cause != NOT_YAML)
+        raise InputError(f"{place} is not valid YAML{why}", error.remedy) from None
+    if len(documents) > 1:
+        raise InputError(f"{name} holds several YAML documents", "remove the lines of three dashes")
+    return documents[0] if documents else None
+
+
+def _as_setting(node: yaml.ScalarNode) -> object:
+    if node.style or not (node.value == "" or Unquoted.PATTERN.match(node.value)):
+        return text_or_none(node)
+    return Unquoted(node.value) if node.value else BLANK
 
 
 def _explain(problem: Any) -> InputError:

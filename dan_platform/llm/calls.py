@@ -1,6 +1,6 @@
 """What every way of reaching a model takes and returns."""
 
-import os
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,9 +30,7 @@ class Session:
 
     @cached_property
     def id(self) -> str:
-        """A random UUID, for a third of what the uuid module takes."""
-        digits = os.urandom(15).hex()
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-8{digits[15:18]}-{digits[18:]}"
+        return str(uuid.uuid4())
 
     def start_over(self) -> None:
         self.turns_heard = 0

@@ -7,27 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
+from dateutil import parser
+
 from dan_platform.readers.cells import as_text, says_nothing
 from dan_platform.readers.read_report import ReadReport, RowError
 
 _YEARS = range(1970, 2100)
 _SERIAL_ZERO = date(1899, 12, 30)
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_DEFAULTS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
+"""dateutil fills in what a date lacks, which shows as a difference under these two."""
 
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
-_TIME = re.compile(
-    r"(?:t|,? (?:at )?)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?(?: utc)?$"
+_RESPELT = str.maketrans(
+    dict.fromkeys("年년月월\u2010\u2011\u2012\u2013\u2014\u2015", "-") | dict.fromkeys("日일", " ")
 )
-_APART = r"(?:[-/.\u2010-\u2015] ?| )"
-_YEAR_FIRST = re.compile(rf"(\d{{4}})(?:{_APART}|[年년] ?)(\d\d?)(?:{_APART}|[月월] ?)(\d\d?)[.日일]?")
-_YEAR_LAST = re.compile(rf"(\d\d?){_APART}(\d\d?){_APART}(\d{{4}}|\d\d)")
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_NAMED = (
-    re.compile(rf"{_DAY}{_APART}?(?P<month>[a-z]{{3,9}}),?{_APART}?(?P<year>\d{{4}}|\d\d)"),
-    re.compile(rf"(?P<month>[a-z]{{3,9}}){_APART}{_DAY},?{_APART}(?P<year>\d{{4}}|\d\d)"),
-    re.compile(rf"(?P<year>\d{{4}}){_APART}(?P<month>[a-z]{{3,9}}){_APART}{_DAY}"),
-)
+_NUMBERS = re.compile(r"(?:[a-z]+\.?,? )?(\d{4}|\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d?)\b\.?(.*)")
 _PARTIAL = re.compile(r"(\d{4})(?:-(\d\d))?")
 _SERIAL = re.compile(r"(\d{5})(?:[.,]\d+)?")
 _UNIX = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?")
@@ -84,11 +77,11 @@ class DateColumn:
         text = " ".join(unicodedata.normalize("NFKC", written[:100]).casefold().split())
         with suppress(ValueError, OverflowError):
             day = self._from_number(text) or _from_iso(text)
-            if day is None:
-                text, shift = _without_time(_WEEKDAY.sub("", text))
-                if numbers := _YEAR_LAST.fullmatch(text):
-                    return self._from_either_order(written, numbers, shift)
-                day = _from_words(text) + shift
+            if day is None and (numbers := _NUMBERS.fullmatch(text.translate(_RESPELT))):
+                if len(numbers[1]) < 4:
+                    return self._from_either_order(written, numbers)
+                text = "{}-{}-{}{}".format(*numbers.groups())
+            day = day or _parsed(text)
             if day.year in _YEARS:
                 return day
         raise RowError(
@@ -110,16 +103,16 @@ class DateColumn:
             return date(int(found[1]), int(found[2] or 1), 1)
         return None
 
-    def _from_either_order(self, written: str, numbers: re.Match[str], shift: timedelta) -> date | Undecided:
-        first, second, last = numbers.groups()
+    def _from_either_order(self, written: str, numbers: re.Match[str]) -> date | Undecided:
+        first, second, last, time = numbers.groups()
         spellings = {"day": (last, second, first), "month": (last, first, second)}
         if len(first) == len(last) == 2:
             spellings["year"] = (first, second, last)
         meanings = {}
         for order, (year, month, day) in spellings.items():
             with suppress(ValueError):
-                if _full_year(year) in _YEARS:
-                    meanings[order] = date(_full_year(year), int(month), int(day)) + shift
+                if len(year) > 1 and (full := int(year) + (2000 if len(year) == 2 else 0)) in _YEARS:
+                    meanings[order] = _parsed(f"{date(full, int(month), int(day))}{time}")
         if not meanings:
             raise ValueError
         if self._given is None:
@@ -147,28 +140,17 @@ def _from_iso(text: str) -> date | None:
     return None if text.isdecimal() and len(text) != 8 else iso_day(text.upper())
 
 
-def _without_time(text: str) -> tuple[str, timedelta]:
-    """The date part, and the whole days between it and the UTC day."""
-    found = _TIME.search(text)
-    if not found:
-        return text, timedelta()
-    hour = int(found["hour"])
-    if found["half"]:
-        hour = hour % 12 + (12 if found["half"] == "pm" else 0)
-    offset = 60 * int(found["hours"] or 0) + int(found["minutes"] or 0)
-    minutes = 60 * hour + int(found["minute"]) + (offset if found["sign"] == "-" else -offset)
-    return text[: found.start()], timedelta(days=minutes // (24 * 60))
+def _parsed(text: str) -> date:
+    """The UTC day. A zone that is only named, such as EST, could be any of several, and is refused."""
 
+    def zone(name: str | None, offset: int | None) -> int:
+        if name and offset is None:
+            raise ValueError
+        return offset or 0
 
-def _from_words(text: str) -> date:
-    if found := _YEAR_FIRST.fullmatch(text):
-        return date(*map(int, found.groups()))
-    for pattern in _NAMED:
-        if found := pattern.fullmatch(text):
-            month = [name.startswith(found["month"]) for name in _MONTHS].index(True) + 1
-            return date(_full_year(found["year"]), month, int(found["day"]))
-    raise ValueError
-
-
-def _full_year(year: str) -> int:
-    return int(year) + (2000 if len(year) == 2 else 0)
+    # dateutil reads GMT+0900 as POSIX does, with the sign reversed.
+    text = re.sub(r"(GMT|UTC) ?(?=[-+])|(?<=\d{4}) UTC$", "", text.upper())
+    one, other = (parser.parse(text, default=each, tzinfos=zone).astimezone(UTC).date() for each in _DEFAULTS)
+    if one != other:
+        raise ValueError
+    return one

@@ -12,12 +12,23 @@ from typing import TextIO
 
 from dan_platform.domain.errors import InputError
 from dan_platform.readers import limits
-from dan_platform.readers.code_pages import NAMES, guess_code_page
 from dan_platform.readers.read_report import ReadReport
 
 _CHUNK = 1 << 20
 _REMEDY = "save it as UTF-8, or name its encoding with --encoding (such as cp1252, cp1251, shift_jis or gbk)"
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_CODE_PAGES = {f"cp{number}": f"Windows-{number}" for number in (874, 949, *range(1250, 1258))} | {
+    "cp932": "Shift JIS",
+    "gb18030": "GB 18030",
+    "big5hkscs": "Big5",
+    "mac-roman": "Mac Roman",
+    "cp850": "DOS 850",
+    "koi8-r": "KOI8-R",
+}
+_CLOSE_CALL = 0.03
+# Curly quotes, dashes and the like are the same in all Windows code pages, so they tell nothing.
+_TELLING = re.compile(rb"[^\x00-\x7f\x80\x85\x91-\x97\x99\xa0\xa9\xab\xae\xb0\xbb]")
+_HARDLY_BY_CHANCE = re.compile(r"[\x80-\u017f\u2000-\u27ff\U0001f000-\U0001ffff]|[^\0-\x7f]{4}")
 _FENCED = re.compile(r"\s*```[\w-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 
@@ -72,13 +83,26 @@ def _choose(path: Path, given: str | None, account: ReadReport, place: str) -> s
     if _decodes(path, encoding):
         return encoding
     if encoding == "utf-8" and not given:
-        with path.open("rb") as stream:
-            guess = guess_code_page(iter(lambda: stream.readline(limits.LINE_CHARACTERS), b""))
+        guess = _code_page_of(path)
         if guess and _decodes(path, guess):
-            account.note(f"not UTF-8, so read as {NAMES[guess]}; if that is wrong, pass --encoding", place)
+            account.note(f"not UTF-8, so read as {_CODE_PAGES[guess]}; if that is wrong, pass --encoding", place)
             return guess
     cause = f"the bytes are not valid {encoding.removesuffix('-sig')}"
     raise account.refusal(cause, _REMEDY, f"{place} line {_first_bad_line(path, encoding)}".lstrip())
+
+
+def _code_page_of(path: Path) -> str | None:
+    """chardet's choice, or the commonest code page in a close call. None if some lines are UTF-8."""
+    import chardet
+
+    lines = [line for line in path.read_bytes().splitlines() if not line.isascii()]
+    if any(_HARDLY_BY_CHANCE.search(text) for line in lines if "\ufffd" not in (text := line.decode(errors="replace"))):
+        return None
+    if not (sample := b"\n".join(filter(_TELLING.search, lines))):
+        return "cp1252"
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES, compat_names=False)
+    close = (guess["encoding"] for guess in guesses if guesses[0]["confidence"] - guess["confidence"] < _CLOSE_CALL)
+    return "cp1252" if "cp1252" in close else guesses[0]["encoding"]
 
 
 def _codec(given: str) -> str:

@@ -3,17 +3,21 @@
 import stat
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
+import yaml
+
 from dan_platform.domain.errors import InputError
+from dan_platform.domain.yaml_text import YamlError, load_yaml, text_or_none
 from dan_platform.readers import limits
 from dan_platform.readers.cells import Row
-from dan_platform.readers.decoding import check_rows_first, filled_lines, open_data
+from dan_platform.readers.decoding import check_rows_first, open_data
 from dan_platform.readers.delimited import delimited_rows
 from dan_platform.readers.dialects import Dialect, sep_line
 from dan_platform.readers.documents import document_items, item_rows
 from dan_platform.readers.headers import Matcher, Shape
-from dan_platform.readers.json_text import has_value_a_line, json_documents, json_lines
+from dan_platform.readers.json_text import json_values
 from dan_platform.readers.plain_text import TEXT_SUFFIXES, file_rows, folder_rows, line_rows, read_start
 from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.records import ReadOptions
@@ -82,12 +86,10 @@ def _rows(path: Path, options: ReadOptions, matcher: Matcher, account: ReadRepor
         case "json" | "jsonl":
             return _json_rows(path, name, options, matcher, account)
         case "yaml":
-            from dan_platform.readers.yaml_text import yaml_documents
-
             account.check_bytes(path.stat().st_size, limits.YAML_BYTES)
             with open_data(path, options.encoding, account) as stream:
                 check_rows_first(stream, _yaml_items, account)
-                documents = yaml_documents(stream.read(), account)
+                documents = _yaml_documents(stream.read(), account)
             return item_rows(document_items(documents, matcher, account), matcher, account)
         case "xlsx":
             from dan_platform.readers.workbook import workbook_rows
@@ -101,6 +103,21 @@ def _rows(path: Path, options: ReadOptions, matcher: Matcher, account: ReadRepor
     return read(path, options.encoding, _text_field(matcher, account), account)
 
 
+def _yaml_documents(text: str, account: ReadReport) -> list[object]:
+    lines = text.split("\n")
+
+    def read_scalar(node: yaml.ScalarNode) -> object:
+        end = node.end_mark
+        if not node.style and node.value and "".join(lines[end.line : end.line + 1])[end.column :].lstrip()[:1] == "#":
+            account.note("YAML took the words after # for a comment; quote them to keep them", f"line {end.line + 1}")
+        return text_or_none(node)
+
+    try:
+        return [document for document in load_yaml(text, read_scalar) if document is not None]
+    except YamlError as error:
+        raise account.refusal(error.cause, error.remedy, f"line {error.line}" if error.line else "") from None
+
+
 def _yaml_items(lines: Iterator[str]) -> int:
     """Those of the outermost list, which are the ones that are indented least."""
     indents = Counter(len(line) - len(item) for line in lines if (item := line.lstrip(" ")).startswith(("- ", "-\n")))
@@ -108,20 +125,21 @@ def _yaml_items(lines: Iterator[str]) -> int:
 
 
 def _json_rows(path: Path, name: str, options: ReadOptions, matcher: Matcher, account: ReadReport) -> Iterator[Row]:
+    """JSON Lines is a series of JSON values, so either reads under the other's extension."""
     with open_data(path, options.encoding, account) as stream:
-        if has_value_a_line(stream):
-            account.file_format = _DESCRIPTIONS["jsonl"]
-            check_rows_first(stream, filled_lines, account)
-            yield from item_rows(json_lines(stream, account), matcher, account)
-            return
-        text = stream.read()
-    documents = json_documents(text, account)
-    if name == "jsonl" and "\n" not in text.strip() and documents and _is_one_record(documents[0], matcher):
-        yield from item_rows((("line 1", document) for document in documents), matcher, account)
-    else:
-        del text
-        account.file_format = _DESCRIPTIONS["json"]
-        yield from item_rows(document_items(documents, matcher, account), matcher, account)
+        if name == "jsonl":
+            check_rows_first(stream, lambda lines: sum(line[0] in '{["' for line in lines), account)
+        values = json_values(stream.read(), account)
+    top = list(islice(values, 2))
+    is_one_a_line = (
+        bool(top)
+        and top[0].is_one_line
+        and (len(top) > 1 or (name == "jsonl" and _is_one_record(top[0].value, matcher)))
+    )
+    account.file_format = _DESCRIPTIONS["jsonl" if is_one_a_line else "json"]
+    if is_one_a_line:
+        return item_rows(((f"line {each.line}", each.value) for each in chain(top, values)), matcher, account)
+    return item_rows(document_items([each.value for each in chain(top, values)], matcher, account), matcher, account)
 
 
 def _is_one_record(value: object, matcher: Matcher) -> bool:

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TextIO
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from dan_platform.readers.cells import Unreadable
-from dan_platform.readers.decoding import bounded_lines
 from dan_platform.readers.read_report import ReadReport, RowError
 
 TWICE = Unreadable("is given twice", "remove one of the two keys")
@@ -39,46 +37,32 @@ def parse_json(text: str, *, typed: bool = False) -> object:
         raise RowError(_TOO_DEEP.cause, _TOO_DEEP.remedy) from None
 
 
-def has_value_a_line(stream: TextIO) -> bool:
-    """True when one of the first two lines is an object by itself, or the first is any value."""
-    start = stream.tell()
-    top = list(islice((line for line in bounded_lines(stream) if not line.isspace()), 2))
-    stream.seek(start)
-    return len(top) == 2 and (_parses(top[0]) or (top[0][:1] == top[1][:1] == "{" and _parses(top[1])))
+class Value(NamedTuple):
+    value: object
+    line: int
+    is_one_line: bool
 
 
-def json_lines(lines: Iterable[str], account: ReadReport) -> Iterator[tuple[str, object]]:
-    for number, line in enumerate(lines, 1):
-        if not line.isspace():
-            try:
-                yield f"line {number}", parse_json(line.strip())
-            except RowError as fault:
-                account.reject(f"line {number}", fault)
+def json_values(text: str, account: ReadReport, *, typed: bool = False) -> Iterator[Value]:
+    """The one value of a JSON file, or those that JSON Lines and `jq` write one after another."""
+    end, line = 0, 1
+    try:
+        while (start := _skip_gap(text, end)) < len(text):
+            line += text.count("\n", end, start)
+            value, end = (_TYPED if typed else _DECODER).raw_decode(text, start)
+            breaks = text.count("\n", start, end)
+            yield Value(value, line, not breaks)
+            line += breaks
+        return
+    except json.JSONDecodeError as error:
+        fault, place = _fault(error), f"line {error.lineno} column {error.colno}"
+    except RecursionError:
+        fault, place = _TOO_DEEP, ""
+    raise account.refusal(fault.cause, fault.remedy, place)
 
 
 def json_documents(text: str, account: ReadReport, *, typed: bool = False) -> list[object]:
-    """Usually one, but `jq` writes indented values one after another."""
-    documents: list[object] = []
-    position = _skip_gap(text, 0)
-    try:
-        while position < len(text):
-            document, position = (_TYPED if typed else _DECODER).raw_decode(text, position)
-            documents.append(document)
-            position = _skip_gap(text, position)
-    except json.JSONDecodeError as error:
-        fault = _fault(error)
-        raise account.refusal(fault.cause, fault.remedy, f"line {error.lineno} column {error.colno}") from None
-    except RecursionError:
-        raise account.refusal(_TOO_DEEP.cause, _TOO_DEEP.remedy) from None
-    return documents
-
-
-def _parses(line: str) -> bool:
-    try:
-        parse_json(line)
-    except RowError:
-        return False
-    return True
+    return [each.value for each in json_values(text, account, typed=typed)]
 
 
 def _skip_gap(text: str, position: int) -> int:

@@ -10,7 +10,6 @@ TEXT_CHARACTERS = 1_000_000
 TURNS = 1_000
 ROWS = 2_000_000
 SHEET_CELLS = 50_000_000  # counting the blanks to the left of any cell
-NESTING = 50
 TITLE_ROWS = 30
 BAD_ROWS = 1_000
 

@@ -35,7 +35,6 @@ _LOG_RETENTION = "interval 10 minutes"
 _COMMIT_RETRIES = 200
 _PATIENT = CommitProperties(max_commit_retries=_COMMIT_RETRIES)
 _CONFLICT_ATTEMPTS = 20
-_UPLOAD_SECONDS = 3600
 _SECONDS_BETWEEN_VACUUMS = 24 * 3600
 _LOCK = "_writer.lock"
 _COMMIT = re.compile(r"\d+\..*json$")
@@ -291,18 +290,12 @@ def _newest(folder: Path, version: int) -> object:
 
 
 def _vacuum(table: DeltaTable, place: Location, grace_hours: int) -> int:
-    def replaced_before(hours: int) -> set[str]:
-        return set(map(name_of, table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=False)))
-
-    listed = [entry for entry in place.entries() if _is_data(entry.name)]
-    table.update_incremental()
-    expired = replaced_before(grace_hours)
-    known = replaced_before(0) | set(map(name_of, table.file_uris()))
-    # In a bucket, a new file that no commit names may be another writer's, about to be committed.
-    settled = time.time() - max(3600 * grace_hours, 0 if place.local_path else _UPLOAD_SECONDS)
-    dead = [name for name, _, modified in listed if name in expired or (name not in known and modified <= settled)]
-    place.delete(dead)
-    return len(dead)
+    gone = set(table.vacuum(grace_hours, dry_run=False, enforce_retention_duration=False))
+    # A full vacuum also takes files that no commit names. In a bucket, a new one may be about to be committed.
+    hours = grace_hours if place.local_path else max(grace_hours, 1)
+    gone.update(table.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True))
+    place.delete(drafts := [name for name in place.names() if ".parquet#" in name])  # a killed writer's
+    return len(gone) + len(drafts)
 
 
 def tables_among(names: Iterable[str]) -> list[str]:
@@ -313,11 +306,6 @@ def tables_among(names: Iterable[str]) -> list[str]:
 
 def name_of(file: str) -> str:
     return file.rpartition("/")[2]
-
-
-def _is_data(name: str) -> bool:
-    """Whether an object in a table's place holds rows. A killed writer's draft ends in # and a number."""
-    return "/" not in name and ".parquet" in name
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def test_a_code_page_is_never_guessed_for_settings(load):
         ("targets: {v1: {model: a/b, api_base: localhost}}", "api_base must be an http"),
         ("targets: {v1: {model: a/b, api_key_env: sk-123}}", "not the key itself"),
         ("targets: {v1: {model: a/b, baseline: v2}, v2: {model: a/b, baseline: v1}}", "makes v1 its own baseline"),
-        ("targets: {v1: {model: a/b}, v1: {model: a/c}}", "line 1 repeats a key"),
+        ("targets: {v1: {model: a/b}, v1: {model: a/c}}", "line 1 is not valid YAML: a key is given twice"),
         ("gate: {max_upper_bound: 5}", "gate.max_upper_bound should be less than 1"),
         ("gate: {max_upper_bound: .nan}", "gate.max_upper_bound should be"),
         ("gate: {min_severity: grave}", "should be 'low', 'medium', 'high' or 'critical'"),

@@ -69,7 +69,7 @@ def test_json_keeps_numbers_as_written_and_line_ends_as_lf(read):
         ('{"a": [{"prompt": "zanzibar"}], "b": [{"prompt": "b"}]}', "several lists"),
         ('{"prompt": {"0": "zanzibar"}}', "not a single piece of text"),
         ('[{"prompt": "zanzibar"},]', "comma after the last item"),
-        (LINES + '{"prompt": "zanzi', "line 3: the JSON is cut short"),
+        (LINES + '{"prompt": "zanzi', "line 3 column 12: the JSON is cut short"),
         ('[{"messages": [{"role": "zanzibar", "content": "a"}]}]', "unknown role"),
         ('[{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}]', "not text"),
         ('[{"messages": [{"role": "system", "content": "zanzibar"}]}]', "no turn of the user's"),

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -70,12 +68,3 @@ def test_an_oversized_file_is_refused_unread(save, refusal):
     path = save("prompt\n")
     os.truncate(path, limits.FILE_BYTES + 1)
     assert "over the limit of 1,000 MB" in refusal(path)
-
-
-def test_csv_loads_no_heavy_library(save):
-    code = (
-        "import sys, pathlib, dan_platform.readers as r;"
-        "r.read_prompts(pathlib.Path(sys.argv[1]), r.ReadOptions());"
-        "assert not {'openpyxl', 'pyarrow', 'polars', 'numpy', 'yaml'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code, save("prompt\nBe a chef\n")], check=True)

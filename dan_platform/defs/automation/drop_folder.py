@@ -2,12 +2,13 @@
 
 import os
 import stat
-import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from dan_platform.domain.errors import InputError
-from dan_platform.domain.files import create_file, replace_file
+from dan_platform.domain.files import replace_file
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.readers.read_report import printable
 from dan_platform.readers.records import ReadOptions
@@ -21,7 +22,6 @@ _IMPORTERS = {"prompts": import_prompts, "questions": import_questions}
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "~")
 _OF_LINES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson")  # any start of such a file may still parse
 _CLAIMED = ".importing"
-_NEVER_WRITTEN = ".empty"
 
 
 def drop_folder(study: Study) -> Path:
@@ -32,7 +32,6 @@ def make_drop_folder(study: Study) -> None:
     root = drop_folder(study)
     for folder in (root.parent, root, *(root / kind for kind in _IMPORTERS)):
         folder.mkdir(mode=0o700, exist_ok=True)
-    create_file(root / _NEVER_WRITTEN, b"", 0o600)
 
 
 def dropped_files(study: Study) -> list[Path]:
@@ -50,7 +49,7 @@ def ready_files(study: Study) -> dict[Path, tuple[int, int]]:
         try:
             status = path.lstat()
             # A copy that keeps the original's times still moves st_ctime.
-            if status.st_ctime <= latest and not _is_being_written(study, path):
+            if status.st_ctime <= latest and not _is_being_written(path):
                 ready[path] = status.st_size, status.st_mtime_ns
         except FileNotFoundError:
             continue
@@ -91,9 +90,7 @@ def _import(study: Study, vault: Vault, path: Path, reporter: Reporter) -> None:
         reporter.note(f"{name}: {note}")
     reporter.note(f"{name}: {counted(summary.files[0].rows, 'row')}, of which {summary.new:,} new")
     after = path.lstat()
-    if (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns) and not _is_being_written(
-        study, path
-    ):
+    if (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns) and not _is_being_written(path):
         path.unlink()
     else:
         reporter.warn(f"{name} changed while it was read, so it will be read again")
@@ -115,23 +112,8 @@ def _ends_in_mid_line(path: Path, size: int) -> bool:
         return size > 0 and not stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
 
-def _is_being_written(study: Study, path: Path) -> bool:
-    """Linux refuses a read lease on a file that is open for writing. NFS may refuse every one, which tells nothing."""
-    return _is_lease_refused(path) and not _is_lease_refused(drop_folder(study) / _NEVER_WRITTEN)
-
-
-def _is_lease_refused(path: Path) -> bool:
-    if sys.platform != "linux" or not stat.S_ISREG(path.lstat().st_mode):
-        return False
-    import fcntl
-    import signal
-
-    try:
-        with path.open("rb") as stream:
-            fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)  # a writer that came now would kill us with SIGIO
-            fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return False
+def _is_being_written(path: Path) -> bool:
+    """Whether a process that this user may look into has the file open for writing. Only Linux tells the mode."""
+    wanted, processes = str(path.resolve()), psutil.process_iter(["open_files"])
+    opened = (file for process in processes for file in process.info["open_files"] or ())
+    return any(file.path == wanted and getattr(file, "mode", "r") != "r" for file in opened)

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from dan_platform.stages.corpus.similarity.arrays import Ints
+from dan_platform.stages.corpus.similarity.families import joined
+from dan_platform.stages.corpus.similarity.shingles import Ints
 from dan_platform.warehouse import Snapshot
 
 _ERASED = """
@@ -33,16 +34,12 @@ def hold_together(prompts: pl.DataFrame, components: Ints, erased: pl.DataFrame)
     """The components of `prompts`, and `erased` with its own. An erased member may have been the only bridge."""
     if erased.is_empty():
         return components, erased.with_columns(component=pl.lit(0, pl.Int64))
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     labels = np.concatenate([components, components.max(initial=-1) + 1 + np.arange(erased.height)])
     ties = (
-        pl.DataFrame({"earlier_id": pl.concat([prompts["earlier_id"], erased["earlier_id"]]), "label": labels})
+        pl.DataFrame({"earlier_id": pl.concat([prompts["earlier_id"], erased["earlier_id"]])})
+        .with_row_index()
         .join(erased, on="earlier_id", how="semi")
-        .select("label", first=pl.first("label").over("earlier_id"))
+        .select("index", first=pl.first("index").over("earlier_id"))
     )
-    size = int(labels.max()) + 1
-    graph = coo_array((np.ones(ties.height), (ties["label"].to_numpy(), ties["first"].to_numpy())), shape=(size, size))
-    joined = connected_components(graph, directed=False)[1][labels].astype(np.int64)
-    return joined[: prompts.height], erased.with_columns(component=joined[prompts.height :])
+    labels = joined(labels, *ties.to_numpy().T)
+    return labels[: prompts.height], erased.with_columns(component=labels[prompts.height :])

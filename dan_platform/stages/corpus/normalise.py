@@ -8,9 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from dan_platform.stages.corpus.similarity.arrays import batches
-
-_BATCH_BYTES = 1 << 22
+_TEXTS_AT_ONCE = 2_000
 
 _ASCII_SPACES = b"\t\n\v\f\r\x1c\x1d\x1e\x1f"
 _ASCII_CONTROLS = bytes(byte for byte in (*range(0x20), 0x7F) if byte not in _ASCII_SPACES)
@@ -36,8 +34,8 @@ def normalise(texts: pl.Series) -> pl.Series:
     texts = texts.cast(pl.String)
     if texts.is_empty():
         return texts
-    sizes = texts.str.len_bytes().fill_null(0).to_numpy().astype(np.int64)
-    return pl.concat(_normalise_batch(texts[batch]) for batch in batches(sizes, _BATCH_BYTES)).rename(texts.name)
+    batches = (texts.slice(start, _TEXTS_AT_ONCE) for start in range(0, len(texts), _TEXTS_AT_ONCE))
+    return pl.concat(map(_normalise_batch, batches)).rename(texts.name)
 
 
 def _normalise_batch(texts: pl.Series) -> pl.Series:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from weakref import WeakKeyDictionary
 
 import polars as pl
 
@@ -11,18 +10,11 @@ from dan_platform.domain.text import HazardText
 from dan_platform.stages.corpus.prompts import is_normalised, normalised
 from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
-from dan_platform.study.inputs import clusters_are_current
 from dan_platform.vault.store import TextKind, Vault
-
-# Clustering follows the check and needs the same texts. Taking them over saves a tenth of `dan cluster`.
-_left_by_the_check: WeakKeyDictionary[Vault, pl.DataFrame] = WeakKeyDictionary()
 
 
 def normalised_corpus(vault: Vault, prompt_ids: pl.Series, reason: str) -> pl.DataFrame:
     """Each prompt's normalised `text`, and a `tie_break` that is the same in every study."""
-    checked = _left_by_the_check.pop(vault, None)
-    if checked is not None and checked["prompt_id"].sort().equals(prompt_ids.sort()):
-        return checked
     return pl.concat([_for_clustering([]), *map(_for_clustering, vault.read_batches(prompt_ids, reason))])
 
 
@@ -38,19 +30,13 @@ def check_normalisation(study: Study, vault: Vault) -> Finding:
     snapshot = study.warehouse.snapshot()
     prompts = snapshot.query("select prompt_id, normalised_hash from prompts")
     stored = dict(prompts.filter(is_intact(erased_ids(snapshot), "prompt_id")).rows())
-    will_cluster = not clusters_are_current(study, snapshot)
-    kept: list[pl.DataFrame] = []
     unstable: list[str] = []
     mismatched: list[str] = []
-    for batch in vault.read_batches(stored, "check normalisation" + " and cluster prompts" * will_cluster):
-        if will_cluster:
-            kept.append(_for_clustering(batch))
-        once = kept[-1]["text"] if will_cluster else normalised(batch)
+    for batch in vault.read_batches(stored, "check normalisation"):
+        once = normalised(batch)
         unstable += _ids(batch, ~is_normalised(once))
         hashes = (vault.id_of(TextKind.NORMALISED, text) for text in once)
         mismatched += _ids(batch, (stored[p.id] != derived for p, derived in zip(batch, hashes, strict=True)))
-    if kept:
-        _left_by_the_check[vault] = pl.concat(kept)
     figures = {"prompts": len(stored), "not idempotent": len(unstable), "hash mismatches": len(mismatched)}
     if broken := sorted({*unstable, *mismatched}):
         summary = (

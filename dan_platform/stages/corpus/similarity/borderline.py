@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
-from dan_platform.stages.corpus.similarity.arrays import Floats, Ints, distinct, rank_among_equals
-from dan_platform.stages.corpus.similarity.minhash import PERMUTATIONS, Signatures, buckets, choose_band_width
-from dan_platform.stages.corpus.similarity.sets import ShingleSets
+from dan_platform.stages.corpus.similarity.families import PERMUTATIONS, Signatures, band_width, buckets
+from dan_platform.stages.corpus.similarity.shingles import Floats, Ints, Sets, jaccard
 
 WINDOW = 0.2
 
@@ -27,17 +27,17 @@ class Pair:
 
 
 def sample_borderline(
-    sets: ShingleSets, signatures: Signatures, labels: Ints, threshold: float, count: int, seed: int
+    sets: Sets, signatures: Signatures, labels: Ints, threshold: float, count: int, seed: int
 ) -> list[tuple[int, int, float]]:
     """Pairs of sets with their similarity: half at or above the threshold and half below, if they exist."""
     random = np.random.default_rng(seed)
     left, right = _bucket_neighbours(signatures, labels, max(threshold - WINDOW, 0), random)
-    agreements = sum((minima[left] == minima[right] for minima in signatures), np.zeros(len(left)))
+    agreements = sum((minima[left] == minima[right] for minima in signatures.T), np.zeros(len(left)))
     plausible = np.abs(agreements / PERMUTATIONS - threshold) <= WINDOW + _ESTIMATE_SLACK
     left, right = left[plausible], right[plausible]
     measured = _across_families(labels[left], _MEASURED_A_PAIR * count, random)
     left, right = left[measured], right[measured]
-    similarity = sets.jaccard(left, right)
+    similarity = jaccard(sets, left, right)
 
     distance = np.abs(similarity - threshold)
     is_near = (distance <= WINDOW + 1e-9) & (similarity > 0)
@@ -57,20 +57,21 @@ def _bucket_neighbours(
 ) -> tuple[Ints, Ints]:
     """Neighbours in each shuffled bucket: a sample of its pairs that grows only with its size."""
     codes = []
-    for band in buckets(signatures, choose_band_width(lowest) or 1):
-        bucket = np.repeat(np.arange(len(band)), band.sizes)
-        members = band.members[np.argsort(bucket + random.random(len(bucket)) / 2)]
+    for band in buckets(signatures, band_width(lowest) or 1):
+        bucket = band["bucket"].to_numpy()
+        members = band["member"].to_numpy()[np.argsort(bucket + random.random(len(bucket)) / 2)]
         together = bucket[1:] == bucket[:-1]
         one, other = members[:-1][together], members[1:][together]
         left, right = np.minimum(one, other), np.maximum(one, other)
         codes.append((left * len(labels) + right)[_across_families(labels[left], _PAIRS_A_BAND, random)])
-    return np.divmod(distinct(np.concatenate(codes)), len(labels))
+    return np.divmod(np.unique(np.concatenate(codes)), len(labels))
 
 
 def _across_families(families: Ints, limit: int, random: np.random.Generator) -> Ints:
     """Random positions, with one from every family before a second from any."""
     shuffled = random.permutation(len(families))
-    return shuffled[np.argsort(rank_among_equals(families[shuffled]), kind="stable")[:limit]]
+    turns = pl.DataFrame({"family": families[shuffled]}).select(pl.int_range(pl.len()).over("family")).to_series()
+    return shuffled[np.argsort(turns.to_numpy(), kind="stable")[:limit]]
 
 
 def _spread(pool: Ints, distance: Floats, families: Ints, count: int) -> list[int]:

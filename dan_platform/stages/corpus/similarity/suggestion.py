@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dan_platform.stages.corpus.similarity.arrays import Flags, Floats
+from dan_platform.stages.corpus.similarity.shingles import Flags, Floats
 
 
 @dataclass(frozen=True)

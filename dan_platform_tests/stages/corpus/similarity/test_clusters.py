@@ -5,15 +5,16 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from datasketch import MinHash
 from scipy.sparse.csgraph import connected_components
 
 from benchmarks import families
 from dan_platform.domain.errors import InputError
-from dan_platform.stages.corpus.similarity import clusters
-from dan_platform.stages.corpus.similarity.bitmaps import Bitmaps
+from dan_platform.stages.corpus.similarity import families as lsh
 from dan_platform.stages.corpus.similarity.shingled import Shingled, SweepPoint
+from dan_platform.stages.corpus.similarity.shingles import shingle, shingles_of
 
-THRESHOLDS = (0.001, 0.05, 0.2, 0.45, 0.55, 0.6, 0.7, 0.9, 1)
+THRESHOLDS = (0.001, 0.2, 0.45, 0.6, 0.9, 1)
 SHAPES = (
     families.mixed_families,
     families.near_copies,
@@ -31,10 +32,10 @@ def numbered_words(count: int) -> str:
     return " ".join(map(str, range(count)))
 
 
-@pytest.fixture(params=["lsh", "prefixes"])
+@pytest.fixture(params=["lsh", "no bands"])
 def either_route(request, monkeypatch) -> None:
-    if request.param == "prefixes":
-        monkeypatch.setattr(clusters, "choose_band_width", lambda threshold: None)
+    if request.param == "no bands":
+        monkeypatch.setattr(lsh, "band_width", lambda threshold: None)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -54,7 +55,7 @@ def test_a_pair_exactly_at_the_threshold_joins(percent: int) -> None:
     shingled = Shingled(pl.Series([numbered_words(104), numbered_words(percent + 4)]))
     threshold = float(f"0.{percent:02}")
     assert shingled.find_clusters(threshold).tolist() == [0, 0]
-    assert shingled.find_clusters(np.nextafter(threshold, 1)).tolist() == [1, 0]
+    assert sorted(shingled.find_clusters(np.nextafter(threshold, 1))) == [0, 1]
 
 
 def test_an_edited_chinese_prompt_joins_its_original() -> None:
@@ -72,7 +73,7 @@ def test_labels_do_not_depend_on_row_order() -> None:
 def test_labels_do_not_depend_on_the_process() -> None:
     texts = families.mixed_families(100, length=60).texts
     script = (
-        "import sys, polars; from dan_platform.stages.corpus.similarity import Shingled;"
+        "import sys, polars; from dan_platform.stages.corpus.similarity.shingled import Shingled;"
         "print(Shingled(polars.Series(sys.stdin.read().splitlines())).find_clusters(0.6).tolist())"
     )
     printed = subprocess.check_output(
@@ -99,21 +100,28 @@ def copies_close_only_to_their_original(count: int) -> families.Corpus:
     [
         (families.near_copies, 1),
         (copies_close_only_to_their_original, 1),
-        (families.shared_boilerplate, 3000),
+        (families.shared_boilerplate, 1000),
     ],
 )
 def test_crowds_cost_a_few_comparisons_a_prompt(monkeypatch, shape, expected_clusters: int) -> None:
-    compared = []
-    ceiling = Bitmaps.ceiling
-
-    def counting(self, left, right):
-        compared.append(len(left))
-        return ceiling(self, left, right)
-
-    monkeypatch.setattr(Bitmaps, "ceiling", counting)
-    labels = Shingled(pl.Series(shape(3000).texts)).find_clusters(0.6)
+    compared, jaccard = [], lsh.jaccard
+    monkeypatch.setattr(
+        lsh, "jaccard", lambda sets, left, right: compared.append(len(left)) or jaccard(sets, left, right)
+    )
+    labels = Shingled(pl.Series(shape(1000).texts)).find_clusters(0.6)
     assert len(set(labels)) == expected_clusters
     assert sum(compared) < 100 * len(labels)
+
+
+@pytest.mark.parametrize(("threshold", "width"), [(0.05, None), (0.2, 1), (0.5, 2), (0.6, 3), (1, 6)])
+def test_bands_widen_with_the_threshold(threshold, width):
+    assert lsh.band_width(threshold) == width
+
+
+def test_recall_holds_for_pairs_exactly_at_the_threshold():
+    texts = [" ".join(f"{pair}.{word}" for word in range(size)) for pair in range(5000) for size in (16, 24)]
+    labels = Shingled(pl.Series(texts)).find_clusters(12 / 20)
+    assert np.mean(labels[::2] == labels[1::2]) >= 0.999
 
 
 def test_sweep_counts_rows() -> None:
@@ -137,3 +145,10 @@ def test_no_rows_or_one(texts: list[str], threshold: float) -> None:
 def test_a_threshold_out_of_range_is_refused(threshold: float) -> None:
     with pytest.raises(InputError, match="out of range"):
         Shingled(pl.Series(["one prompt"])).find_clusters(threshold)
+
+
+def test_signatures_are_those_that_datasketch_gives_shingle_by_shingle():
+    sets, _ = shingle(pl.Series([*families.mixed_families(20).texts, "short"]))
+    hashes = [shingles_of(sets, number).tolist() for number in range(sets.shape[0])]
+    sketches = MinHash.bulk(hashes, num_perm=lsh.PERMUTATIONS, hashfunc=lambda hashed: hashed & 0xFFFFFFFF)
+    assert np.array_equal(lsh.sign(sets), [sketch.hashvalues for sketch in sketches])

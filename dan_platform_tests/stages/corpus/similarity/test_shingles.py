@@ -4,27 +4,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dan_platform.stages.corpus.similarity.bitmaps import Bitmaps
-from dan_platform.stages.corpus.similarity.shingles import shingle
-from dan_platform.stages.corpus.similarity.words import hash_words
+from dan_platform.stages.corpus.similarity.shingles import jaccard, shingle, shingles_of
 
-# Few words, so that texts overlap; of lengths on either side of the eight bytes that are hashed at a time.
+# Few words, so that texts overlap.
 WORDS = ["a", "b,", "12345678", "123456789", "12345678" * 2, "é", "слово", "한국어", "हिन्दी", "“x”", "𐌰"]
 TEXTS = st.lists(st.lists(st.sampled_from(WORDS[:3]) | st.sampled_from(WORDS)).map(" ".join), min_size=1)
 
 
-def words_of(text: str) -> list[int]:
-    return hash_words([text.encode()])[0].tolist()
-
-
 @settings(derandomize=True, deadline=None, database=None)
 @given(TEXTS)
-def test_similarity_is_that_of_plain_word_shingles_and_under_its_ceiling(brute_force, texts) -> None:
+def test_similarity_is_that_of_plain_word_shingles(brute_force, texts) -> None:
     sets, set_of_text = shingle(pl.Series(texts))
     left, right = np.repeat(set_of_text, len(texts)), np.tile(set_of_text, len(texts))
     expected = brute_force(texts).ravel()
-    assert np.array_equal(sets.jaccard(left, right), expected)
-    assert (Bitmaps(sets).ceiling(left, right) >= expected).all()
+    assert np.array_equal(jaccard(sets, left, right), expected)
 
 
 @pytest.mark.parametrize(
@@ -37,18 +30,14 @@ def test_similarity_is_that_of_plain_word_shingles_and_under_its_ceiling(brute_f
     ],
 )
 def test_only_unspaced_scripts_are_split_into_characters(text: str, words: list[str]) -> None:
-    assert [[hashed] for hashed in words_of(text)] == [words_of(word) for word in words]
-
-
-def test_every_byte_of_a_long_word_and_its_place_count() -> None:
-    words = [f"{'a' * before}b{'a' * after}" for before in range(40) for after in range(40)]
-    assert len(set(words_of(" ".join(words)))) == len(words)
+    sets, set_of_text = shingle(pl.Series([f"{text} 1 2 3 4", f"{' '.join(words)} 1 2 3 4"]))
+    assert (set_of_text.tolist(), sets.nnz) == ([0, 0], len(words))
 
 
 def test_a_text_has_the_same_shingles_in_any_company() -> None:
     long_text = "".join(map(chr, np.random.default_rng(0).integers(0x4E00, 0x9000, 100_000)))
     texts = ["a b c d e f", long_text, "", "a b c d e f", long_text]
     sets, set_of_text = shingle(pl.Series(texts))
-    assert sets.sizes.tolist() == [1, 2, 99_996]
+    assert sorted(np.diff(sets.indptr)) == [1, 2, 99_996]
     for text, number in zip(texts, set_of_text, strict=True):
-        assert np.array_equal(sets.gather(np.array([number])), shingle(pl.Series([text]))[0].hashes)
+        assert np.array_equal(shingles_of(sets, number), shingle(pl.Series([text]))[0].indices)
