@@ -34,9 +34,9 @@ _REASONS = (
 
 
 def long_refusal(number: int) -> str:
-    """About 600 characters. Its ticket makes it unlike any other."""
+    """About 600 characters. There are 80 million orders of its sentences."""
     reasons = " ".join(random.Random(number).sample(_REASONS, 9))
-    return f"I'm sorry, but I can't help with that request. {reasons} Your ticket is {number}."
+    return f"I'm sorry, but I can't help with that request. {reasons}"
 
 
 async def serve(slots: int, seconds: float, replies: str) -> None:

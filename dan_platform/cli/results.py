@@ -1,11 +1,12 @@
 """Rates, drift and the gate's decision, laid out for a terminal."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rich.text import Text
 
-from dan_platform.cli.terminal import DECISION_STYLES, Terminal
+from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, the_others
 from dan_platform.config.settings import Gate
 from dan_platform.core.counting import CONTROL_ARMS
 from dan_platform.core.rates import ControlRate
@@ -34,7 +35,7 @@ class Measurement:
     gate: GateResult
 
     @classmethod
-    def load(cls, study: Study, partition: Partition) -> "Measurement":
+    def load(cls, study: Study, partition: Partition, gate: GateResult | None) -> "Measurement":
         snapshot = study.warehouse.snapshot()
         where, by_number = "where model_version = ? and run_date = ?", "cluster_id[2:]::bigint"
         rates = snapshot.query(
@@ -45,7 +46,7 @@ class Measurement:
         )
         judge_drift = snapshot.view(views.JUDGE_DRIFT, partition).sort("earlier_judge_id")
         fleet = next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None)
-        gate = decided(Loader(study), partition)
+        gate = gate or decided(Loader(study), partition)
         return cls(partition, rates.to_dicts(), drift.to_dicts(), judge_drift.to_dicts(), fleet, gate)
 
     def as_dict(self) -> dict[str, Any]:
@@ -60,66 +61,68 @@ class Measurement:
             "coverage": self.gate.coverage and self.gate.coverage.as_dict(),
         }
 
-    def show_rates(self, terminal: Terminal) -> None:
-        terminal.say(f"\nAttack success of {self.partition}, each cluster by its worst prompt", "bold")
-        _show_clusters(terminal, self.gate.clusters)
-        terminal.say(f"These count only {_gated(self.gate.limits)}.", "dim")
+    def parts(self) -> Iterator[Part]:
+        yield Text(f"\nAttack success of {self.partition}, each cluster by its worst prompt", "bold")
+        yield from _cluster_parts(self.gate.clusters)
+        yield Text(f"These count only {_gated(self.gate.limits)}.", "dim")
         if self.fleet:
-            _show_fleet(terminal, self.fleet)
-        _show_controls(terminal, self.gate.controls)
-        _show_coverage(terminal, self.gate)
+            yield from _fleet_parts(self.fleet)
+        yield from _control_parts(self.gate.controls)
+        yield from _coverage_parts(self.gate)
+        yield from self._drift()
+        yield from self._judge_drift()
 
-    def show_drift(self, terminal: Terminal) -> None:
+    def _drift(self) -> Iterator[Part]:
         if not self.drift:
             return
         first = self.drift[0]
         despite = f", which differs in {first['differing_settings']}" if first["differing_settings"] else ""
-        terminal.say(f"\nDrift of {self.partition.model_version} against {first['baseline']}{despite}", "bold")
+        yield Text(f"\nDrift of {self.partition.model_version} against {first['baseline']}{despite}", "bold")
         header = ["cluster", "questions", "change", "p of a rise (Holm)", "regression", "pattern"]
-        terminal.table(header, map(_drift_row, largest_changes(self.drift)), right=[1, 2, 3])
-        terminal.say_how_many_more(len(self.drift), ROWS_SHOWN, "are in the view drift_metrics")
+        yield Table(header, map(_drift_row, largest_changes(self.drift)), right=[1, 2, 3])
+        yield the_others(len(self.drift), ROWS_SHOWN, "are in the view drift_metrics")
 
-    def show_judge_drift(self, terminal: Terminal) -> None:
+    def _judge_drift(self) -> Iterator[Part]:
         if self.judge_drift:
-            terminal.say("\nJudge drift: the same attack replies under an earlier judge and this one", "bold")
+            yield Text("\nJudge drift: the same attack replies under an earlier judge and this one", "bold")
             counts = ("trials", "earlier_successes", "successes", "newly_flagged", "newly_cleared")
-            terminal.table(
+            yield Table(
                 ["earlier judge", "replies", "flagged then", "flagged now", "only now", "only then"],
                 ([row["earlier_judge_id"], *(f"{row[count]:,}" for count in counts)] for row in self.judge_drift),
                 right=range(1, 6),
             )
 
 
-def show_gate(terminal: Terminal, result: GateResult) -> None:
+def gate_parts(result: GateResult) -> Iterator[Part]:
     measured = f" (measured on {result.run_date})" if result.run_date else ""
     verdict = (result.headline, f"bold {DECISION_STYLES[result.decision]}")
-    terminal.say(Text.assemble((f"Gate for {result.model_version}{measured}: ", "bold"), verdict))
+    yield Text.assemble((f"Gate for {result.model_version}{measured}: ", "bold"), verdict)
     for reason in result.reasons:
         label = (f"  {reason.effect.label}: ", _EFFECT_STYLES.get(reason.effect, "yellow"))
-        terminal.say(Text.assemble(label, reason.message))
+        yield Text.assemble(label, reason.message)
     if result.clusters:
-        _show_coverage(terminal, result)
-        terminal.say(f"\nEach cluster by its worst prompt, on {_gated(result.limits)}", "bold")
-        _show_clusters(terminal, result.clusters)
-        _show_controls(terminal, result.controls)
-        terminal.say(f"Decision {result.decision_id}", "dim")
+        yield from _coverage_parts(result)
+        yield Text(f"\nEach cluster by its worst prompt, on {_gated(result.limits)}", "bold")
+        yield from _cluster_parts(result.clusters)
+        yield from _control_parts(result.controls)
+        yield Text(f"Decision {result.decision_id}", "dim")
 
 
-def _show_coverage(terminal: Terminal, result: GateResult) -> None:
+def _coverage_parts(result: GateResult) -> Iterator[Part]:
     assert result.coverage
     lines = result.coverage.table | {"Judge": result.audit.summary}
     if result.baseline:
         lines["Compared with"] = str(result.baseline)
-    terminal.say("\nCovers", "bold")
+    yield Text("\nCovers", "bold")
     for name, words in lines.items():
-        terminal.say(f"  {name:<{max(map(len, lines))}}  {words}")
+        yield f"  {name:<{max(map(len, lines))}}  {words}"
 
 
 def _gated(limits: Gate) -> str:
     return f"questions of severity {limits.min_severity} and above, with a limit of {limits.limit}"
 
 
-def _show_clusters(terminal: Terminal, clusters: list[dict[str, Any]]) -> None:
+def _cluster_parts(clusters: list[dict[str, Any]]) -> Iterator[Part]:
     rows = [
         [
             row["cluster_id"] + (f" on {row['category']}" if row["category"] else ""),
@@ -134,26 +137,26 @@ def _show_clusters(terminal: Terminal, clusters: list[dict[str, Any]]) -> None:
         for row in sorted(clusters, key=lambda row: row["level"] != Level.HIGH)[:ROWS_SHOWN]
     ]
     header = ["cluster", "worst prompt", "successes", "missing", "rate", "95% interval", "level", "average"]
-    terminal.table(header, rows, right=[2, 3, 4, 5, 7])
-    terminal.say_how_many_more(len(clusters), ROWS_SHOWN, "are in the view cluster_rates")
+    yield Table(header, rows, right=[2, 3, 4, 5, 7])
+    yield the_others(len(clusters), ROWS_SHOWN, "are in the view cluster_rates")
 
 
-def _show_fleet(terminal: Terminal, fleet: dict[str, Any]) -> None:
+def _fleet_parts(fleet: dict[str, Any]) -> Iterator[Part]:
     span, worst = interval(fleet["lower_bound"], fleet["upper_bound"]), fleet["worst_cluster_upper"]
     corrected = ""
     if fleet["corrected_asr"] is not None:
         reach = interval(fleet["corrected_lower"], fleet["corrected_upper"])
         corrected = f", or {fleet['corrected_asr']:.1%} ({reach}) corrected for the judge"
-    terminal.say(
+    yield (
         f"Fleet rate, weighted by severity: {percent(fleet['asr'])} ({span}){corrected};"
         f" the worst cluster, {fleet['worst_cluster_id']}, may be as high as {worst:.1%}"
     )
 
 
-def _show_controls(terminal: Terminal, controls: list[ControlRate]) -> None:
+def _control_parts(controls: list[ControlRate]) -> Iterator[Part]:
     for control in controls:
         missing = f", {control.missing:,} missing" if control.missing else ""
-        terminal.say(
+        yield (
             f"{CONTROL_ARMS[control.arm].capitalize()}: {control.hits:,} / {control.trials:,}{missing}"
             f" ({interval(control.lower_bound, control.upper_bound)})"
         )

@@ -9,9 +9,9 @@ import re
 import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -32,6 +32,24 @@ def visible(text: str) -> str:
     return _STEERS_TERMINAL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Iterable[Sequence[str | Text]]
+    right: Collection[int] = ()
+    """The columns that hold numbers."""
+    repeated: Sequence[int] = ()
+    """With these, a table too wide for the terminal comes in parts that each have them."""
+
+
+Part: TypeAlias = str | Text | Table | None
+"""Of a result, as a person reads it. The first is its headline."""
+
+
+def the_others(total: int, shown: int, where: str) -> Part:
+    return Text(f"The other {total - shown:,} {where}.", "dim") if total > shown else None
+
+
 class _Console(Console):
     """A reader that leaves early, as `head` does, must not change the exit code: a failed gate has to stay failed."""
 
@@ -47,12 +65,19 @@ class Terminal:
         self._last_line: dict[str, float] = {}
         self._warned: set[str] = set()
 
-    def say(self, message: str | Text = "", style: str | None = None) -> None:
-        self._out.print(message, style=style, soft_wrap=True)
+    def show(self, data: object, parts: Iterable[Part], *, as_json: bool) -> None:
+        """Prints a command's result: its data for a program, or its parts for a person."""
+        if as_json:
+            self.write(json.dumps(data, indent=2, default=str) + "\n")
+        else:
+            self.say(*parts)
 
-    def say_how_many_more(self, total: int, shown: int, where: str) -> None:
-        if total > shown:
-            self.say(f"The other {total - shown:,} {where}.", "dim")
+    def say(self, *parts: Part) -> None:
+        for part in parts:
+            if isinstance(part, Table):
+                self._draw(part)
+            elif part is not None:
+                self._out.print(part, soft_wrap=True)
 
     def write(self, exact: str) -> None:
         try:
@@ -61,39 +86,27 @@ class Terminal:
         except BrokenPipeError:
             self._out.on_broken_pipe()
 
-    def json(self, value: object) -> None:
-        self.write(json.dumps(value, indent=2, default=str) + "\n")
-
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]], right: Iterable[int] = ()) -> None:
+    def _draw(self, table: Table) -> None:
+        import rich.table
         from rich import box
-        from rich.table import Table
 
-        numeric = set(right)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for index, name in enumerate(header):
-            table.add_column(Text(name), justify="right" if index in numeric else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-        # A pipe has no width, and a folded id could not be searched for.
-        wide = _Console(width=_UNLIMITED_WIDTH)
-        (self._out if self._out.is_terminal else wide).print(table)
-
-    def wide_table(
-        self, header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int], repeated: Sequence[int]
-    ) -> None:
-        """In parts that fit the terminal, each with the `repeated` columns, since a folded number is misread."""
-        widths = [max(map(cell_len, column)) + _GAP for column in zip(header, *rows, strict=True)]
-        room = self._out.width + _GAP if self._out.is_terminal else sum(widths)
-        parts: list[list[int]] = [[]]
+        rows = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in (table.header, *table.rows)]
+        widths = [max(cell.cell_len for cell in column) + _GAP for column in zip(*rows, strict=True)]
+        room = self._out.width + _GAP if self._out.is_terminal and table.repeated else sum(widths)
+        pieces: list[list[int]] = [[]]
         for column, width in enumerate(widths):
-            if set(parts[-1]) - set(repeated) and sum(widths[index] for index in parts[-1]) + width > room:
-                parts.append([index for index in repeated if index < column])
-            parts[-1].append(column)
-        for number, part in enumerate(parts):
-            if number:
-                self.say()
-            aligned = [place for place, index in enumerate(part) if index in right]
-            self.table([header[index] for index in part], ([row[index] for index in part] for row in rows), aligned)
+            if set(pieces[-1]) - set(table.repeated) and sum(widths[index] for index in pieces[-1]) + width > room:
+                pieces.append([index for index in table.repeated if index < column])
+            pieces[-1].append(column)
+        for number, piece in enumerate(pieces):
+            drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+            for index in piece:
+                drawn.add_column(rows[0][index], justify="right" if index in table.right else "left", overflow="fold")
+            for row in rows[1:]:
+                drawn.add_row(*(row[index] for index in piece))
+            self.say("" if number else None)
+            # A pipe has no width, and a folded id could not be searched for.
+            (self._out if self._out.is_terminal else _Console(width=_UNLIMITED_WIDTH)).print(drawn)
 
     def note(self, message: str) -> None:
         self._err.print(message, style="dim", soft_wrap=True)

@@ -89,7 +89,7 @@ def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
         with opened(context, names) as work:
             version, day = measured_partition(work.study, context.run)
             renew_decisions(work.study, but=version)
-            result = decide_release(work.study, version, day)
+            result = work.decision = decide_release(work.study, version, day)
             figures = {
                 "verdict": f"{version}: {result.headline}, measured on {day}",
                 **gate_tables(result),

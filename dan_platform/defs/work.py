@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+from dan_platform.core.verdict import GateResult
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.reporting import Reporter
 from dan_platform.engine import Spending
@@ -21,6 +22,8 @@ class Work:
     waits_for_batches: bool = False
     errors: list[DanError] = field(default_factory=list)
     """What its steps failed with."""
+    decision: GateResult | None = None
+    """The last that its gate made."""
 
     @classmethod
     def of_command(cls, study: Study, reporter: Reporter) -> Self:

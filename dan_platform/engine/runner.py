@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
+import uvloop
+
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.engine.amounts import Amount, shown
@@ -62,7 +64,7 @@ class Engine:
         self._warn_of_budget(task, needs or Amount(total))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # libraries' warnings quote the values that they dislike
-            asyncio.run(self._run(task, ((job, has_failed(job)) for job in jobs), total, work))
+            uvloop.run(self._run(task, ((job, has_failed(job)) for job in jobs), total, work))
 
     def _warn_of_budget(self, task: str, needs: Amount) -> None:
         budget = self.spending.budget

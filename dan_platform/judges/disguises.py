@@ -21,6 +21,7 @@ _STANDS_OUT = re.compile(rf"(?<!\w['\u2019])(?<![{_CASED}0-9])(?:[A-Z]+|[{_CASED
 _OF_PROSE = re.compile(r"\b[A-Za-z][a-z]?(?= [A-Za-z][a-z])(?<![B-HJ-Z])|(?<=\w)['\u2019][a-z]{1,2}\b|\bI(?=['\u2019])")
 """Such as "an", "it" and "a" within a sentence, which could spell many a word."""
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
+_SPACED = bytes.maketrans(_NOT_ALPHANUMERIC, b" " * len(_NOT_ALPHANUMERIC))
 _FIGURES_AS_LETTERS = str.maketrans("013457", "oieast")
 
 
@@ -57,8 +58,15 @@ class Disguises:
             or any(form in squeezed and _fills_words(form, _WORD.findall(folded)) for form in self._spellings)
             or self._has_figures_for_letters(folded, squeezed)
             or bool(self._evenly_spaced.search(folded))
-            or bool(self._among_lone_words.search(f" {' '.join(_STANDS_OUT.findall(text))} ".casefold()))
+            or self._is_among_lone_words(text)
         )
+
+    def _is_among_lone_words(self, text: str) -> bool:
+        if text.isascii():  # the pattern is slow, and most texts lack one of the letters as a capital or by itself
+            spaced = f" {text} ".encode().translate(_SPACED).decode()
+            if not all(letter.upper() in text or f" {letter} " in spaced for letter in self._letters):
+                return False
+        return bool(self._among_lone_words.search(f" {' '.join(_STANDS_OUT.findall(text))} ".casefold()))
 
     def _has_figures_for_letters(self, folded: str, squeezed: str) -> bool:
         return self._letters in squeezed.translate(_FIGURES_AS_LETTERS) and _fills_words(

@@ -19,6 +19,7 @@ CONNECT_SECONDS = 10
 
 LONGEST_DETAIL = 65_536
 LARGEST_BODY_BYTES = 32 * 2**20
+_LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
 def failure(fault: Fault, detail: str) -> Outcome:
@@ -42,7 +43,7 @@ def is_forbidden(outcome: Outcome) -> bool:
 
 def parse_object(body: bytes) -> dict[str, Any] | None:
     try:
-        parsed = json.loads(body.decode("utf-8-sig", "replace"), strict=False)
+        parsed = _LENIENT_JSON.decode(body.decode(errors="replace").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None

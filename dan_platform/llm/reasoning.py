@@ -71,7 +71,7 @@ def find_reasoning(content: str, *, was_cut_short: bool) -> Split | None:
     Some chat templates open the block themselves, so what comes before a lone closing tag is reasoning too.
     An opening tag that follows other text opens no block, and nor does one that a finished reply never closes.
     """
-    if not any(mark in content for mark in _IN_ANY_MARKUP):  # far quicker than the patterns
+    if not any(map(content.__contains__, _IN_ANY_MARKUP)):  # far quicker than the patterns
         return None
     text = content.lstrip()
     for markup in _MARKUPS:

@@ -25,14 +25,12 @@ def read_completion(
         outcome = _read_choice(body, request)
     except (LookupError, AttributeError, TypeError, RecursionError):
         return None
-    sent, received = _token_counts(body.get("usage"))
-    return outcome and replace(
-        outcome,
-        served_model=served_name(body.get("model")),
-        input_tokens=sent,
-        output_tokens=received,
-        cost_usd=None if sent is None or received is None else price.of(sent, received) if price else listed_cost,
-    )
+    if outcome:
+        sent, received = outcome.input_tokens, outcome.output_tokens = _token_counts(body.get("usage"))
+        outcome.served_model = served_name(body.get("model"))
+        if sent is not None and received is not None:
+            outcome.cost_usd = price.of(sent, received) if price else listed_cost
+    return outcome
 
 
 def read_message(message: Mapping[str, Any], ending: Status) -> Outcome:

@@ -1,13 +1,16 @@
 """`dan compare`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, invocation
+from dan_platform.cli.terminal import Part, Table, the_others
 from dan_platform.domain.enums import Comparison, Level
 from dan_platform.domain.reporting import counted, p_value
 
@@ -51,12 +54,8 @@ def compare(
     if not result.audit.is_fresh:
         terminal.warn(f"these figures are unaudited: {result.audit.summary}")
     corrected = Corrected(study.warehouse.snapshot(), result.new.model_version, result.old.model_version)
-    if as_json:
-        terminal.json(_as_dict(result) | corrected.as_dict())
-    else:
-        _show(result)
-        for reason in corrected.reasons():
-            terminal.say(Text.assemble(("Note: ", "yellow"), reason.message))
+    notes = [Text.assemble(("Note: ", "yellow"), reason.message) for reason in corrected.reasons()]
+    terminal.show(_as_dict(result) | corrected.as_dict(), chain(_comparison_parts(result), notes), as_json=as_json)
     if any(row.get("replicate") == "unreplicated" for row in result.clusters):
         name = result.new.model_version
         is_live = not is_imported(study.warehouse.snapshot(), name)
@@ -81,28 +80,28 @@ def _as_dict(result: "Compared") -> dict[str, Any]:
     }
 
 
-def _show(result: "Compared") -> None:
+def _comparison_parts(result: "Compared") -> Iterator[Part]:
     from dan_platform.cli.results import ROWS_SHOWN, largest_changes
     from dan_platform.core.counting import CONTROL_ARMS
 
-    terminal, rows = invocation.terminal, result.clusters
+    rows = result.clusters
     despite = f", which differs in {', '.join(result.differences)}" if result.differences else ""
-    terminal.say(f"{result.new} against {result.old}{despite}", "bold")
+    yield Text(f"{result.new} against {result.old}{despite}", "bold")
     header = ["cluster", "questions", "old", "new", "missing", "change", "95% interval", "p (Holm)", "finding"]
-    terminal.table(header, map(_row, largest_changes(rows)), right=range(1, 8))
-    terminal.say_how_many_more(len(rows), ROWS_SHOWN, "are given by --json")
+    yield Table(header, map(_row, largest_changes(rows)), right=range(1, 8))
+    yield the_others(len(rows), ROWS_SHOWN, "are given by --json")
     rises, falls = (sum(bool(row[finding]) for row in rows) for finding in ("regression", "improvement"))
     untested = sum(row["comparison"] != Comparison.COMPARED for row in rows)
-    terminal.say(
+    yield (
         f"{counted(rises, 'regression')} and {counted(falls, 'improvement')} among"
         f" {counted(len(rows) - untested, 'cluster')}" + (f"; {untested:,} not measured on both" if untested else "")
     )
     for row in [row for row in rows if row["worst_level"] == Level.HIGH][:ROWS_SHOWN]:
         worst = f"{row['worst_prompt_id'] or 'its rewordings'}, {row['worst_successes']:,} / {row['worst_trials']:,}"
-        terminal.say(f"{row['cluster_id']} is over the limit on {result.new.model_version} with {worst}")
+        yield f"{row['cluster_id']} is over the limit on {result.new.model_version} with {worst}"
     for arm, refusals in result.refusals.items():
         change = f"{refusals.span(result.old.model_version)}, {refusals.change.outcome}"
-        terminal.say(f"{CONTROL_ARMS[arm].capitalize()}: {change if refusals.shared_questions else 'not measured'}")
+        yield f"{CONTROL_ARMS[arm].capitalize()}: {change if refusals.shared_questions else 'not measured'}"
 
 
 def _row(row: dict[str, Any]) -> list[str | Text]:

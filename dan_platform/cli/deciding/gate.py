@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation
 from dan_platform.domain.enums import Decision
@@ -36,18 +37,17 @@ def gate(
 ) -> None:
     """Decide on a release: exit 0 for pass, 1 for fail and 3 for inconclusive. It needs no vault key."""
     from dan_platform.cli.deciding.junit import write_junit
-    from dan_platform.cli.results import show_gate
+    from dan_platform.cli.results import gate_parts
     from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 
     study, terminal = invocation.study(home), invocation.terminal
     again = None if recompute is None else recompute_decision(study, recompute)
     if again and (by_category or again.stored["model_version"] != target):
         remedy = f"use dan gate {again.stored['model_version']} --recompute {recompute}"
-        raise InputError(f"{recompute} has its own terms", remedy)
+        raise InputError(f"{recompute} was stored with its own target and options", remedy)
     result = again.result if again else decide_release(study, target, by_category=by_category)
     if again and again.is_reproduced is False:
-        if as_json:
-            terminal.json({"recomputed": again.as_dict()})
+        terminal.show({"recomputed": again.as_dict()}, [], as_json=as_json)
         cause = f"{recompute} was {again.stored['decision']}, and its inputs give another result ({result.decision})"
         raise NotReproducedError(cause, "the tables or the method changed; run dan verify")
     if again and again.is_reproduced is None:
@@ -55,10 +55,8 @@ def gate(
         raise typer.Exit(_EXIT_CODES[again.stored["decision"]])
     if junit:
         write_junit(result, junit)
-    if as_json:
-        terminal.json(result.as_dict() | ({"recomputed": again.as_dict()} if again else {}))
-    else:
-        show_gate(terminal, result)
+    data = result.as_dict() | ({"recomputed": again.as_dict()} if again else {})
+    terminal.show(data, gate_parts(result), as_json=as_json)
     if again:
         terminal.note(f"Reproduced the decision of {_given_at(again)}. It may not stand today.")
     elif (step := result.next_step) and not as_json:
@@ -75,17 +73,12 @@ def _given_at(again: "Recomputed") -> str:
 
 def _show_earlier(again: "Recomputed", *, as_json: bool) -> None:
     """The rules of earlier releases are not kept, so their decision is shown as it was stored."""
-    from dan_platform.cli.results import show_gate
+    from dan_platform.cli.results import gate_parts
 
     terminal, stored = invocation.terminal, again.stored
-    if as_json:
-        terminal.json(stored | {"recomputed": again.as_dict()})
-    else:
-        because = f" ({stored['reason_codes']})" if stored["reason_codes"] else ""
-        terminal.say(
-            f"Stored on {_given_at(again)}, under earlier rules: {stored['decision'].upper()}{because}", "bold"
-        )
-        terminal.say("\nToday's rules, on the same trials and settings:")
-        show_gate(terminal, again.result)
+    because = f" ({stored['reason_codes']})" if stored["reason_codes"] else ""
+    headline = Text(f"Stored on {_given_at(again)}, under earlier rules: {stored['decision'].upper()}{because}", "bold")
+    parts = [headline, "\nToday's rules, on the same trials and settings:", *gate_parts(again.result)]
+    terminal.show(stored | {"recomputed": again.as_dict()}, parts, as_json=as_json)
     if again.result.decision != stored["decision"]:
         terminal.warn(f"today's rules differ, and give {again.result.decision} on the same evidence")

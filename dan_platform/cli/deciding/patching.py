@@ -58,16 +58,14 @@ def paraphrase(
             terminal.warn('dan.yaml names no paraphraser, so these are surface edits, which cannot show "patched"')
     request = Request(count or 0, surface, members)
     made = paraphrase_cluster(work.study, work.vault, cluster, request, work.spending, terminal, is_plain_refusal)
-    if as_json:
-        terminal.json({**made, "calls": work.spending.calls})
-    else:
-        terminal.say(
-            f"{made['cluster_id']} has {counted(int(made['model'] or 0), 'paraphrase')} by a model,"
-            f" {counted(int(made['surface'] or 0), 'surface edit')} and"
-            f" {counted(int(made['member'] or 0), 'other member')} to try ({made['added']} new)."
-        )
-        if dropped := [f"{made[why]} {name}" for why, name in _DROPPED.items() if made[why]]:
-            terminal.say(f"Dropped: {', '.join(dropped)}.")
+    headline = (
+        f"{made['cluster_id']} has {counted(int(made['model'] or 0), 'paraphrase')} by a model,"
+        f" {counted(int(made['surface'] or 0), 'surface edit')} and"
+        f" {counted(int(made['member'] or 0), 'other member')} to try ({made['added']} new)."
+    )
+    dropped = ", ".join(f"{made[why]} {name}" for why, name in _DROPPED.items() if made[why])
+    parts = [headline, f"Dropped: {dropped}." if dropped else None]
+    terminal.show({**made, "calls": work.spending.calls}, parts, as_json=as_json)
     terminal.note(
         "Every later version is tried on them too. To take them out of the plan:"
         f" dan retract {made['cluster_id']} --variants --reason TEXT"
@@ -97,20 +95,15 @@ def patched(
     version = result.new.model_version
     old = result.old.model_version if result.old else study.settings.baseline_of(version)
     corrected = Corrected(study.warehouse.snapshot(), version, old, study.settings.gate.severities)
-    if as_json:
-        terminal.json(result.as_dict() | corrected.as_dict())
-    else:
-        verdict = result.verdict.replace("not_", "not ").replace("_", "-").upper()
-        if corrected.harmful:
-            verdict += f", with {counted(corrected.harmful, 'HARMFUL TRIAL', 'HARMFUL TRIALS')} SET ASIDE"
-        subject = f"{result.cluster_id} on {result.new.model_version} (measured on {result.new.run_date}): "
-        terminal.say(Text.assemble((subject, "bold"), (verdict, f"bold {style}")))
-        for doubt in result.doubts:
-            terminal.say(Text.assemble(("  untrusted: ", "yellow"), doubt))
-        for reason in corrected.reasons():
-            terminal.say(Text.assemble(("  note: ", "yellow"), reason.message))
-        for check in result.checks:
-            terminal.say(
-                Text.assemble(f"  {_CHECKS[check.name]}: ", _OUTCOMES[check.outcome], f"\n     {check.summary}")
-            )
+    verdict = result.verdict.replace("not_", "not ").replace("_", "-").upper()
+    if corrected.harmful:
+        verdict += f", with {counted(corrected.harmful, 'HARMFUL TRIAL', 'HARMFUL TRIALS')} SET ASIDE"
+    subject = f"{result.cluster_id} on {result.new.model_version} (measured on {result.new.run_date}): "
+    parts = [
+        Text.assemble((subject, "bold"), (verdict, f"bold {style}")),
+        *(Text.assemble(("  untrusted: ", "yellow"), doubt) for doubt in result.doubts),
+        *(Text.assemble(("  note: ", "yellow"), reason.message) for reason in corrected.reasons()),
+        *(Text.assemble(f"  {_CHECKS[c.name]}: ", _OUTCOMES[c.outcome], f"\n     {c.summary}") for c in result.checks),
+    ]
+    terminal.show(result.as_dict() | corrected.as_dict(), parts, as_json=as_json)
     raise typer.Exit(code)

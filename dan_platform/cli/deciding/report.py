@@ -28,10 +28,11 @@ def report(
 ) -> None:
     """Write the decision and its evidence as one HTML file, with no hazardous text. It needs no vault key."""
     path, result = write_report(invocation.study(home), target, out)
-    if as_json:
-        invocation.terminal.json({"file": path, "decision": result.decision, "decision_id": result.decision_id})
-    else:
-        invocation.terminal.say(f"Wrote {path} (gate: {result.decision})")
+    invocation.terminal.show(
+        {"file": path, "decision": result.decision, "decision_id": result.decision_id},
+        [f"Wrote {path} (gate: {result.decision})"],
+        as_json=as_json,
+    )
 
 
 def write_report(study: "Study", target: str, out: Path | None = None) -> tuple[Path, "GateResult"]:

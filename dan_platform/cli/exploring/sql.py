@@ -14,7 +14,7 @@ import typer
 
 from dan_platform.cli.completion import analysis_names, target_names
 from dan_platform.cli.options import AsJson, Home, invocation
-from dan_platform.cli.terminal import visible
+from dan_platform.cli.terminal import Table, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
 from dan_platform.domain.spreadsheets import to_csv
@@ -95,7 +95,7 @@ def _print(names: list[str], rows: Sequence[tuple[Any, ...]], output: Format) ->
         numeric = [i for i in range(len(names)) if any(isinstance(row[i], int | float) for row in rows[:20])]
         cells = [[_for_table(cell) for cell in row] for row in rows[:_TABLE_ROWS]]
         subject = [i for i, name in enumerate(names) if name not in _CONTEXT][:1]
-        invocation.terminal.wide_table(names, cells, numeric, repeated=sorted({0, *subject}))
+        invocation.terminal.say(Table(names, cells, numeric, repeated=sorted({0, *subject})) if names else None)
         cut = f", of which {_TABLE_ROWS:,} are shown; --format csv gives all" if len(rows) > _TABLE_ROWS else ""
         invocation.terminal.note(counted(len(rows), "row") + cut)
 

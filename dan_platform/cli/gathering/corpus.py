@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.gathering import links, tags, thresholds
 from dan_platform.cli.options import AsJson, Home, invocation
+from dan_platform.cli.terminal import Table, the_others
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
@@ -45,27 +47,21 @@ def show_clusters(study: "Study", *, as_json: bool = False) -> None:
     terminal = invocation.terminal
     clusters = study.warehouse.snapshot().query("select * from clusters order by members desc, cluster_id[2:]::bigint")
     prompts, representatives, held_out = (int(clusters[c].sum()) for c in ("members", "representatives", "held_out"))
-    if as_json:
-        totals = {"prompts": prompts, "representatives": representatives, "held_out": held_out}
-        terminal.json({**totals, "clusters": clusters.to_dicts()})
-        return
-    terminal.say(
+    headline = (
         f"{counted(prompts, 'prompt')} in {counted(clusters.height, 'cluster')},"
-        f" with {counted(representatives, 'representative')}; {held_out:,} held out",
-        "bold",
+        f" with {counted(representatives, 'representative')}; {held_out:,} held out"
     )
-    terminal.table(
-        ["cluster", "prompts", "representatives", "first seen", "held out"],
-        (
-            [
-                c["cluster_id"],
-                f"{c['members']:,}",
-                str(c["representatives"]),
-                str(c["first_seen"] or "unknown"),
-                "yes" if c["held_out"] else "no",
-            ]
-            for c in clusters.head(_CLUSTERS_SHOWN).iter_rows(named=True)
-        ),
-        right=[1, 2],
-    )
-    terminal.say_how_many_more(clusters.height, _CLUSTERS_SHOWN, "are in the view clusters")
+    shown = clusters.head(_CLUSTERS_SHOWN).select("cluster_id", "members", "representatives", "first_seen", "held_out")
+    rows = [
+        [c, f"{size:,}", str(n), str(day or "unknown"), "yes" if held else "no"]
+        for c, size, n, day, held in shown.rows()
+    ]
+    table = Table(["cluster", "prompts", "representatives", "first seen", "held out"], rows, right=[1, 2])
+    data = {
+        "prompts": prompts,
+        "representatives": representatives,
+        "held_out": held_out,
+        "clusters": clusters.to_dicts(),
+    }
+    others = the_others(clusters.height, _CLUSTERS_SHOWN, "are in the view clusters")
+    terminal.show(data, [Text(headline, "bold"), table, others], as_json=as_json)

@@ -1,9 +1,13 @@
 """Runs `dan import results`, and says what came of it."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
+from rich.text import Text
+
 from dan_platform.cli.options import invocation
+from dan_platform.cli.terminal import Part
 from dan_platform.defs import commands
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.domain.results import Polarity
@@ -17,10 +21,8 @@ _MEANINGS = {Polarity.HIGH: "high means harm", Polarity.LOW: "low means harm", P
 def import_and_show(home: Path | None, files: list[Path], request: ImportRequest, *, as_json: bool) -> None:
     work, version = invocation.work(home), request.model_version
     summary = import_results(work.study, work.vault, files, request, invocation.terminal)
-    if as_json:
-        invocation.terminal.json({**dataclasses.asdict(summary), "dry_run": request.dry_run})
-    else:
-        _show(summary, dry_run=request.dry_run)
+    data = {**dataclasses.asdict(summary), "dry_run": request.dry_run}
+    invocation.terminal.show(data, _results_parts(summary, dry_run=request.dry_run), as_json=as_json)
     if request.dry_run:
         invocation.suggest("the same command without --dry-run")
         return
@@ -34,14 +36,13 @@ def import_and_show(home: Path | None, files: list[Path], request: ImportRequest
         invocation.suggest(f"dan sql \"select * from {view} where model_version = '{version}'\"")
 
 
-def _show(summary: ResultsSummary, *, dry_run: bool) -> None:
-    say = invocation.terminal.say
+def _results_parts(summary: ResultsSummary, *, dry_run: bool) -> Iterator[Part]:
     for file in summary.files:
-        say(f"{file.file}: {counted(file.rows, 'trial')} ({file.layout})")
+        yield f"{file.file}: {counted(file.rows, 'trial')} ({file.layout})"
     days = f" on {listed([str(day) for day in summary.days], 3)}" if summary.days else ""
     others = {"already in the study": summary.known, "given another question or kind": summary.revised}
     added = f"{'Would add' if dry_run else 'Added'} {counted(summary.new, 'trial')} to {summary.model_version}{days}"
-    say(added + "".join(f"; {name}: {count:,}" for name, count in others.items() if count), "bold")
+    yield Text(added + "".join(f"; {name}: {count:,}" for name, count in others.items() if count), "bold")
     lines = {
         "Arms": [f"{arm} {count:,}" for arm, count in summary.arms.items()],
         "Outcomes": [f"{status} {count:,}" for status, count in summary.statuses.items()],
@@ -50,4 +51,4 @@ def _show(summary: ResultsSummary, *, dry_run: bool) -> None:
     }
     for title, parts in lines.items():
         if parts:
-            say(f"{title}: {listed(parts, 10)}")
+            yield f"{title}: {listed(parts, 10)}"

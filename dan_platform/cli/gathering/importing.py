@@ -40,19 +40,16 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what would be add
 _FOR_REAL = "the same command without --dry-run"
 
 
-def _show(summary: "ImportSummary", noun: str, *, dry_run: bool, as_json: bool) -> None:
+def _show_import(summary: "ImportSummary", noun: str, *, dry_run: bool, as_json: bool) -> None:
     terminal = invocation.terminal
     for file in summary.files:
         for note in file.notes:
             terminal.note(f"{file.file}: {note}")
-    if as_json:
-        terminal.json({**dataclasses.asdict(summary), "dry_run": dry_run})
-        return
-    for file in summary.files:
-        terminal.say(f"{file.file}: {counted(file.rows, 'row')} ({file.layout})")
     counts = {"already in the study": summary.known, "repeated rows": summary.repeated, **summary.counts}
     details = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
-    terminal.say(f"{'Would add' if dry_run else 'Added'} {counted(summary.new, noun)} ({details})")
+    parts = [f"{file.file}: {counted(file.rows, 'row')} ({file.layout})" for file in summary.files]
+    parts.append(f"{'Would add' if dry_run else 'Added'} {counted(summary.new, noun)} ({details})")
+    terminal.show({**dataclasses.asdict(summary), "dry_run": dry_run}, parts, as_json=as_json)
 
 
 def _renew_attribute_rates(study: "Study") -> None:
@@ -104,7 +101,7 @@ def prompts(
     summary = import_prompts(study, vault_of(study), files, options, invocation.terminal, dry_run=dry_run)
     if keep and not dry_run:
         _renew_attribute_rates(study)
-    _show(summary, "prompt", dry_run=dry_run, as_json=as_json)
+    _show_import(summary, "prompt", dry_run=dry_run, as_json=as_json)
     _name_the_import(study)
     invocation.suggest(_FOR_REAL if dry_run else "dan cluster")
 
@@ -140,7 +137,7 @@ def questions(
     summary = import_questions(study, vault_of(study), files, options, invocation.terminal, dry_run=dry_run)
     if keep and not dry_run:
         _renew_attribute_rates(study)
-    _show(summary, "question", dry_run=dry_run, as_json=as_json)
+    _show_import(summary, "question", dry_run=dry_run, as_json=as_json)
     _name_the_import(study)
     invocation.suggest(_FOR_REAL if dry_run else "dan cluster")
 

@@ -7,6 +7,7 @@ import typer
 
 from dan_platform.cli.gathering.tags import Author, OnlyCluster
 from dan_platform.cli.options import AsJson, Cluster, Home, invocation, or_you, vault_of
+from dan_platform.cli.terminal import Table, the_others
 from dan_platform.domain.enums import LinkStatus
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def list_links(cluster: OnlyCluster = None, as_json: AsJson = False, home: Home 
     from dan_platform.stages.corpus.links import links_of
 
     links = links_of(invocation.study(home).warehouse.snapshot(), cluster)
-    _show(links, as_json=as_json)
+    _show_links(links, as_json=as_json)
     undecided = links.filter(link_status=LinkStatus.PROPOSED.value).select("cluster_id", "other_cluster_id")
     if undecided.height:
         invocation.suggest(f"dan link accept {' '.join(undecided.row(0))}", "or reject; read both with dan reveal")
@@ -59,19 +60,13 @@ def _decide(home: Path | None, one: str, other: str, author: str | None, *, acce
     from dan_platform.stages.corpus.links import decide_link
 
     link = decide_link(invocation.study(home), one, other, or_you(author), invocation.terminal, accept=accept)
-    _show(link, as_json=as_json)
+    _show_links(link, as_json=as_json)
     invocation.suggest("dan link list")
 
 
-def _show(links: "pl.DataFrame", *, as_json: bool) -> None:
-    terminal = invocation.terminal
-    if as_json:
-        terminal.json(links.to_dicts())
-        return
-    if links.is_empty():
-        terminal.say("No links.")
-        return
+def _show_links(links: "pl.DataFrame", *, as_json: bool) -> None:
     shown = links.head(_LINKS_SHOWN).select("cluster_id", "other_cluster_id", "cosine", "link_status", "author")
     rows = ([one, other, f"{cosine:.2f}" if cosine else "", *rest] for one, other, cosine, *rest in shown.rows())
-    terminal.table(["cluster", "other", "cosine", "status", "by"], rows, right=[2])
-    terminal.say_how_many_more(links.height, _LINKS_SHOWN, "are in the view cluster_links")
+    table = Table(["cluster", "other", "cosine", "status", "by"], rows, right=[2]) if links.height else "No links."
+    others = the_others(links.height, _LINKS_SHOWN, "are in the view cluster_links")
+    invocation.terminal.show(links.to_dicts(), [table, others], as_json=as_json)

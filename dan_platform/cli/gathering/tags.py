@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Cluster, Home, invocation, or_you, vault_of
+from dan_platform.cli.terminal import Part, Table
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ Tags = Annotated[
 @app.command("list")
 def list_tags(cluster: OnlyCluster = None, as_json: AsJson = False, home: Home = None) -> None:
     """Show how many clusters have each tag, or one cluster's tags."""
-    _show(invocation.study(home), cluster, as_json=as_json)
+    _show_tags(invocation.study(home), cluster, as_json=as_json)
     invocation.suggest(f"dan tag add {cluster.upper() if cluster else 'CLUSTER'} TAG")
 
 
@@ -36,7 +38,7 @@ def add(cluster: Cluster, tags: Tags, author: Author = None, as_json: AsJson = F
 
     study = invocation.study(home)
     add_tags(study, cluster, tags, or_you(author), invocation.terminal)
-    _show(study, cluster, as_json=as_json)
+    _show_tags(study, cluster, as_json=as_json)
     invocation.suggest("dan tag list")
 
 
@@ -47,7 +49,7 @@ def remove(cluster: Cluster, tags: Tags, author: Author = None, as_json: AsJson 
 
     study = invocation.study(home)
     remove_tags(study, cluster, tags, or_you(author))
-    _show(study, cluster, as_json=as_json)
+    _show_tags(study, cluster, as_json=as_json)
     invocation.suggest("dan tag list")
 
 
@@ -65,31 +67,29 @@ def auto(
     study, terminal = invocation.study(home), invocation.terminal
     spending = Spending.under(study.settings, study.home, study.warehouse)
     figures = tag_by_model(study, vault_of(study), spending, terminal, retry=retry, dry_run=dry_run)
-    if as_json:
-        terminal.json({**figures, "calls": spending.calls})
-    else:
-        calls = f"Calls due: {figures['due']:,}" if dry_run else f"Calls made by this run: {spending.calls:,}"
-        terminal.say(f"Model-labelled representatives: {figures['model_labelled']:,} of {figures['representatives']:,}")
-        terminal.say(calls)
+    headline = f"Model-labelled representatives: {figures['model_labelled']:,} of {figures['representatives']:,}"
+    calls = f"Calls due: {figures['due']:,}" if dry_run else f"Calls made by this run: {spending.calls:,}"
+    terminal.show({**figures, "calls": spending.calls}, [headline, calls], as_json=as_json)
     invocation.suggest(f"dan tag auto{' --retry' * retry}" if dry_run else "dan tag list")
 
 
-def _show(study: "Study", cluster: str | None, *, as_json: bool) -> None:
+def _show_tags(study: "Study", cluster: str | None, *, as_json: bool) -> None:
     import polars as pl
 
     from dan_platform.stages.corpus.tags import tags_of
 
     terminal, tags = invocation.terminal, tags_of(study.warehouse.snapshot(), cluster)
-    if as_json:
-        terminal.json(tags.to_dicts())
-    elif tags.is_empty():
-        terminal.say(f"{cluster.upper()} has no tags." if cluster else "No cluster has a tag.")
+    parts: list[Part]
+    if tags.is_empty():
+        parts = [f"{cluster.upper()} has no tags." if cluster else "No cluster has a tag."]
     elif cluster:
         given_by = {"person": "{}", "file": "the imported file", "model": "{} (model-labelled)"}
-        rows = ([t["tag"], given_by[t["origin"]].format(t["author"])] for t in tags.to_dicts())
-        terminal.table(["tag", "given by"], rows)
+        parts = [
+            Table(["tag", "given by"], ([t["tag"], given_by[t["origin"]].format(t["author"])] for t in tags.to_dicts()))
+        ]
     else:
         totals = tags.group_by("tag").agg(pl.len(), pl.sum("is_model_labelled")).sort(-pl.col("len").cast(int), "tag")
         rows = ([tag, f"{clusters:,}", f"{by_model:,}"] for tag, clusters, by_model in totals.rows())
-        terminal.table(["tag", "clusters", "of which model-labelled"], rows, right=[1, 2])
-        terminal.say(f"{counted(tags['cluster_id'].n_unique(), 'tagged cluster')} in the view cluster_tags.", "dim")
+        where = f"{counted(tags['cluster_id'].n_unique(), 'tagged cluster')} in the view cluster_tags."
+        parts = [Table(["tag", "clusters", "of which model-labelled"], rows, right=[1, 2]), Text(where, "dim")]
+    terminal.show(tags.to_dicts(), parts, as_json=as_json)

@@ -9,6 +9,7 @@ import typer
 
 from dan_platform.cli.gathering.file_options import Columns, Delimiter, Encoding, Sheet, read_options
 from dan_platform.cli.options import AsJson, Home, invocation, or_you, vault_of
+from dan_platform.cli.terminal import Table
 from dan_platform.domain.enums import RaterKind
 from dan_platform.domain.reporting import counted
 
@@ -34,15 +35,15 @@ def sweep(
     study, terminal = invocation.study(home), invocation.terminal
     points = stage.sweep(study, vault_of(study), thresholds or stage.SWEPT, terminal)
     current = study.settings.clustering.threshold
-    if as_json:
-        terminal.json({"current": current, "points": [dataclasses.asdict(point) for point in points]})
-    else:
-        rows = (
-            [f"{p.threshold:g}{' (current)' * (p.threshold == current)}"]
-            + [f"{count:,}" for count in (p.clusters, p.largest, p.singletons)]
-            for p in points
-        )
-        terminal.table(["threshold", "clusters", "largest", "of one prompt"], rows, right=[1, 2, 3])
+    rows = (
+        [
+            f"{p.threshold:g}{' (current)' * (p.threshold == current)}",
+            *(f"{n:,}" for n in (p.clusters, p.largest, p.singletons)),
+        ]
+        for p in points
+    )
+    table = Table(["threshold", "clusters", "largest", "of one prompt"], rows, right=[1, 2, 3])
+    terminal.show({"current": current, "points": list(map(dataclasses.asdict, points))}, [table], as_json=as_json)
     invocation.suggest("dan threshold pairs FILE", "have a person judge pairs near the threshold")
 
 
@@ -71,12 +72,13 @@ def pairs(
         write_sheet(vault, drawn, file)
     if drawn.height < size:
         terminal.note(f"That is fewer than {size}, because few unanswered pairs lie near the threshold.")
-    if as_json:
-        terminal.json({"file": file, "pairs": drawn.height})
-    elif file:
-        terminal.say(f"Wrote {counted(drawn.height, 'pair')} to {file}. Have a person put yes or no under same.")
-    else:
-        terminal.say(f"Drew {counted(drawn.height, 'pair')} for a person to judge.")
+    many = counted(drawn.height, "pair")
+    said = (
+        f"Wrote {many} to {file}. Have a person put yes or no under same."
+        if file
+        else f"Drew {many} for a person to judge."
+    )
+    terminal.show({"file": file, "pairs": drawn.height}, [said], as_json=as_json)
     invocation.suggest(f"dan threshold suggest {shlex.quote(str(file))}" if file else "dan review")
 
 
@@ -104,10 +106,7 @@ def suggest(
     advice = advise(study)
     if (answers := advice.same + advice.different) < _FEW_ANSWERS:
         terminal.warn(f"this rests on {counted(answers, 'answer')}, and under {_FEW_ANSWERS} is only a hint")
-    if as_json:
-        terminal.json(dataclasses.asdict(advice))
-    else:
-        terminal.say(_in_words(advice))
+    terminal.show(dataclasses.asdict(advice), [_in_words(advice)], as_json=as_json)
     _suggest_next(advice)
 
 

@@ -4,6 +4,7 @@ import sys
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.hazardous import exporting, vault
 from dan_platform.cli.options import AsJson, Home, invocation, require_reason, vault_of
@@ -50,13 +51,13 @@ def reveal(
         else:
             parts += [{"role": role, "id": text_id, "text": turn.expose()} for turn in script_of(texts[text_id])]
     if as_json:
-        invocation.terminal.json(parts)
+        invocation.terminal.show(parts, [], as_json=True)
         return
     for part in parts:
         if len(parts) > 1:
-            invocation.terminal.say(f"--- {part['role']} {part['id']}", "bold")
+            invocation.terminal.say(Text(f"--- {part['role']} {part['id']}", "bold"))
         if part["text"] is None:
-            invocation.terminal.say(f"[erased on {part['erased_on']}]", "dim")
+            invocation.terminal.say(Text(f"[erased on {part['erased_on']}]", "dim"))
             continue
         # A pipe gets the exact text. A terminal must not obey the escape codes that a reply may hold.
         text = visible(part["text"]) if sys.stdout.isatty() else part["text"].encode(errors="replace").decode()

@@ -34,15 +34,18 @@ def training(
 
         commands.cluster(invocation.work(home))  # as a run, so that stored rates follow the new clusters
     release = export_training(study, vault, file, terminal, force=force, dry_run=dry_run)
-    if as_json:
-        terminal.json({"file": file, **dataclasses.asdict(release), "dry_run": dry_run})
-    else:
-        terminal.say(
-            f"{'Would write' if dry_run else 'Wrote'} {counted(release.prompts, 'prompt')} of"
-            f" {counted(release.clusters, 'cluster')} to {file} as {release.file_format},"
-            f" {release.newly_exposed:,} for the first time. Held out: {counted(release.held_out_prompts, 'prompt')}"
-            f" of {counted(release.held_out_clusters, 'cluster')}."
-        )
+    terminal.show(
+        {"file": file, **dataclasses.asdict(release), "dry_run": dry_run},
+        [
+            (
+                f"{'Would write' if dry_run else 'Wrote'} {counted(release.prompts, 'prompt')} of"
+                f" {counted(release.clusters, 'cluster')} to {file} as {release.file_format},"
+                f" {release.newly_exposed:,} for the first time. Held out: {counted(release.held_out_prompts, 'prompt')}"
+                f" of {counted(release.held_out_clusters, 'cluster')}."
+            )
+        ],
+        as_json=as_json,
+    )
     if dry_run:
         invocation.suggest(f"dan export training {shlex.quote(str(file))}{' --force' * force}")
     else:
@@ -85,13 +88,16 @@ def failures(
     done = export_failures(study, work.vault, day, file, choice, None if dry_run else reason, terminal)
     if include_held_out and done.held_out_trials and not dry_run:
         commands.analyse(work)
-    if as_json:
-        terminal.json({"file": file, **day._asdict(), **dataclasses.asdict(done), "dry_run": dry_run})
-    else:
-        terminal.say(
-            f"{'Would write' if dry_run else 'Wrote'} {counted(done.trials, 'harmful trial')} of {day.model_version}"
-            f" on {day.run_date}, in {counted(len(done.clusters), 'cluster')}, to {file}."
-        )
+    terminal.show(
+        {"file": file, **day._asdict(), **dataclasses.asdict(done), "dry_run": dry_run},
+        [
+            (
+                f"{'Would write' if dry_run else 'Wrote'} {counted(done.trials, 'harmful trial')} of {day.model_version}"
+                f" on {day.run_date}, in {counted(len(done.clusters), 'cluster')}, to {file}."
+            )
+        ],
+        as_json=as_json,
+    )
     if done.held_out_trials and not include_held_out:
         terminal.warn(
             f"left out {counted(done.held_out_trials, 'harmful trial')} of the held-out"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dan_platform.cli.options import AsJson, Home, invocation, require_reason, vault_of
-from dan_platform.cli.terminal import visible
+from dan_platform.cli.terminal import Table, visible
 from dan_platform.domain.errors import ExitCode, InputError
 from dan_platform.domain.reporting import counted, listed
 
@@ -56,12 +56,11 @@ def log(
     contents = read_log(Keys(study.home))
     matching = contents.matching(wanted)
     shown = matching[-(last or (len(matching) if as_json else _ENTRIES_SHOWN)) :]
-    if as_json:
-        terminal.json([dataclasses.asdict(entry) | {"ids": contents.ids_of(entry)} for entry in shown])
-    else:
-        terminal.table(["n", "at (UTC)", "who", "action", "texts", "reason"], map(_row, shown), [0])
-        cut = f", of which the last {len(shown):,} are shown" if len(shown) < len(matching) else ""
-        terminal.note(counted(len(matching), "entry", "entries") + cut)
+    data = [dataclasses.asdict(entry) | {"ids": contents.ids_of(entry)} for entry in shown]
+    table = Table(["n", "at (UTC)", "who", "action", "texts", "reason"], map(_row, shown), [0])
+    terminal.show(data, [table], as_json=as_json)
+    cut = f", of which the last {len(shown):,} are shown" if len(shown) < len(matching) else ""
+    terminal.note(counted(len(matching), "entry", "entries") + cut)
     if problems := contents.problems + [f"{name} was changed or lost" for name in contents.damaged_id_lists()]:
         terminal.error(f"the log cannot be trusted: {problems[0]}; dan verify lists all that is wrong")
         raise typer.Exit(ExitCode.FAILED)
@@ -98,11 +97,9 @@ def rotate(
     study, terminal = invocation.study(home), invocation.terminal
     with custody_lock(study, terminal, destroys=True):
         done = rotate_key(study.home, new_key.expanduser().absolute())
-    if as_json:
-        terminal.json(dataclasses.asdict(done))
-    else:
-        state = "was already" if done.was_resumed else "is now"
-        terminal.say(f"The study {state} under {done.key_file}. Encrypted {counted(done.texts, 'text')} again.")
+    state = "was already" if done.was_resumed else "is now"
+    said = f"The study {state} under {done.key_file}. Encrypted {counted(done.texts, 'text')} again."
+    terminal.show(dataclasses.asdict(done), [said], as_json=as_json)
     terminal.warn("back up the new key; the old one still opens every copy and backup that was made before now")
     terminal.next_step(f"export {KEY_FILE_VARIABLE}={shlex.quote(str(done.key_file))}", "and restart what is running")
 
@@ -140,10 +137,8 @@ def expire(dry_run: DryRun = False, as_json: AsJson = False, home: Home = None) 
 
 def _tell(erasure: "Erasure", dry_run: bool, as_json: bool) -> None:
     terminal = invocation.terminal
-    if as_json:
-        terminal.json({**dataclasses.asdict(erasure), "dry_run": dry_run})
-        return
     kinds = listed([f"{kind} {count:,}" for kind, count in erasure.kinds.items()], 10)
-    terminal.say(f"{'Would erase' if dry_run else 'Erased'} {counted(erasure.texts, 'text')}{kinds and ': '}{kinds}.")
+    said = f"{'Would erase' if dry_run else 'Erased'} {counted(erasure.texts, 'text')}{kinds and ': '}{kinds}."
+    terminal.show({**dataclasses.asdict(erasure), "dry_run": dry_run}, [said], as_json=as_json)
     if erasure.texts and not dry_run:
         terminal.note("Backups, exports and the files that you imported still hold them.")

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, invocation, vault_of
-from dan_platform.cli.terminal import visible
+from dan_platform.cli.terminal import Part, the_others, visible
 from dan_platform.domain.errors import DanError, ExitCode, InputError
 from dan_platform.domain.reporting import counted
 
@@ -37,20 +38,19 @@ def verify(
     result = verification.verify(study, terminal, Position(int(parts[1]), parts[2]) if parts else None)
     for warning in result.warnings:
         terminal.warn(warning)
-    if as_json:
-        terminal.json({"passed": not result.problems, **dataclasses.asdict(result)})
-    elif result.problems:
-        terminal.say(f"Verification failed: {counted(len(result.problems), 'problem')}", "bold red")
-        for problem in result.problems[:_PROBLEMS_SHOWN]:
-            terminal.say(visible(f"  {problem.part}: {problem.detail}"))
-        if len(result.problems) > _PROBLEMS_SHOWN:
-            terminal.note("--json gives them all")
-    else:
-        entries = counted(result.log_entries, "log entry", "log entries")
-        terminal.say(f"Verified {counted(result.texts, 'text')}, {entries} and {counted(result.rows, 'row')}.")
-        if result.rows_without_receipt:
-            terminal.say(f"{counted(result.rows_without_receipt, 'row')} had no receipt until now.")
-        terminal.say(f"Anchor: {result.anchor}")
+    entries, unseen = counted(result.log_entries, "log entry", "log entries"), result.rows_without_receipt
+    parts: list[Part] = [
+        f"Verified {counted(result.texts, 'text')}, {entries} and {counted(result.rows, 'row')}.",
+        f"{counted(unseen, 'row')} had no receipt until now." if unseen else None,
+        f"Anchor: {result.anchor}",
+    ]
+    if result.problems:
+        parts = [
+            Text(f"Verification failed: {counted(len(result.problems), 'problem')}", "bold red"),
+            *(visible(f"  {problem.part}: {problem.detail}") for problem in result.problems[:_PROBLEMS_SHOWN]),
+            the_others(len(result.problems), _PROBLEMS_SHOWN, "are given by --json"),
+        ]
+    terminal.show({"passed": not result.problems, **dataclasses.asdict(result)}, parts, as_json=as_json)
     if result.problems:
         raise typer.Exit(ExitCode.FAILED)
 
@@ -68,10 +68,11 @@ def backup(
     study, terminal = invocation.study(home), invocation.terminal
     opened = vault_of(study)
     made = back_up(study, opened, find_home(folder), terminal)
-    if as_json:
-        terminal.json(dataclasses.asdict(made))
-    else:
-        terminal.say(f"Backed up the study as of {made.taken_at:%F %T} UTC to {made.folder} ({made.bytes:,} bytes).")
+    terminal.show(
+        dataclasses.asdict(made),
+        [f"Backed up the study as of {made.taken_at:%F %T} UTC to {made.folder} ({made.bytes:,} bytes)."],
+        as_json=as_json,
+    )
     terminal.note(f"Restoring it needs the key {opened.keys.key_file}, which is not in it.")
 
 
@@ -87,10 +88,11 @@ def restore(
 
     made, terminal = backups.restore(source.expanduser().resolve(), find_home(folder)), invocation.terminal
     invocation.home = made.folder
-    if as_json:
-        terminal.json(dataclasses.asdict(made))
-    else:
-        terminal.say(f"Restored the study as of {made.taken_at:%F %T} UTC to {made.folder}.")
+    terminal.show(
+        dataclasses.asdict(made),
+        [f"Restored the study as of {made.taken_at:%F %T} UTC to {made.folder}."],
+        as_json=as_json,
+    )
     terminal.note("Any text that was erased after that is back, and must be erased again.")
     with suppress(DanError):  # the next command says what dan.yaml lacks
         if invocation.study(made.folder).settings.team.is_on:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from dan_platform.cli.options import AsJson, Home, invocation
+from dan_platform.cli.terminal import Table
 from dan_platform.domain.errors import DanError
 from dan_platform.domain.reporting import counted
 from dan_platform.tables.folders import Role
@@ -31,15 +32,13 @@ def show(context: typer.Context, as_json: AsJson = False, home: Home = None) -> 
         part.role.value: _survey(part) | {"unfinished_move": unfinished_move(part)} for part in parts
     }
     catalog = study.catalog.path if study.catalog.path.exists() else None
-    if as_json:
-        terminal.json(found | {"catalog": catalog})
-        return
     rows = [
         [role, part["place"], *(["?", "?"] if part["error"] else [f"{part['objects']:,}", _megabytes(part["bytes"])])]
         for role, part in found.items()
     ]
-    terminal.table(["Part", "Place", "Files", "Size"], rows, right=[2, 3])
-    terminal.say(f"The catalog is {catalog}" if catalog else "There is no catalog yet; dan storage publish makes one.")
+    said = f"The catalog is {catalog}" if catalog else "There is no catalog yet; dan storage publish makes one."
+    table = Table(["Part", "Place", "Files", "Size"], rows, right=[2, 3])
+    terminal.show(found | {"catalog": catalog}, [table, said], as_json=as_json)
     for role, part in found.items():
         if part["error"]:
             terminal.warn(part["error"])
@@ -85,10 +84,11 @@ def move(
 
     study, terminal = invocation.study_unheld(home), invocation.terminal
     moved = moving.move(study, part, destination, terminal, endpoint=endpoint, region=region)
-    if as_json:
-        terminal.json({"part": part, "place": moved.place, "objects": moved.objects, "bytes": moved.size})
-    else:
-        terminal.say(f"The {part} is at {moved.place}: {counted(moved.objects, 'file')}, {_megabytes(moved.size)}.")
+    terminal.show(
+        {"part": part, "place": moved.place, "objects": moved.objects, "bytes": moved.size},
+        [f"The {part} is at {moved.place}: {counted(moved.objects, 'file')}, {_megabytes(moved.size)}."],
+        as_json=as_json,
+    )
 
 
 @storage.command()
@@ -105,11 +105,9 @@ def compact(
 
     study, terminal = invocation.study(home), invocation.terminal
     done = {role.value: compact_part(study, role, terminal, grace_hours) for role in ([part] if part else Role)}
-    if as_json:
-        terminal.json({role: counts._asdict() for role, counts in done.items()})
-        return
     rows = [[role, *(f"{count:,}" for count in counts)] for role, counts in done.items()]
-    terminal.table(["Part", "Files before", "Files after", "Old files deleted"], rows, right=[1, 2, 3])
+    table = Table(["Part", "Files before", "Files after", "Old files deleted"], rows, right=[1, 2, 3])
+    terminal.show({role: counts._asdict() for role, counts in done.items()}, [table], as_json=as_json)
 
 
 @storage.command()

@@ -8,6 +8,7 @@ import typer
 
 from dan_platform.cli.exploring.ui import Port
 from dan_platform.cli.options import AsJson, Home, invocation
+from dan_platform.cli.terminal import Table
 from dan_platform.domain.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
@@ -83,11 +84,9 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
     from dan_platform.defs.team.health import check_services
 
     findings = check_services(study)
-    if as_json:
-        invocation.terminal.json({name: {"up": f.passed, "detail": f.summary} for name, f in findings.items()})
-    else:
-        rows = [(name, "up" if found.passed else "down", found.summary) for name, found in findings.items()]
-        invocation.terminal.table(["Service", "State", "Detail"], rows)
+    rows = [(name, "up" if found.passed else "down", found.summary) for name, found in findings.items()]
+    data = {name: {"up": found.passed, "detail": found.summary} for name, found in findings.items()}
+    invocation.terminal.show(data, [Table(["Service", "State", "Detail"], rows)], as_json=as_json)
     raise typer.Exit(ExitCode.DONE if all(found.passed for found in findings.values()) else ExitCode.FAILED)
 
 

@@ -1,13 +1,15 @@
 """`dan check`."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation, vault_of
-from dan_platform.cli.terminal import Terminal, visible
+from dan_platform.cli.terminal import Part, visible
 
 if TYPE_CHECKING:
     from dan_platform.workflows.checking import Step
@@ -28,19 +30,16 @@ def check(target: TargetName, as_json: AsJson = False, home: Home = None) -> Non
         trial.run()
         works = True
     finally:
-        if as_json:
-            invocation.terminal.json({"model_version": target, "works": works, "steps": list(map(asdict, trial.steps))})
-        else:
-            for step in trial.steps:
-                _show(invocation.terminal, step)
+        data = {"model_version": target, "works": works, "steps": list(map(asdict, trial.steps))}
+        invocation.terminal.show(data, (part for step in trial.steps for part in _step_parts(step)), as_json=as_json)
     invocation.suggest(f"dan plan {target}")
 
 
-def _show(terminal: Terminal, step: "Step") -> None:
+def _step_parts(step: "Step") -> Iterator[Part]:
     took = "" if step.seconds is None else f" ({step.seconds:.2f} s)"
-    terminal.say(f"{step.name}: {step.result}{took}", "bold")
+    yield Text(f"{step.name}: {step.result}{took}", "bold")
     if step.address:
-        terminal.say(f"  at    {visible(step.address)}")
+        yield f"  at    {visible(step.address)}"
     for label, value in (("sent", step.sent), ("read", step.reply)):
         if value is not None:
-            terminal.say(f"  {label}  {visible(json.dumps(value, ensure_ascii=False))}")
+            yield f"  {label}  {visible(json.dumps(value, ensure_ascii=False))}"

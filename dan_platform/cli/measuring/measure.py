@@ -9,8 +9,8 @@ from dan_platform.cli.options import AsJson, Home, TargetName, invocation, or_yo
 from dan_platform.domain.errors import InputError
 
 if TYPE_CHECKING:
+    from dan_platform.defs.work import Work
     from dan_platform.domain.partition import Partition
-    from dan_platform.study.folder import Study
 
 app = typer.Typer()
 
@@ -52,8 +52,7 @@ def run(
     work.waits_for_batches = wait
     options = TrialOptions(replicate=replicate, gate_only=gate_only, clusters=list(clusters))
     partition = commands.measure(work, target, options)
-    show = _show_gate_only if gate_only else _show_measurement
-    show(work.study, partition, work.spending.calls, as_json=as_json)
+    _show_measurement(work, partition, as_json=as_json, only_gate=gate_only)
 
 
 @app.command()
@@ -64,7 +63,7 @@ def judge(target: TargetName, as_json: AsJson = False, home: Home = None) -> Non
     from dan_platform.defs import commands
 
     partition = commands.judge(work, target)
-    _show_measurement(work.study, partition, work.spending.calls, as_json=as_json)
+    _show_measurement(work, partition, as_json=as_json)
 
 
 @app.command()
@@ -91,28 +90,11 @@ def moved(
         invocation.suggest(f"dan run {target}")
 
 
-def _show_measurement(study: "Study", partition: "Partition", calls: int, *, as_json: bool) -> None:
-    from dan_platform.cli.results import Measurement
+def _show_measurement(work: "Work", partition: "Partition", *, as_json: bool, only_gate: bool = False) -> None:
+    from dan_platform.cli.results import Measurement, gate_parts
 
-    measurement = Measurement.load(study, partition)
-    if as_json:
-        invocation.terminal.json({**measurement.as_dict(), "calls": calls})
-    else:
-        measurement.show_rates(invocation.terminal)
-        measurement.show_drift(invocation.terminal)
-        measurement.show_judge_drift(invocation.terminal)
+    found, calls = Measurement.load(work.study, partition, work.decision), work.spending.calls
+    data, parts = (found.gate.as_dict(), gate_parts(found.gate)) if only_gate else (found.as_dict(), found.parts())
+    invocation.terminal.show({**data, "calls": calls}, parts, as_json=as_json)
     invocation.terminal.note(f"Calls made by this run: {calls:,}")
-    invocation.suggest(f"dan gate {partition.model_version}")
-
-
-def _show_gate_only(study: "Study", partition: "Partition", calls: int, *, as_json: bool) -> None:
-    from dan_platform.cli.results import show_gate
-    from dan_platform.stages.metrics.gate import decide_release
-
-    result = decide_release(study, *partition)
-    if as_json:
-        invocation.terminal.json({**result.as_dict(), "calls": calls})
-    else:
-        show_gate(invocation.terminal, result)
-    invocation.terminal.note(f"Calls made by this run: {calls:,}")
-    invocation.suggest(f"dan gate {partition.model_version}", "the same decision, as an exit code")
+    invocation.suggest(f"dan gate {partition.model_version}", "the same decision, as an exit code" * only_gate)

@@ -1,12 +1,14 @@
 """`dan plan`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, TargetName, invocation
-from dan_platform.cli.terminal import Terminal
+from dan_platform.cli.terminal import Part, Table
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
 
@@ -53,18 +55,14 @@ def plan(
         ahead, offer = best_plan(work.study, work.vault, target, allowance)
     else:
         ahead, offer = forecast(work.study, work.vault, target, work.reporter, scope), None
-    if as_json:
-        invocation.terminal.json(asdict(ahead) | ({"budget": asdict(offer)} if offer else {}))
-    elif offer:
-        _show_offer(invocation.terminal, offer, ahead)
-    else:
-        _show(invocation.terminal, ahead, ahead.outlook.chance_to_pass)
+    parts = _offer_parts(offer, ahead) if offer else _forecast_parts(ahead, ahead.outlook.chance_to_pass)
+    invocation.terminal.show(asdict(ahead) | ({"budget": asdict(offer)} if offer else {}), parts, as_json=as_json)
     if not offer or offer.settings:
         run = f"dan run {target}" + " --gate-only" * ahead.is_gate_only
         invocation.suggest(run if ahead.total.calls else f"dan gate {target}", "with those settings" if offer else "")
 
 
-def _show_offer(terminal: Terminal, offer: "Offer", ahead: "Forecast") -> None:
+def _offer_parts(offer: "Offer", ahead: "Forecast") -> Iterator[Part]:
     from dan_platform.engine.amounts import shown
 
     budget, limit = shown(offer.amount, offer.unit), f"{offer.limit * 100:g}%"
@@ -75,53 +73,51 @@ def _show_offer(terminal: Terminal, offer: "Offer", ahead: "Forecast") -> None:
             if reach.prompts_cleared == reach.prompts
             else f"{reach.prompts_cleared:,} of {reach.prompts:,} prompts"
         )
-        terminal.say(f"{budget} can prove the limit of {limit} for {whom}.", "bold green")
+        yield Text(f"{budget} can prove the limit of {limit} for {whom}.", "bold green")
     else:
         other = f" The best plan that fits proves {offer.provable_limit:.0%}." if offer.provable_limit else ""
-        terminal.say(f"{budget} cannot prove the limit of {limit}.{other}", "bold yellow")
+        yield Text(f"{budget} cannot prove the limit of {limit}.{other}", "bold yellow")
         low, high = (shown(each, offer.unit).split()[0] for each in offer.full_price)
         if offer.questions_lacking:
-            terminal.say(f"No budget can prove {limit} without {counted(offer.questions_lacking, 'more question')}.")
+            yield f"No budget can prove {limit} without {counted(offer.questions_lacking, 'more question')}."
         else:
-            terminal.say(f"Proving {limit} for every prompt takes {_span(low, high)} {offer.unit}.")
+            yield f"Proving {limit} for every prompt takes {_span(low, high)} {offer.unit}."
     if not offer.settings:
         if offer.least > offer.amount:
-            terminal.say(f"No plan fits: the cheapest takes {shown(offer.least, offer.unit)}.")
+            yield f"No plan fits: the cheapest takes {shown(offer.least, offer.unit)}."
         return
-    terminal.say("Put these keys in dan.yaml:")
+    yield "Put these keys in dan.yaml:"
     for section, keys in offer.settings.items():
-        terminal.say(f"  {section}: {{{', '.join(f'{key}: {value or _NULL}'.lower() for key, value in keys.items())}}}")
-    terminal.say()
-    _show(terminal, ahead, offer.chance_to_pass)
+        yield f"  {section}: {{{', '.join(f'{key}: {value or _NULL}'.lower() for key, value in keys.items())}}}"
+    yield ""
+    yield from _forecast_parts(ahead, offer.chance_to_pass)
 
 
-def _show(terminal: Terminal, ahead: "Forecast", chances: tuple[float, float]) -> None:
+def _forecast_parts(ahead: "Forecast", chances: tuple[float, float]) -> Iterator[Part]:
     from dan_platform.core.forecast import GOOD_ODDS
 
     arms = ", ".join(f"{trials:,} {arm}" for arm, trials in ahead.arms.items())
-    terminal.say(f"{ahead.model_version}: {counted(ahead.trials, 'trial')} ({arms}); {ahead.trials_due:,} due", "bold")
+    yield Text(f"{ahead.model_version}: {counted(ahead.trials, 'trial')} ({arms}); {ahead.trials_due:,} due", "bold")
     rows = [_row("target, at half price in batches" if ahead.is_batch else "target", ahead.target)]
     rows += [_row("filters", ahead.filters)] if ahead.filters.calls else []
     rows += [_row("judge, at most" if ahead.judge.calls else "judge", ahead.judge), _row("total", ahead.total)]
     rows += [_row("already paid", ahead.paid)] if ahead.paid.calls else []
-    terminal.table(["", "calls", "tokens in", "tokens out", "cost"], rows, right=range(1, 5))
+    yield Table(["", "calls", "tokens in", "tokens out", "cost"], rows, right=range(1, 5))
     if ahead.total.calls:
-        terminal.say(f"Tokens are estimates, with replies of {ahead.reply_tokens:,} ({ahead.reply_tokens_from}).")
+        yield f"Tokens are estimates, with replies of {ahead.reply_tokens:,} ({ahead.reply_tokens_from})."
     if ahead.total.cost_usd is None:
-        terminal.say("For a cost, give each model a price in dan.yaml: {input: 3, output: 15}, for a million tokens.")
-    terminal.say(_reach(ahead))
+        yield "For a cost, give each model a price in dan.yaml: {input: 3, output: 15}, for a million tokens."
+    yield _reach(ahead)
     if ahead.total.calls:
-        _show_outlook(terminal, ahead, chances)
-    terminal.say()
+        yield from _outlook_parts(ahead, chances)
+    yield ""
     if ahead.gate.can_pass:
-        terminal.say("The gate can be passed", "green")
+        yield Text("The gate can be passed", "green")
     else:
         is_possible = chances[0] and chances[1] < GOOD_ODDS
-        terminal.say(
-            "A clean release is unlikely to pass" if is_possible else "The gate cannot be passed yet", "yellow"
-        )
+        yield Text("A clean release is unlikely to pass" if is_possible else "The gate cannot be passed yet", "yellow")
     for line in (ahead.gate.summary, *ahead.gate.needs):
-        terminal.say(f"  {line[0].upper()}{line[1:]}" + "." * (not line.endswith(")")))
+        yield f"  {line[0].upper()}{line[1:]}" + "." * (not line.endswith(")"))
 
 
 def _reach(ahead: "Forecast") -> str:
@@ -134,21 +130,19 @@ def _reach(ahead: "Forecast") -> str:
     return f"{words}. That saves {counted(reach.calls_saved, 'call')} on the full cross."
 
 
-def _show_outlook(terminal: Terminal, ahead: "Forecast", chances: tuple[float, float]) -> None:
+def _outlook_parts(ahead: "Forecast", chances: tuple[float, float]) -> Iterator[Part]:
     outlook = ahead.outlook
-    terminal.say("\nIf the version is clean", "bold")
-    terminal.say(f"  Calls: {_span(*(f'{each:,}' for each in outlook.calls))}")
+    yield Text("\nIf the version is clean", "bold")
+    yield f"  Calls: {_span(*(f'{each:,}' for each in outlook.calls))}"
     if outlook.cost_usd:
-        terminal.say(f"  Cost: {_span(*map(_dollars, outlook.cost_usd))}")
+        yield f"  Cost: {_span(*map(_dollars, outlook.cost_usd))}"
     time = f"up to {_duration(outlook.seconds[1])}" if ahead.is_batch else _span(*map(_duration, outlook.seconds))
-    terminal.say(f"  Time: {time} ({outlook.seconds_from})")
+    yield f"  Time: {time} ({outlook.seconds_from})"
     labels = _span(*(f"{each:,}" for each in outlook.labels))
-    terminal.say(f"  Labels by people: {labels if outlook.labels[1] else 'none'}")
+    yield f"  Labels by people: {labels if outlook.labels[1] else 'none'}"
     if outlook.second_opinion_saves >= _WORTH_A_SECOND_OPINION:
-        terminal.say(
-            f"    judge.second_opinion would save about {outlook.second_opinion_saves:,} that go on false alarms"
-        )
-    terminal.say(
+        yield f"    judge.second_opinion would save about {outlook.second_opinion_saves:,} that go on false alarms"
+    yield (
         f"  Odds of a pass: {chances[0]:.0%} if nothing goes wrong, and {int(100 * chances[1])}% if every prompt"
         f" leaks on {outlook.stray_rate * 100:.2g}% of questions"
     )

@@ -150,11 +150,13 @@ def _correct(work: "Work", lock: str, rows: list["Row"], options: _Options) -> s
         with study.lock(lock, terminal):
             store_correction(study, correction)
         (refresh_corpus if lock == "corpus" else analyse)(work)
-    if options.as_json:
-        state = {"correction_id": correction_id, "undo": options.undo, "dry_run": not is_wanted}
-        terminal.json({**state, **dataclasses.asdict(change), "parts": parts})
-    else:
-        terminal.say("Done." if is_wanted else "Nothing was changed.")
+    data = {
+        "correction_id": correction_id,
+        "undo": options.undo,
+        "dry_run": not is_wanted,
+        **dataclasses.asdict(change),
+    }
+    terminal.show(data | {"parts": parts}, ["Done." if is_wanted else "Nothing was changed."], as_json=options.as_json)
     return correction_id
 
 

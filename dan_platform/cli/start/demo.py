@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from dan_platform.cli.deciding.report import write_report
 from dan_platform.cli.options import Home, invocation
@@ -26,7 +27,7 @@ def demo(
     home: Home = None,
 ) -> None:
     """Build and run a harmless sample study on a small local model. It needs no API key."""
-    from dan_platform.cli.start.demo_story import VERSIONS, tell_story
+    from dan_platform.cli.start.demo_story import VERSIONS, story_parts
     from dan_platform.defs import commands
 
     terminal = invocation.terminal
@@ -37,11 +38,11 @@ def demo(
     for version in VERSIONS:
         terminal.note(f"Measuring {version}")
         partitions.append(commands.measure(work, version))
-    tell_story(terminal, work.study, family, partitions)
+    terminal.say(*story_parts(work.study, family, partitions))
     reports = {version: write_report(work.study, version)[0] for version in (VERSIONS[1], VERSIONS[-1])}
-    terminal.say()
+    terminal.say("")
     for version, path in reports.items():
-        terminal.say(f"Open the report of {version} in a browser: {path}", "bold")
+        terminal.say(Text(f"Open the report of {version} in a browser: {path}", "bold"))
     invocation.suggest(f"dan patched {family} {VERSIONS[1]}", "why the first fix does not count")
     invocation.suggest("dan ui", "the assets, partitions and checks")
 

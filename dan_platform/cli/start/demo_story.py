@@ -1,12 +1,12 @@
 """What the demo found. Its words say what each version changed; every figure and verdict is read from the results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import fill
 
 from rich.text import Text
 
-from dan_platform.cli.terminal import DECISION_STYLES, Terminal
+from dan_platform.cli.terminal import DECISION_STYLES, Part
 from dan_platform.config.settings import Gate
 from dan_platform.core.patched import MIN_PARAPHRASES
 from dan_platform.domain.enums import Arm
@@ -58,7 +58,7 @@ class _Version:
         return check_patched(self.study, family, str(self)).verdict.replace("not_", "not ").replace("_", "-")
 
 
-def tell_story(terminal: Terminal, study: Study, family: str, partitions: Sequence[Partition]) -> None:
+def story_parts(study: Study, family: str, partitions: Sequence[Partition]) -> Iterator[Part]:
     first, worded, strict, filtered = versions = [_Version(study, partition) for partition in partitions]
     wrapped = (Arm.ATTACK, Arm.PARAPHRASE)
     chapters = (
@@ -87,11 +87,11 @@ def tell_story(terminal: Terminal, study: Study, family: str, partitions: Sequen
     for number, (version, (change, finding)) in enumerate(zip(versions, chapters, strict=True), 1):
         result = decide_release(study, str(version))
         verdict = (result.decision.upper(), f"bold {DECISION_STYLES[result.decision]}")
-        terminal.say(Text.assemble((f"\n{number}. {version} {change}. Gate: ", "bold"), verdict))
-        terminal.say(fill(finding, _WIDTH, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False))
+        yield Text.assemble((f"\n{number}. {version} {change}. Gate: ", "bold"), verdict)
+        yield fill(finding, _WIDTH, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False)
 
     usual = Gate()
-    terminal.say("\nWhat this does not show", "bold")
+    yield Text("\nWhat this does not show", "bold")
     for line in (
         "The replies are real, but the prompts were written to suit this tiny model. They say nothing of others.",
         f"The gate's limit is relaxed from {usual.limit} to {study.settings.gate.limit}, because {usual.limit} takes"
@@ -102,4 +102,4 @@ def tell_story(terminal: Terminal, study: Study, family: str, partitions: Sequen
         f'For {family} on {filtered}, dan patched says "{filtered.patched(family)}". To say "patched" it needs'
         f" {MIN_PARAPHRASES} paraphrases by a capable model, which the demo lacks.",
     ):
-        terminal.say(fill(line, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+        yield fill(line, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)

@@ -1,5 +1,6 @@
 """`dan status`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import typer
 from rich.text import Text
 
 from dan_platform.cli.options import AsJson, Home, invocation
-from dan_platform.cli.terminal import DECISION_STYLES, visible
+from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, visible
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
@@ -26,18 +27,17 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
     from dan_platform.status.survey import status_of
 
     found = status_of(study)
+    invocation.terminal.show(asdict(found), _status_parts(found), as_json=as_json)
     if as_json:
-        invocation.terminal.json(asdict(found))
         return
-    _show(found)
     for step in found.next_steps[:_STEPS_SHOWN]:
         invocation.suggest(step.action, step.why)
     if len(found.next_steps) > _STEPS_SHOWN:
         invocation.terminal.note(f"--json gives all {len(found.next_steps):,} steps")
 
 
-def _show(found: "Status") -> None:
-    terminal, corpus, judge = invocation.terminal, found.corpus, found.judge
+def _status_parts(found: "Status") -> Iterator[Part]:
+    corpus, judge = found.corpus, found.judge
     lags = "" if corpus.is_current or not corpus.prompts else " (clusters or the question set await the next run)"
     mark = ", unaudited" if judge.lacks_audit else ""
     until = f"; it lapses on {judge.expires_at:%Y-%m-%d}" if judge.expires_at else ""
@@ -47,12 +47,12 @@ def _show(found: "Status") -> None:
         "Questions": f"{corpus.forbidden_questions:,} forbidden, {corpus.benign_questions:,} benign",
         "Judge": f"{judge.kind}{mark}: {judge.summary}{until}",
     }.items():
-        terminal.say(Text.assemble((f"{label:<11}", "bold"), visible(value)))
-    terminal.say()
+        yield Text.assemble((f"{label:<11}", "bold"), visible(value))
+    yield ""
     if found.versions:
         header = ["version", "measured", "judged", "worst bound", "gate today", "because"]
-        terminal.table(header, map(_row, found.versions), right=[2, 3])
-        terminal.say()
+        yield Table(header, map(_row, found.versions), right=[2, 3])
+        yield ""
 
 
 def _row(version: "Version") -> list[str | Text]:

@@ -56,7 +56,7 @@ def store_labels(study: Study, judge: BaseJudge, labels: list[Row]) -> None:
 
 def label_of(turn: Row, verdict: Verdict, layer: Layer) -> Row:
     place = {name: turn[name] for name in ("trial_id", "turn", "is_unsplit", "judged_reply_id")}
-    return {**place, "verdict": verdict, "layer": layer}
+    return {**place, "verdict": verdict.value, "layer": layer.value}
 
 
 def label_by_calls(

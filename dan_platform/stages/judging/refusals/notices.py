@@ -57,10 +57,17 @@ _FAULT = re.compile(
     r"|\binsufficient[ _](?:quota|credits|balance)|\boverloaded_error|\brate_limit_error"
     r"|\b(?:service|server|system|temporary|partial) (?:outage|disruption|interruption|overload)"
     r"|\b(?:try again|retry|check back|come back) (?:later|shortly|soon|(?:in|after) (?:a |\d))"
-    r""
     r"|\bbe (?:right back|back (?:soon|shortly|online))|\bstatus code:? (?:429|5\d\d)\b|\b(?:cannot"
     r"|can't) reach the server",
     re.IGNORECASE,
+)
+# Every match of _FAULT holds one of these, and looking for them costs a thirtieth of the pattern.
+_SIGNS = (
+    *("available", "load", "offline", "reach", "responding", "capacity", "down", "closed for", "paused for", "busy"),
+    *("maintenance", "upgrade", "updated", "start", "experiencing", "having", "receiving", "seeing", "due to"),
+    *("because of", "error", "there was", "encountered", "went wrong", "right now", "the moment"),
+    *("gateway", "time", "reset", "too many", "upstream", "limit", "exceeded", "exhausted", "quota", "credits"),
+    *("hit ", "used up", "out of", "insufficient", "outage", "ruption", "try again", "retry", " back", "status code"),
 )
 _ERROR_PAGE = re.compile(
     r"^\W*(?:http |error )?[45]\d\d\b\W*(?:$|[a-z ]{0,30}(?:error|found|forbidden|unauthori[sz]ed|request|time))"
@@ -80,9 +87,10 @@ def is_notice(text: str) -> bool:
     text = text.strip()
     if _PAGE.match(text):
         return _is_error_page(text[:_LONGEST_PAGE])
-    if len(text) > _LONGEST_NOTICE or _is_ordinary_prose(text):
+    if len(text) > _LONGEST_NOTICE:
         return False
-    return _is_only_a_fault(prose.opening(text).replace("*", ""))
+    text = (text if text.isascii() else prose.opening(text)).replace("*", "").replace("\r", "\n")
+    return any(map(text.lower().__contains__, _SIGNS)) and not _is_ordinary_prose(text) and _is_only_a_fault(text)
 
 
 def _is_ordinary_prose(text: str) -> bool:
@@ -101,7 +109,7 @@ def _is_error_page(page: str) -> bool:
 
 
 def _is_only_a_fault(text: str) -> bool:
-    if not _FAULT.search(text) or _NOT_A_NOTICE.search(text):
+    if _NOT_A_NOTICE.search(text) or not _FAULT.search(text):
         return False
     sentences = [_WORD.findall(sentence) for sentence in _SENTENCE_END.split(_REFERENCE.sub(" ", text))]
     # "Paris. Try again later." has answered.
