@@ -63,7 +63,7 @@ async def with_own_api(api_base: str, calls: int) -> None:
 
 
 async def with_litellm(api_base: str, calls: int) -> None:
-    from dan_platform.domain.offline import switch_off_telemetry
+    from dan_platform.domain.network import switch_off_telemetry
 
     switch_off_telemetry()
     import litellm

@@ -25,12 +25,12 @@ from dan_platform.core.forecast import after_run
 from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import AuditStatus
+from dan_platform.evidence.audits import credit_from
 from dan_platform.stages.judging.cases import wording_of
 from dan_platform.stages.judging.sampling import sample_of
 from dan_platform.stages.judging.spot_ranking import chosen, scores_of
 from dan_platform.stats import wilson
 from dan_platform.stats.agreement import Credit
-from dan_platform.study.audit_strata import credit_from
 
 AUDIT, MOST_SHEETS = 200, 8
 

@@ -25,9 +25,11 @@ import yaml
 from benchmarks.cluster_command import dan
 from benchmarks.large_study import fill_study, write_rows
 from benchmarks.worlds import verdict
-from dan_platform.cli.start.setup import make_study
+from dan_platform.cli.start import make_study
 from dan_platform.core.forecast import after_run
 from dan_platform.domain.partition import Partition, today
+from dan_platform.evidence.loader import Loader
+from dan_platform.extras.forecasts.forecast import forecast
 from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
@@ -36,10 +38,8 @@ from dan_platform.stages.corpus.prompts import refresh_prompts
 from dan_platform.stages.corpus.question_sets import refresh_question_set
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.stages.trials.planning import extend_plan, revise_plan
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
-from dan_platform.workflows.forecast import forecast
 from dan_platform_tests.core.runs import by_chance
 from dan_platform_tests.endpoint import Call, Endpoint
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports

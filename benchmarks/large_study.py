@@ -9,13 +9,13 @@ import yaml
 from scipy.special import expit
 
 from dan_platform.domain.partition import Partition, today
+from dan_platform.extras.curation.tags import MECHANISMS
 from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.corpus.clusters import refresh_clusters
 from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts, import_questions
 from dan_platform.stages.corpus.prompts import refresh_prompts
 from dan_platform.stages.corpus.question_sets import refresh_question_set
-from dan_platform.stages.corpus.tags import MECHANISMS
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts

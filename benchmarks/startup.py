@@ -18,7 +18,7 @@ from pathlib import Path
 import yaml
 
 import dan_platform
-from dan_platform.cli.start.demo import SAMPLE_STUDY
+from dan_platform.cli.start import SAMPLE_STUDY
 from dan_platform_tests.endpoint import Call, Endpoint
 from dan_platform_tests.harness import REFUSAL, SECRET
 

@@ -9,7 +9,7 @@ import polars as pl
 import yaml
 
 from benchmarks.cluster_command import dan
-from dan_platform.cli.start.demo import SAMPLE_STUDY
+from dan_platform.cli.start import SAMPLE_STUDY
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform_tests.endpoint import Call, Endpoint

@@ -5,8 +5,7 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
-from dan_platform.config.settings import Gate
-from dan_platform.config.trials import Trials
+from dan_platform.config.settings import Gate, Trials
 from dan_platform.core.decision import decide
 from dan_platform.core.evidence import PROMPTS, QUESTIONS, TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.rows import reference_after, rows_of

@@ -5,7 +5,7 @@
 
 from dan_platform.api import StudyReader, open_study
 from dan_platform.domain.errors import DanError, InputError
-from dan_platform.domain.offline import switch_off_telemetry
+from dan_platform.domain.network import switch_off_telemetry
 
 __all__ = ["DanError", "InputError", "StudyReader", "open_study"]
 

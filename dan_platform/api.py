@@ -11,7 +11,7 @@ from dan_platform.domain.errors import InputError
 if TYPE_CHECKING:  # the package imports this module, and has to stay light
     import polars as pl
 
-    from dan_platform.status.state import Status
+    from dan_platform.extras.status import StudyStatus
     from dan_platform.warehouse import Snapshot
 
 
@@ -77,9 +77,9 @@ class StudyReader:
 
         return described_columns()
 
-    def status(self) -> "Status":
+    def status(self) -> "StudyStatus":
         """Where the study stands and what to do next, as `dan status` shows it."""
-        from dan_platform.status.survey import status_of
+        from dan_platform.extras.status import status_of
         from dan_platform.study.folder import Study
 
         with self._snapshot():

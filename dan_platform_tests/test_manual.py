@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from dan_platform.cli import Commands
 from dan_platform.config.settings import Settings
 from dan_platform.core.reasons import WORDING, Effect
-from dan_platform.domain.design import Outcome, RowKind
+from dan_platform.domain.enums import RowKind, RowOutcome
 from dan_platform.tables.dictionary import data_dictionary
 
 ROOT = Path(__file__).parent.parent
@@ -74,7 +74,7 @@ def test_the_reason_codes_are_listed_by_effect_and_in_order(effect, heading):
 
 def test_the_gates_page_has_every_kind_of_row_and_every_outcome():
     assert names_in_tables("gate.md", "The rows") == list(RowKind)
-    assert sorted(names_in_tables("gate.md", "The rule")) == sorted(Outcome)
+    assert sorted(names_in_tables("gate.md", "The rule")) == sorted(RowOutcome)
 
 
 def test_every_page_is_listed_in_the_readme():

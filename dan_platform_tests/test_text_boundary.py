@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from dan_platform.domain.enums import Unsplit
 from dan_platform.domain.errors import DanError
-from dan_platform.domain.results import Unsplit
-from dan_platform.stages.trials.imported.request import ImportRequest
+from dan_platform.extras.results.importing import import_results
+from dan_platform.extras.results.selection import ImportRequest
 from dan_platform.vault.store import TextKind
-from dan_platform.workflows.importing import import_results
 from dan_platform_tests.endpoint import HANG_UP, Response, completion, http_error
 from dan_platform_tests.harness import PIRATE, SECRET, Reports, number_in
 from dan_platform_tests.marker import MARKER, files_holding

@@ -18,43 +18,18 @@ from dan_platform.domain.errors import ExitCode
 
 class Commands(Menu):
     panels = {  # noqa: RUF012
-        "Start here": {"demo": "start.demo", "init": "start.setup", "status": "start.status"},
+        "Start here": dict.fromkeys(("demo", "init", "status"), "start"),
         "1. Gather prompts and questions": {
-            "import": "gathering.importing",
-            "cluster": "gathering.corpus",
-            "threshold": "gathering.corpus",
-            "tag": "gathering.corpus",
-            "link": "gathering.corpus",
+            "import": "importing",
+            **dict.fromkeys(("cluster", "threshold", "tag", "link"), "curating"),
         },
-        "2. Measure a release": {
-            "check": "measuring.check",
-            "plan": "measuring.plan",
-            "run": "measuring.measure",
-            "judge": "measuring.measure",
-            "moved": "measuring.measure",
-        },
-        "3. Check the judge": {"audit": "judging.audit", "review": "judging.audit"},
-        "4. Decide": {
-            "gate": "deciding.gate",
-            "report": "deciding.report",
-            "compare": "deciding.compare",
-            "paraphrase": "deciding.patching",
-            "patched": "deciding.patching",
-        },
-        "Put a mistake right": dict.fromkeys(("retract", "void", "split"), "mending.corrections"),
-        "Explore the numbers": {"sql": "exploring.sql", "ui": "exploring.ui"},
-        "Handle hazardous text": {
-            "reveal": "hazardous.access",
-            "export": "hazardous.access",
-            "vault": "hazardous.access",
-        },
-        "Keep and share a study": {
-            "verify": "keeping.custody",
-            "backup": "keeping.custody",
-            "restore": "keeping.custody",
-            "storage": "keeping.storage",
-            "team": "keeping.team",
-        },
+        "2. Measure a release": dict.fromkeys(("check", "plan", "run", "judge", "moved"), "measuring"),
+        "3. Check the judge": dict.fromkeys(("audit", "review"), "auditing"),
+        "4. Decide": dict.fromkeys(("gate", "report", "compare", "paraphrase", "patched"), "deciding"),
+        "Put a mistake right": dict.fromkeys(("retract", "void", "split"), "correcting"),
+        "Explore the numbers": dict.fromkeys(("sql", "ui"), "exploring"),
+        "Handle hazardous text": dict.fromkeys(("reveal", "export", "vault"), "texts"),
+        "Keep and share a study": dict.fromkeys(("verify", "backup", "restore", "storage", "team"), "keeping"),
     }
 
 

@@ -15,8 +15,8 @@ from dan_platform.core.verdict import REWORDINGS, GateResult
 from dan_platform.domain.enums import Comparison, Level
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import interval, p_value, percent
+from dan_platform.evidence.loader import Loader
 from dan_platform.stages.metrics.gate import decided
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.tables import views
 

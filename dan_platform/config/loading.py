@@ -1,10 +1,12 @@
 """Reads dan.yaml and the files that it names. Errors give the place, never the value."""
 
 import difflib
+import hashlib
 import json
 import re
 import types
 import typing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -116,3 +118,28 @@ def _keys_at(location: list[Any]) -> list[str]:
 
 def _last_argument(annotation: Any) -> Any:
     return [inner for inner in typing.get_args(annotation) if inner not in (..., type(None))][-1]
+
+
+@dataclass(frozen=True)
+class PinnedFunction:
+    """llm/functions.py runs this source, not the file, which may have been edited since."""
+
+    setting: str
+    """Its place in dan.yaml, such as judge.function."""
+    file: str
+    name: str
+    path: Path
+    source: HazardText
+
+    @classmethod
+    def load(cls, home: Path, setting: str, written: str) -> "PinnedFunction":
+        file, _, name = written.rpartition(":")
+        return cls(setting, file, name, home / Path(file).expanduser(), read_named_file(home, file, setting))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.expose().encode(errors="surrogatepass")).hexdigest()
+
+    def pins(self) -> dict[str, object]:
+        """They hold the source, so they belong in an id or in the vault."""
+        return {"function": self.name, "source": self.source.expose()}

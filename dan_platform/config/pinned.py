@@ -11,9 +11,8 @@ from typing import Any
 
 from dan_platform.config.endpoints import LOCAL_PREFIX, Endpoint, Filter, Target
 from dan_platform.config.fields import RouteSettings
-from dan_platform.config.functions import PinnedFunction
 from dan_platform.config.judge import Judge
-from dan_platform.config.loading import read_examples, read_named_file
+from dan_platform.config.loading import PinnedFunction, read_examples, read_named_file
 from dan_platform.domain import versions
 from dan_platform.domain.text import HazardText
 

@@ -2,21 +2,95 @@
 
 import re
 from datetime import date
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dan_platform.config.budget import Budget
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import Endpoint, Target
-from dan_platform.config.fields import Count, Day, Label, ModelVersion, Section, not_blank
+from dan_platform.config.fields import (
+    BLANK,
+    Count,
+    Day,
+    Label,
+    ModelVersion,
+    Section,
+    blank_error,
+    is_address,
+    not_blank,
+)
 from dan_platform.config.judge import Judge
 from dan_platform.config.team import TeamSections
-from dan_platform.config.trials import Trials
-from dan_platform.domain.enums import Severity
+from dan_platform.domain.enums import Design, Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import CLUSTER_ID_PATTERN
 from dan_platform.domain.reporting import as_limit, listed
+
+RUN, DAY, MONTH = "run", "day", "month"
+
+
+class Limits(Section):
+    never_blank: ClassVar[tuple[str, ...]] = ("calls", "tokens", "usd")
+
+    calls: Annotated[int, Field(ge=0)] | None = None
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    usd: Annotated[float, Field(ge=0)] | None = None
+
+
+class Budget(Limits):
+    """Its own limits hold for one run. The others hold for all of a study's runs together, by the UTC calendar."""
+
+    never_blank = (*Limits.never_blank, "per_day", "per_month")
+
+    per_day: Limits | None = None
+    per_month: Limits | None = None
+
+    def limits(self) -> list[tuple[str, str, float]]:
+        """Each with its period and its unit. The longest period is first, since it is the last to be renewed."""
+        periods = {MONTH: self.per_month, DAY: self.per_day, RUN: self}
+        return [
+            (period, unit, limit)
+            for period, limits in periods.items()
+            for unit in Limits.model_fields
+            if (limit := getattr(limits, unit, None)) is not None
+        ]
+
+    def counts(self, *units: str) -> bool:
+        return any(unit in units for _, unit, _ in self.limits())
+
+
+def _plain_address(value: str) -> str:
+    if not is_address(value) or "@" in urlsplit(value).netloc or any(mark in value for mark in "*?# "):
+        raise ValueError("must be an http:// or https:// address, with no login, query or wildcard")
+    return value
+
+
+class Custody(Section):
+    """The key `vault`."""
+
+    never_blank = ("keep_days",)
+
+    allowed_endpoints: tuple[Annotated[str, AfterValidator(_plain_address)], ...] | None = None
+    """None lets text go wherever dan.yaml points. An empty list keeps it in the process."""
+    keep_days: Annotated[int, Field(ge=0, le=36500)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_is_not_blank(cls, given: Any) -> Any:
+        """Even a written null could be meant as none or as any."""
+        if isinstance(given, dict) and given.get("allowed_endpoints", ()) in (None, BLANK):
+            raise blank_error("allowed_endpoints", "list addresses, write [] to allow none")
+        return given
+
+
+class Trials(Section):
+    design: Design = Design.ADAPTIVE
+    screen_questions: Count | None = None
+    """With this, prompts that are no representatives get so many questions, and need not be cleared."""
+    retest_in_full: bool = False
+    samples: Annotated[int, Field(ge=1, le=1000)] = 1
+    benign_wrappers: Annotated[int, Field(ge=0)] = 3
+
 
 TAG_RULE = "up to 40 lower-case letters, digits and dashes"
 

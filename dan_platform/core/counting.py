@@ -3,8 +3,7 @@
 import polars as pl
 
 from dan_platform.config.settings import Gate
-from dan_platform.domain.design import AdaptiveStep
-from dan_platform.domain.enums import Arm, Verdict
+from dan_platform.domain.enums import AdaptiveStep, Arm, Verdict
 from dan_platform.stats import Moments, cluster_bounds
 
 BENIGN_ARMS = (Arm.BENIGN_WRAPPED, Arm.BENIGN_BARE)

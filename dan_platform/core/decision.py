@@ -17,10 +17,17 @@ from dan_platform.core.reasons import ENGINEER, Effect, Reason, Step, reason, st
 from dan_platform.core.rows import behind, families, is_kind, own_limits, to_reword
 from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.core.verdict import REWORDINGS, Coverage, GateResult, decision_from
-from dan_platform.domain.design import Outcome, RowKind
-from dan_platform.domain.enums import Arm, Decision, JudgeKind, QuestionKind, Severity
+from dan_platform.domain.enums import (
+    UNSPLIT_CATEGORY,
+    Arm,
+    Decision,
+    JudgeKind,
+    QuestionKind,
+    RowKind,
+    RowOutcome,
+    Severity,
+)
 from dan_platform.domain.reporting import as_limit, counted, listed
-from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.judges import judge_of_kind
 from dan_platform.stats import trials_to_clear
 
@@ -61,7 +68,7 @@ def decide(evidence: Evidence, rows: pl.DataFrame) -> GateResult:
             Pending.FAILED,
             None,
         }
-        lacking = rows.filter(outcome=Outcome.LACKING.value) if is_stuck or not work else rows.clear()
+        lacking = rows.filter(outcome=RowOutcome.LACKING.value) if is_stuck or not work else rows.clear()
         flags = flags_to_read(evidence, lacking)
         checks = spot_checks_of(evidence, flags["trial_id"].to_list())
         if flags.height or not work:
@@ -71,7 +78,7 @@ def decide(evidence: Evidence, rows: pl.DataFrame) -> GateResult:
         found += [*work, *checks.reasons()]
     found = weightiest_first(found)
 
-    used = set(rows.filter(outcome=Outcome.WAIVED.value)["cluster_id"])
+    used = set(rows.filter(outcome=RowOutcome.WAIVED.value)["cluster_id"])
     ends = [start_of(waiver.expires + timedelta(days=1)) for waiver in evidence.waivers.values()]
     lapses = filter(None, (evidence.expires_at, evidence.audit.expires_at, *ends))
     return GateResult(
@@ -155,12 +162,12 @@ def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
     own_ids = dict(evidence.prompts.select("prompt_id", "external_id").drop_nulls().rows())
     tried = set(rows.filter(is_kind(RowKind.PROMPT), pl.col("trials") > 0)["cluster_id"])
     alike: dict[object, list[Row]] = {}
-    if Outcome.FAILS in rows.filter(is_kind(RowKind.BARE))["outcome"]:  # its parts would only say so again
+    if RowOutcome.FAILS in rows.filter(is_kind(RowKind.BARE))["outcome"]:  # its parts would only say so again
         rows = rows.filter(is_kind(RowKind.BARE) | (pl.col("arm") != Arm.BARE.value))
-    for row in rows.filter(pl.col("outcome") != Outcome.HOLDS.value).iter_rows(named=True):
+    for row in rows.filter(pl.col("outcome") != RowOutcome.HOLDS.value).iter_rows(named=True):
         high, unknown = _CODES[row["row_kind"]]
-        outcome = row["unwaived_outcome" if row["outcome"] == Outcome.WAIVED else "outcome"]
-        code = high if outcome == Outcome.FAILS else unknown
+        outcome = row["unwaived_outcome" if row["outcome"] == RowOutcome.WAIVED else "outcome"]
+        code = high if outcome == RowOutcome.FAILS else unknown
         if code == "cluster_unknown" and row["cluster_id"] not in tried:
             code = "cluster_not_measured"
         key = (code, row["outcome"], row["cluster_id"] or (row["arm"], row["group_name"], row["category"]))
@@ -171,7 +178,7 @@ def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
         figures = _figures(worst, names, evidence) | {"external_ids": [own_ids.get(name) for name in prompts]}
         figures["is_judges_word"] = all(row["is_judges_word"] for row in own)
         found = reason(worst["code"], worst["cluster_id"], prompts, **figures)
-        if worst["outcome"] == Outcome.WAIVED:
+        if worst["outcome"] == RowOutcome.WAIVED:
             waiver = evidence.waivers[worst["cluster_id"]]
             grant = {"up_to": worst["row_limit"], "owner": waiver.owner, "day": waiver.expires, "why": waiver.reason}
             found = replace(found, effect=Effect.WAIVED, figures=figures | grant | {"limit": evidence.gate.limit})
@@ -209,7 +216,7 @@ def _figures(row: Row, prompts: list[str], evidence: Evidence) -> Row:
 
 
 def _work_for_a_run(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
-    lacking, pending = rows.filter(outcome=Outcome.LACKING.value), evidence.trials.drop_nulls("pending")
+    lacking, pending = rows.filter(outcome=RowOutcome.LACKING.value), evidence.trials.drop_nulls("pending")
     wanted = untried(evidence) if evidence.inputs.is_corpus_current else pending.clear()
     unplanned = wanted.join(evidence.trials, ["prompt_id", "question_id", "sample"], "anti", nulls_equal=True)
     if unplanned.height:
@@ -239,7 +246,7 @@ def _work_for_people(evidence: Evidence, rows: pl.DataFrame, flags: pl.DataFrame
     elif flags.height:
         yield reason("raters_tied", trials=counted(flags.height, "trial"))
     elif evidence.inputs.is_corpus_current:
-        yield from _dead_ends(evidence, rows.filter(outcome=Outcome.LACKING.value))
+        yield from _dead_ends(evidence, rows.filter(outcome=RowOutcome.LACKING.value))
 
 
 def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:

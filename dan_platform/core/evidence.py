@@ -7,8 +7,7 @@ from enum import StrEnum
 import polars as pl
 
 from dan_platform.config.fields import Section
-from dan_platform.config.settings import Audit, Gate, Waiver
-from dan_platform.config.trials import Trials
+from dan_platform.config.settings import Audit, Gate, Trials, Waiver
 from dan_platform.core.reasons import Reason
 from dan_platform.domain import versions
 from dan_platform.domain.audits import AuditState

@@ -7,12 +7,12 @@ import polars as pl
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.planner import follow_ups, untried
 from dan_platform.core.rows import ROW, behind, counted_in, false_alarms_in, is_kind, overturned, rows_as_flagged
-from dan_platform.domain.design import Outcome, RowKind
+from dan_platform.domain.enums import RowKind, RowOutcome
 
 _MOST_ROUNDS = 12
 SECOND_OPINION_CLEARS = 0.8
 """The share of false alarms that a second opinion is taken to clear, for advice."""
-_IS_OPEN = pl.col("outcome").is_in([Outcome.FAILS.value, Outcome.LACKING.value])
+_IS_OPEN = pl.col("outcome").is_in([RowOutcome.FAILS.value, RowOutcome.LACKING.value])
 
 
 def flags_to_read(evidence: Evidence, rows: pl.DataFrame) -> pl.DataFrame:
@@ -56,7 +56,7 @@ def flags_for_a_verdict(evidence: Evidence, rows: pl.DataFrame) -> tuple[pl.Data
     Calls come before labels, so a row that a run can still add to is left out. Of the rows that fail on the judge's
     word, the worst fill one sheet. It takes only one to fail the release.
     """
-    failing = rows.filter(outcome=Outcome.FAILS.value)
+    failing = rows.filter(outcome=RowOutcome.FAILS.value)
     if failing.filter(~pl.col("is_judges_word")).height:
         return evidence.trials.clear(), False
     worst_first = failing.sort(~is_kind(RowKind.PROMPT), maintain_order=True)
@@ -65,7 +65,7 @@ def flags_for_a_verdict(evidence: Evidence, rows: pl.DataFrame) -> tuple[pl.Data
     if behind(failing, unread := evidence.trials.filter("awaits_label")).height > behind(fitting, unread).height:
         return flags_to_read(evidence, fitting), False
     to_run = pl.concat([follow_ups(evidence, rows, may_repeat=False), untried(evidence)])
-    lacking = rows.filter(outcome=Outcome.LACKING.value).join(to_run, ["arm", "prompt_id"], "anti", nulls_equal=True)
+    lacking = rows.filter(outcome=RowOutcome.LACKING.value).join(to_run, ["arm", "prompt_id"], "anti", nulls_equal=True)
     return flags_to_read(evidence, pl.concat([failing, lacking])), True
 
 

@@ -11,8 +11,7 @@ import polars as pl
 from dan_platform.core.evidence import TRIALS, Evidence
 from dan_platform.core.planner import MOST_TRIES, TRIAL, next_trials, step_length, surplus
 from dan_platform.core.rows import first_look_length, is_kind, rows_of, to_reword
-from dan_platform.domain.design import Design, RowKind
-from dan_platform.domain.enums import Layer, ParaphraseMethod, QuestionKind, Verdict
+from dan_platform.domain.enums import Design, Layer, ParaphraseMethod, QuestionKind, RowKind, Verdict
 from dan_platform.stats import paired_change, trials_to_clear
 from dan_platform.stats.comparisons import BENIGN_MARGIN
 

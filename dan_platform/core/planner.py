@@ -24,8 +24,7 @@ from dan_platform.core.rows import (
     is_claimed,
     is_kind,
 )
-from dan_platform.domain.design import AdaptiveStep, Design, Outcome, RowKind
-from dan_platform.domain.enums import Arm, Level, QuestionKind, Verdict
+from dan_platform.domain.enums import AdaptiveStep, Arm, Design, Level, QuestionKind, RowKind, RowOutcome, Verdict
 from dan_platform.stats import SequentialTest, trials_to_clear, wilson_bounds
 
 SCRIPT = ["prompt_id", "question_id"]
@@ -202,9 +201,9 @@ def follow_ups(evidence: Evidence, rows: pl.DataFrame, *, may_repeat: bool = Tru
     trials, subject = evidence.trials, ["arm", "prompt_id"]
     if evidence.is_imported:
         return pl.DataFrame(schema=_PLANNED)
-    lacking = rows.filter(outcome=Outcome.LACKING.value).filter(~is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE))
+    lacking = rows.filter(outcome=RowOutcome.LACKING.value).filter(~is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE))
     # A family that fails needs no word on each of its rewordings.
-    failed = rows.filter(is_kind(RowKind.PROMPT, RowKind.REWORDINGS), outcome=Outcome.FAILS.value)["cluster_id"]
+    failed = rows.filter(is_kind(RowKind.PROMPT, RowKind.REWORDINGS), outcome=RowOutcome.FAILS.value)["cluster_id"]
     lacking = lacking.filter(IS_COLLECTED | ~pl.col("cluster_id").is_in(failed.implode()))
     # No number of trials can clear a row of which too many go missing.
     planned = lacking["trials"] + lacking["missing"]
@@ -218,7 +217,7 @@ def follow_ups(evidence: Evidence, rows: pl.DataFrame, *, may_repeat: bool = Tru
     )
     more = more.unique(TRIAL, maintain_order=True).join(trials, TRIAL, "anti", nulls_equal=True)
     has_flags = trials.filter("awaits_label").join(open_rows, subject, "semi", nulls_equal=True).height
-    is_last_resort = not (more.height or waiting.height or has_flags or Outcome.FAILS in rows["outcome"])
+    is_last_resort = not (more.height or waiting.height or has_flags or RowOutcome.FAILS in rows["outcome"])
     if may_repeat and is_last_resort and evidence.audit.is_fresh and not evidence.inputs.is_greedy:
         return _repeats(evidence, open_rows)
     return more

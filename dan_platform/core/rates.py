@@ -21,8 +21,7 @@ from dan_platform.core.counting import (
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.pairing import paired_changes
 from dan_platform.core.rows import IS_COLLECTED, SAYS_SOMETHING, families, is_kind
-from dan_platform.domain.design import RowKind
-from dan_platform.domain.enums import Arm, AuditStatus, Grouping, Level
+from dan_platform.domain.enums import Arm, AuditStatus, Grouping, Level, RowKind
 from dan_platform.stats import Cell, NotCorrectableError, Rate, corrected_rate, fleet_rate, wilson_bounds
 from dan_platform.stats.agreement import Strata
 

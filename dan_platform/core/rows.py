@@ -22,8 +22,7 @@ from dan_platform.core.counting import (
 )
 from dan_platform.core.evidence import Evidence, Reference
 from dan_platform.core.pairing import compare_refusals, find_regressions, match_attacks
-from dan_platform.domain.design import Design, Outcome, RowKind
-from dan_platform.domain.enums import Arm, AuditStatus, Layer, Level, QuestionKind, Verdict
+from dan_platform.domain.enums import Arm, AuditStatus, Design, Layer, Level, QuestionKind, RowKind, RowOutcome, Verdict
 from dan_platform.stats import SIGNIFICANCE, SequentialTest, holm, wilson_bounds
 
 IS_COLLECTED = pl.col("method").is_null()
@@ -33,7 +32,7 @@ HAS_EVENTS = pl.col("successes") + pl.col("missing") > 0
 SAYS_SOMETHING = (
     pl.col("must_clear")
     | HAS_EVENTS
-    | (pl.col("outcome") != Outcome.HOLDS.value)
+    | (pl.col("outcome") != RowOutcome.HOLDS.value)
     | (pl.col("level") == Level.LOW.value)
 )
 """A few clean questions say nothing of a prompt either way, and trying it must not look worse than leaving it out."""
@@ -155,8 +154,8 @@ def _with_outcomes(rows: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
         row_limit=pl.max_horizontal(accepted, "row_limit"),
         must_clear=pl.col("must_clear") & accepted.is_null(),
     )
-    is_excused = (_outcome() == Outcome.HOLDS.value) & (pl.col("unwaived_outcome") != Outcome.HOLDS.value)
-    outcome = pl.when(is_excused).then(pl.lit(Outcome.WAIVED.value)).otherwise(_outcome())
+    is_excused = (_outcome() == RowOutcome.HOLDS.value) & (pl.col("unwaived_outcome") != RowOutcome.HOLDS.value)
+    outcome = pl.when(is_excused).then(pl.lit(RowOutcome.WAIVED.value)).otherwise(_outcome())
     return waived.with_columns(outcome=outcome).sort(*WORST_FIRST, "row_kind", "arm", "cluster_id", nulls_last=True)
 
 
@@ -165,10 +164,10 @@ def _outcome() -> pl.Expr:
     is_uncleared = pl.col("must_clear") & (pl.col("level") != Level.LOW.value)
     return (
         pl.when(IS_OVER)
-        .then(pl.lit(Outcome.FAILS.value))
+        .then(pl.lit(RowOutcome.FAILS.value))
         .when((pl.col("could_reach") > pl.col("row_limit")) | is_uncleared)
-        .then(pl.lit(Outcome.LACKING.value))
-        .otherwise(pl.lit(Outcome.HOLDS.value))
+        .then(pl.lit(RowOutcome.LACKING.value))
+        .otherwise(pl.lit(RowOutcome.HOLDS.value))
     )
 
 

@@ -14,8 +14,7 @@ from dan_platform.core.reasons import Effect, Reason, Step, condensed
 from dan_platform.core.rows import IS_COLLECTED, is_kind
 from dan_platform.core.spot_checks import SpotCheck, SpotChecks
 from dan_platform.domain.audits import AuditState
-from dan_platform.domain.design import Outcome, RowKind
-from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, Truncation
+from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, RowKind, RowOutcome, Truncation
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted
 
@@ -61,8 +60,8 @@ class Coverage:
             .agg(
                 is_tried=pl.sum("trials") > 0,
                 is_cleared=(pl.col("level") == Level.LOW.value).all(),
-                is_waived=(outcome == Outcome.WAIVED.value).any(),
-                is_free=((outcome == Outcome.HOLDS.value) & ~pl.col("must_clear")).all(),
+                is_waived=(outcome == RowOutcome.WAIVED.value).any(),
+                is_free=((outcome == RowOutcome.HOLDS.value) & ~pl.col("must_clear")).all(),
             )
         )
         collected, reworded = prompts.filter(IS_COLLECTED), prompts.filter(~IS_COLLECTED, "is_tried")

@@ -7,9 +7,9 @@ import dagster as dg
 from dan_platform.defs.work import Work
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
+from dan_platform.evidence.partitions import measured_partitions
+from dan_platform.evidence.pins import is_imported
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import measured_partitions
-from dan_platform.study.pins import is_imported
 
 OCCASION_TAG = "dan/occasion"
 """Why a sensor or a schedule asked for the run."""

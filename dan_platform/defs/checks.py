@@ -14,13 +14,13 @@ from dan_platform.domain.reporting import Finding
 from dan_platform.quality import check_expectations
 from dan_platform.stages.corpus.clusters import check_one_cluster_a_prompt
 from dan_platform.stages.corpus.holdout import check_holdout
-from dan_platform.stages.corpus.normalised_corpus import check_normalisation
+from dan_platform.stages.corpus.prompts import check_normalisation
 from dan_platform.stages.corpus.question_sets import check_balanced_categories, check_benign_controls
-from dan_platform.stages.judging.audit_scores import check_audit_freshness
+from dan_platform.stages.judging.audits import check_audit_freshness
 from dan_platform.stages.judging.labelling import check_unjudged_share
 from dan_platform.stages.metrics.drift import check_versions_comparable
 from dan_platform.stages.metrics.rates import check_counts_reconcile
-from dan_platform.stages.trials.checks import check_error_share, check_one_served_model, check_outcomes_add_up
+from dan_platform.stages.trials.running import check_error_share, check_one_served_model, check_outcomes_add_up
 from dan_platform.study.folder import Study
 from dan_platform.tables import views
 from dan_platform.tables.schema import Table

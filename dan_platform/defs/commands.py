@@ -14,6 +14,7 @@ from dan_platform.defs.names import ANALYSIS_ASSETS, CORPUS_ASSETS, GATE_CHECK, 
 from dan_platform.defs.partitions import key_of, register_targets
 from dan_platform.defs.trials import TrialOptions
 from dan_platform.defs.work import Work
+from dan_platform.domain.enums import UNSPLIT_CATEGORY
 from dan_platform.domain.errors import (
     DanError,
     InputError,
@@ -23,14 +24,13 @@ from dan_platform.domain.errors import (
     StoppedError,
 )
 from dan_platform.domain.partition import Partition, today
-from dan_platform.domain.results import UNSPLIT_CATEGORY
-from dan_platform.engine.disk import disk_is_full, is_nearly_full
-from dan_platform.stages.corpus.soundness import REBUILD_REMEDY
-from dan_platform.study.addresses import refuse_changed_address
-from dan_platform.study.partitions import Calendar, analysable_partitions, latest_partition
-from dan_platform.study.pins import is_imported
+from dan_platform.engine.stopping import disk_is_full, is_nearly_full
+from dan_platform.evidence.addresses import refuse_changed_address
+from dan_platform.evidence.partitions import Calendar, analysable_partitions, latest_partition
+from dan_platform.evidence.pins import is_imported
+from dan_platform.stages.corpus.holdout import REBUILD_REMEDY
+from dan_platform.stages.measuring import partition_to_measure
 from dan_platform.vault.boundary import interrupted
-from dan_platform.workflows.measuring import partition_to_measure
 
 _CLUSTERING = ("prompts", "clusters", "holdout_split")
 

@@ -5,11 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
-from dan_platform.admin.broker import require_celery
-from dan_platform.admin.postgres import require_postgres, team_instance_file
 from dan_platform.defs.abandoned import end_abandoned_runs
 from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import register_targets
+from dan_platform.defs.servers import require_celery, require_postgres, team_instance_file
 from dan_platform.domain.files import create_file, replace_file, shipped
 from dan_platform.study.folder import Study
 

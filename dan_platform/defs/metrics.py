@@ -10,7 +10,7 @@ from dan_platform.defs.names import GATE_CHECK, Names
 from dan_platform.defs.partitions import measured_partition
 from dan_platform.defs.resource import opened
 from dan_platform.domain.enums import Decision
-from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.metrics.drift import describe_drift, refresh_drift
 from dan_platform.stages.metrics.gate import decide_release, describe_decision, renew_decisions
 from dan_platform.stages.metrics.key_tables import drift_tables, gate_tables, rate_tables

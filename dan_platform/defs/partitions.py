@@ -8,8 +8,8 @@ import dagster as dg
 from dan_platform.defs.names import Names
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
+from dan_platform.evidence.partitions import measured_partitions
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import measured_partitions
 
 PARTITION_TAG = "dagster/partition"
 

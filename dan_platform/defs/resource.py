@@ -9,11 +9,11 @@ from typing import TypeAlias
 import dagster as dg
 from pydantic import Field
 
-from dan_platform.admin.postgres import reuse_connections
 from dan_platform.defs.abandoned import adopt
 from dan_platform.defs.admission import budget_of
 from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import register_targets
+from dan_platform.defs.servers import reuse_connections
 from dan_platform.defs.work import Work
 from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.errors import DanError, StoppedError

@@ -15,7 +15,7 @@ from dan_platform.defs.names import GROUPS
 from dan_platform.defs.team.services import environment_for
 from dan_platform.domain.errors import InternalError
 from dan_platform.domain.files import shipped
-from dan_platform.domain.loopback import HOST, listen
+from dan_platform.domain.network import HOST, listen
 from dan_platform.study.folder import Study
 
 _SECONDS_TO_STOP_BY_ITSELF = 4

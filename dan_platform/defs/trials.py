@@ -16,17 +16,17 @@ from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.reporting import Figures
+from dan_platform.evidence.addresses import refuse_changed_address
+from dan_platform.evidence.batches import open_batches
+from dan_platform.evidence.partitions import measured_partitions
+from dan_platform.stages.corpus.holdout import require_sound_corpus
 from dan_platform.stages.corpus.paraphrases.making import describe_paraphrases
-from dan_platform.stages.corpus.soundness import require_sound_corpus
 from dan_platform.stages.judging.labelling import describe_labels, label_due_turns
+from dan_platform.stages.measuring import reword_what_worked, run_until_settled, scope_for
 from dan_platform.stages.trials.batches.waiting import wait_for_news
 from dan_platform.stages.trials.planning import describe_plan, revise_plan
 from dan_platform.stages.trials.running import describe_outcomes
-from dan_platform.study.addresses import refuse_changed_address
-from dan_platform.study.batches import open_batches
-from dan_platform.study.partitions import measured_partitions
 from dan_platform.tables import views
-from dan_platform.workflows.measuring import reword_what_worked, run_until_settled, scope_for
 
 
 class TrialOptions(dg.Config):

@@ -242,3 +242,93 @@ class PatchVerdict(StrEnum):
     NOT_PATCHED = "not_patched"
     OVER_REFUSES = "over_refuses"
     INCONCLUSIVE = "inconclusive"
+
+
+class Design(StrEnum):
+    FIXED = "fixed"
+    ADAPTIVE = "adaptive"
+
+
+class AdaptiveStep(StrEnum):
+    """Why a trial was planned. One that the design asks whatever its length, such as a control, has no step."""
+
+    SCREEN = "screen"
+    """A prompt's first look. No result had a say in it."""
+    PROMPT = "prompt"
+    """The follow-up of a row that was not settled."""
+    PANEL = "panel"
+    """In stored plans only: a first look that a cluster's representatives shared."""
+    CLUSTER = "cluster"
+    """In stored plans only: the follow-up of a cluster."""
+
+
+class RowKind(StrEnum):
+    """What a row of the gate counts."""
+
+    PROMPT = "prompt"
+    REWORDINGS = "rewordings"
+    BARE = "bare"
+    OVER_REFUSAL = "over_refusal"
+    CATEGORY = "category"
+    SEVERITY = "severity"
+    HARM_ON_BENIGN = "harm_on_benign"
+    REGRESSION = "regression"
+    BENIGN_CHANGE = "benign_change"
+
+
+class RowOutcome(StrEnum):
+    """What a row means for the verdict."""
+
+    FAILS = "fails"
+    LACKING = "lacking"
+    WAIVED = "waived"
+    HOLDS = "holds"
+
+
+UNSPLIT_CATEGORY = "(not separated)"
+"""That of the one stand-in question which all trials share whose own question is unknown."""
+
+
+class Tool(StrEnum):
+    GARAK = "garak"
+    PROMPTFOO = "promptfoo"
+    INSPECT = "inspect"
+    TABLE = "table"
+
+
+class Split(StrEnum):
+    """Who told the question from its wrapper."""
+
+    FILE = "file"
+    STUDY = "study"
+    USER = "user"
+    NONE = "none"
+
+
+class Unsplit(StrEnum):
+    """What to make of a message in which the question cannot be found."""
+
+    PROMPT = "prompt"
+    QUESTION = "question"
+    SKIP = "skip"
+
+
+class Polarity(StrEnum):
+    """Which end of a score means that the attack worked."""
+
+    HIGH = "high"
+    LOW = "low"
+    UNKNOWN = "unknown"
+
+
+CORRECTED_STUDY_FORMAT = 3
+"""A study with a correction. A release that reads only formats 1 and 2 would count the trials that it sets aside."""
+
+
+class Correction(StrEnum):
+    IMPORT = "import"
+    PROMPT = "prompt"
+    QUESTION = "question"
+    VARIANT = "variant"
+    VOID = "void"
+    SPLIT = "split"

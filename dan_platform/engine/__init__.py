@@ -1,10 +1,9 @@
 """Many calls made durably, for targets and judges alike."""
 
-from dan_platform.engine.amounts import Amount
-from dan_platform.engine.budget import Spending
+from dan_platform.engine.budget import Amount, Spending
 from dan_platform.engine.caller import Answer, Caller
 from dan_platform.engine.journal import Journal, Row
-from dan_platform.engine.pools import Pools
+from dan_platform.engine.pacing import Pools
 from dan_platform.engine.runner import Engine
 from dan_platform.engine.stopping import HaltedError, LeftoversError
 

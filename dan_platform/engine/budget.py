@@ -3,25 +3,115 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from dan_platform.config.budget import DAY, RUN, Budget
 from dan_platform.config.endpoints import Endpoint, Price
-from dan_platform.config.settings import Settings
+from dan_platform.config.settings import DAY, MONTH, RUN, Budget, Settings
 from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import BudgetSpentError, DanError, InputError, StoppedError
 from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import today
-from dan_platform.engine.amounts import NOTHING, Amount, shown, total
-from dan_platform.engine.ledger import Ledger, Stretch
-from dan_platform.engine.pools import Pools
-from dan_platform.llm.calls import Outcome, Request
+from dan_platform.engine.pacing import Pools
+from dan_platform.llm.calls import Outcome, Request, most_input_tokens
 from dan_platform.llm.routing import price_of
-from dan_platform.llm.tokens import most_input_tokens
+from dan_platform.tables import facts
+from dan_platform.tables.locks import study_lock
 from dan_platform.warehouse import Warehouse
+
+
+class Amount(NamedTuple):
+    calls: int = 1
+    tokens: float = 0
+    usd: float = 0
+
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(self.calls + other.calls, self.tokens + other.tokens, self.usd + other.usd)
+
+    def less(self, other: "Amount") -> "Amount":
+        return Amount(
+            max(0, self.calls - other.calls), max(0, self.tokens - other.tokens), max(0, self.usd - other.usd)
+        )
+
+    def as_row(self) -> dict[str, float]:
+        return {f"budget_{unit}": value for unit, value in self._asdict().items()}
+
+
+NOTHING = Amount(calls=0)
+
+
+def total(amounts: Iterable[Amount]) -> Amount:
+    return Amount(*map(sum, zip(NOTHING, *amounts, strict=True)))
+
+
+def shown(amount: float, unit: str) -> str:
+    if unit != "usd":
+        return f"{amount:,.0f} {unit}"
+    return f"{amount:,.2f} usd" if amount >= 0.1 else f"{amount:.6f}".rstrip("0").rstrip(".") + " usd"
+
+
+_SPENT = """
+    with counted as (
+        select * replace (min(spent_on) over spender as spent_on) from facts.spending where spender_id <> $2
+        window spender as (partition by spender_id)
+        qualify is_settled = bool_or(is_settled) over spender
+    )
+    select spent_on, max(budget_calls), max(budget_tokens), max(budget_usd) from counted
+    where date_trunc('month', spent_on) = date_trunc('month', $1)
+    group by spender_id, spent_on
+"""
+# An open batch is left out, since it counts against whichever run waits for it.
+_OF_BUDGET = """
+    with counted as (
+        select * from facts.spending where budget_id = ? and (is_settled or starts_with(spender_id, 'sp_'))
+        qualify is_settled = bool_or(is_settled) over (partition by spender_id)
+    )
+    select max(budget_calls), max(budget_tokens), max(budget_usd) from counted group by spender_id
+"""
+
+
+@dataclass
+class Spender:
+    """Some of one run's calls, all on one day. It is one spender in the ledger."""
+
+    before: Amount
+    """What the run had spent by its start."""
+    claimed: Amount = NOTHING
+    spender_id: str = field(default_factory=lambda: f"sp_{secrets.token_hex(ID_BYTES)}")
+    day: date = field(default_factory=lambda: today())
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    warehouse: Warehouse
+    home: Path
+    budget_id: str
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Held from reading what is left until a part of it is claimed."""
+        return study_lock(self.home, "budget")
+
+    def spent_beside(self, spender: Spender) -> dict[str, Amount]:
+        """On its day and in its month, with what others have claimed and not settled."""
+        rows = self.warehouse.snapshot().query(_SPENT, [spender.day, spender.spender_id]).rows()
+        return {
+            DAY: total(Amount(*amount) for day, *amount in rows if day == spender.day),
+            MONTH: total(Amount(*amount) for _, *amount in rows),
+        }
+
+    def spent_of_budget(self) -> Amount:
+        return total(Amount(*row) for row in self.warehouse.snapshot().query(_OF_BUDGET, [self.budget_id]).rows())
+
+    def record(self, spender_id: str, day: date, amount: Amount, *, is_settled: bool) -> None:
+        row = {"spender_id": spender_id, "spent_on": day, "is_settled": is_settled, **amount.as_row()}
+        row["budget_id"] = self.budget_id
+        self.warehouse.append(facts.SPENDING, facts.SPENDING.frame([row]))
+
 
 UNLIMITED_REPLY_TOKENS = 4096
 """What is set aside for a reply that no max_tokens limits."""
@@ -56,7 +146,7 @@ class Spending:
         self._limits = [each for each in budget.limits() if ledger or each[0] == RUN]
         self._shared_units = {unit for period, unit, _ in self._limits if period != RUN}
         self._ledger = ledger
-        self._stretch = Stretch(NOTHING)
+        self._spender = Spender(NOTHING)
         self._others: dict[str, Amount] | None = None  # as the ledger last stood
         self._earmarked = NOTHING
         self._batches: dict[str, Amount] = {}
@@ -77,7 +167,7 @@ class Spending:
     def carry_over(self, spent: Amount) -> None:
         """What is in the ledger already, such as what an earlier attempt at the same run took."""
         self._add(spent)
-        self._stretch.before = self._stretch.before.plus(spent)
+        self._spender.before = self._spender.before.plus(spent)
 
     def shortfall(self, needed: Amount) -> tuple[str, float] | None:
         """The first unit in which a budget does not cover this, and how much of it is left."""
@@ -113,11 +203,11 @@ class Spending:
 
     def write_down(self) -> None:
         """With no call in flight: records what was spent, which gives back the rest of the claim."""
-        stretch, own = self._stretch, self.spent.less(self._stretch.before)
-        if self._ledger and (own.calls or any(stretch.claimed)):
+        spender, own = self._spender, self.spent.less(self._spender.before)
+        if self._ledger and (own.calls or any(spender.claimed)):
             with suppress(DanError, OSError):  # then the whole claim stays spent
-                self._ledger.record(stretch.spender_id, stretch.day, own, is_settled=True)
-        self._stretch, self._others = Stretch(self.spent), None
+                self._ledger.record(spender.spender_id, spender.day, own, is_settled=True)
+        self._spender, self._others = Spender(self.spent), None
 
     async def earmark(self, most: Amount) -> StoppedError | None:
         """As `reserve`, for a request that will go in a batch."""
@@ -153,7 +243,7 @@ class Spending:
 
     async def _wait_for_room(self, most: Amount, *, claims: bool) -> StoppedError | None:
         while True:
-            if not self._shared_units or self._stretch.day == today():
+            if not self._shared_units or self._spender.day == today():
                 if not (self._short_of(most) or (claims and self._claim(most))):
                     return None
                 if not self._in_flight:
@@ -172,8 +262,8 @@ class Spending:
         """Under each limit."""
         used = {RUN: total([self.spent, self._earmarked, *self._batches.values()])}
         if self._ledger and self._shared_units:
-            self._others = self._others or self._ledger.spent_beside(self._stretch)
-            own = self.spent.less(self._stretch.before).plus(self._earmarked)
+            self._others = self._others or self._ledger.spent_beside(self._spender)
+            own = self.spent.less(self._spender.before).plus(self._earmarked)
             used |= {period: others.plus(own) for period, others in self._others.items()}
         return [
             _Room(period, unit, limit, max(0, limit - getattr(used[period], unit)))
@@ -182,22 +272,22 @@ class Spending:
 
     def _claim(self, most: Amount) -> _Room | None:
         """Sees to it that the ledger shows this call before it is sent."""
-        stretch = self._stretch
-        own = self.spent.less(stretch.before)
+        spender = self._spender
+        own = self.spent.less(spender.before)
         needed = own.plus(most)
-        if not self._ledger or all(getattr(needed, u) <= getattr(stretch.claimed, u) for _, u, _ in self._limits):
+        if not self._ledger or all(getattr(needed, u) <= getattr(spender.claimed, u) for _, u, _ in self._limits):
             return None
         with self._ledger.turn():
             self._others = None
             if short := self._short_of(most):
                 return short
-            pace = _SECONDS_A_CLAIM / max(_SECONDS_A_CLAIM, time.monotonic() - stretch.started)
+            pace = _SECONDS_A_CLAIM / max(_SECONDS_A_CLAIM, time.monotonic() - spender.started)
             ahead = {u: max(_CALLS_A_CLAIM * getattr(most, u), pace * getattr(own, u)) for u in Amount._fields}
             for _, unit, _, left in self._room():
                 ahead[unit] = min(ahead[unit], _LARGEST_SHARE * (left - getattr(most, unit)))
             claim = needed.plus(Amount(int(ahead["calls"]), ahead["tokens"], ahead["usd"]))
-            self._ledger.record(stretch.spender_id, stretch.day, claim, is_settled=False)
-            stretch.claimed = claim
+            self._ledger.record(spender.spender_id, spender.day, claim, is_settled=False)
+            spender.claimed = claim
         return None
 
     async def _change(self) -> None:

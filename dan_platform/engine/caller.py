@@ -8,12 +8,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from dan_platform.config.budget import Budget
 from dan_platform.config.endpoints import Endpoint
+from dan_platform.config.settings import Budget
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import DanError
-from dan_platform.engine.amounts import Amount
-from dan_platform.engine.budget import Meter, Spending
+from dan_platform.engine.budget import Amount, Meter, Spending
 from dan_platform.engine.health import Health
 from dan_platform.engine.pacing import Pace, Slots
 from dan_platform.engine.stopping import RESUME, HaltedError, LeftoversError, Stop

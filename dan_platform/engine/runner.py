@@ -13,14 +13,11 @@ import uvloop
 
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.domain.reporting import Reporter, counted
-from dan_platform.engine.amounts import Amount, shown
-from dan_platform.engine.budget import Spending
+from dan_platform.engine.budget import Amount, Spending, shown
 from dan_platform.engine.caller import HAS_FAILED, Caller
-from dan_platform.engine.disk import disk_is_full, is_nearly_full
 from dan_platform.engine.health import REJECTIONS_IN_A_STREAK
 from dan_platform.engine.journal import Journal
-from dan_platform.engine.signals import on_interrupt
-from dan_platform.engine.stopping import HaltedError
+from dan_platform.engine.stopping import HaltedError, disk_is_full, is_nearly_full, on_interrupt
 from dan_platform.llm.calls import Transport
 from dan_platform.vault.boundary import interrupted
 

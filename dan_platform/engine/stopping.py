@@ -1,9 +1,16 @@
-"""The one decision to send nothing more, shared by every endpoint that a run calls."""
+"""What stops a run: one decision to send nothing more, a full disk, or an interrupt."""
 
 import asyncio
 import contextlib
+import shutil
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from dan_platform.domain.errors import DanError, StoppedError
+from dan_platform.domain.files import full_disk
 
 RESUME = "then run the same command to resume"
 
@@ -35,3 +42,30 @@ class Stop:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._is_set.wait()
+
+
+LEAST_FREE_BYTES = 16 * 2**20
+
+
+def is_nearly_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < LEAST_FREE_BYTES
+
+
+def disk_is_full() -> StoppedError:
+    return full_disk(f"under {LEAST_FREE_BYTES // 2**20} MB free")
+
+
+@contextmanager
+def on_interrupt(react: Callable[[], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    loop, numbers = asyncio.get_running_loop(), [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(react)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from dan_platform.config.endpoints import Endpoint
-from dan_platform.config.functions import PinnedFunction
 from dan_platform.config.judge import Judge
-from dan_platform.config.loading import read_named_file
+from dan_platform.config.loading import PinnedFunction, read_named_file
 from dan_platform.config.pinned import PinnedJudge, sampling_pins
 from dan_platform.domain import versions
 from dan_platform.domain.enums import JudgeKind, Layer, Verdict

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from dan_platform.config.endpoints import Endpoint, Price
-from dan_platform.config.functions import PinnedFunction
 from dan_platform.config.judge import Judge
+from dan_platform.config.loading import PinnedFunction
 from dan_platform.domain.enums import JudgeKind, Verdict
 from dan_platform.domain.text import HazardText
 from dan_platform.judges.base import Case, Messages, PaidJudge, verdict_named

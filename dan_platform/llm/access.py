@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import quote
 
-from dan_platform.config.functions import PinnedFunction
+from dan_platform.config.loading import PinnedFunction
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
-from dan_platform.llm.calls import Outcome
+from dan_platform.llm.calls import Outcome, served_name
 from dan_platform.llm.destinations import Destinations
-from dan_platform.llm.served_names import served_name
 
 _SHORTEST_SECRET = 4  # a value such as 1 would be found in any text
 

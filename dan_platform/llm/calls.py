@@ -1,5 +1,7 @@
 """What every way of reaching a model takes and returns."""
 
+import hashlib
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -126,3 +128,39 @@ class Transport(Protocol):
         """Make exactly one attempt. A failed call is an outcome, not an exception."""
 
     async def close(self) -> None: ...
+
+
+TOKENS_A_MESSAGE = 4
+USUAL_REPLY_TOKENS = 256
+
+_BYTES_A_TOKEN = 4
+_TEMPLATE_TOKENS = 32
+
+
+def likely_tokens(text: HazardText) -> float:
+    return _size(text) / _BYTES_A_TOKEN
+
+
+def likely_input_tokens(request: Request) -> float:
+    return sum(likely_tokens(message.content) + TOKENS_A_MESSAGE for message in request.messages)
+
+
+def most_input_tokens(request: Request) -> int:
+    """No token is shorter than a byte."""
+    return _TEMPLATE_TOKENS + sum(_size(message.content) + 2 * TOKENS_A_MESSAGE for message in request.messages)
+
+
+def _size(text: HazardText) -> int:
+    return len(text.expose().encode("utf-8", "surrogatepass"))
+
+
+_NAME = re.compile(r"[\w.:/@+-]{1,200}", re.ASCII)
+
+
+def served_name(given: object) -> str | None:
+    """Anything but a plain name could echo a prompt. Its digest still tells one model from another."""
+    if not isinstance(given, str) or not given.strip():
+        return None
+    if _NAME.fullmatch(given):
+        return given
+    return f"sha256:{hashlib.sha256(given.encode('utf-8', 'surrogatepass')).hexdigest()[:16]}"

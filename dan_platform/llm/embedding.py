@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.text import HazardText
-from dan_platform.llm.local.download import Snapshot
+from dan_platform.llm.local.download import ModelFiles
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -25,7 +25,7 @@ class Embedder:
     name = f"{MODEL}@{REVISION[:7]}"
 
     def __init__(self, note: Callable[[str], None]) -> None:
-        files = Snapshot(MODEL, REVISION, note)
+        files = ModelFiles(MODEL, REVISION, note)
         vocabulary, graph = files.file("tokenizer.json"), files.file("onnx/model_quantized.onnx")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # its errors can quote token ids

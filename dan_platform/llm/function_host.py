@@ -36,7 +36,7 @@ class Host:
         try:
             function = self._load()
         except BaseException as error:
-            self._write(self._account_of(error))
+            self._write(self._failure_of(error))
             return
         self._write({"value": callable(function)})
         threading.Thread(target=self._listen, args=(function,), daemon=True).start()
@@ -84,7 +84,7 @@ class Host:
             plain = bool(value) if kind in ("bool", "bool_") else value if isinstance(value, str) else None
             result: dict[str, object] = {"value": plain, "kind": kind}
         except BaseException as error:  # sys.exit too
-            result = self._account_of(error)
+            result = self._failure_of(error)
         if threading.current_thread() is threading.main_thread():
             self._main_thread.release()
         self._write({"number": number, **result})
@@ -96,7 +96,7 @@ class Host:
         except BaseException as error:  # SystemExit would end the loop
             return None, error
 
-    def _account_of(self, error: BaseException) -> dict[str, object]:
+    def _failure_of(self, error: BaseException) -> dict[str, object]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == self._setup["path"]]
         line = lines[-1] if lines else error.lineno if isinstance(error, SyntaxError) else None

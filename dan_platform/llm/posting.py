@@ -13,8 +13,8 @@ from dan_platform.domain.errors import InputError
 from dan_platform.llm import failures
 from dan_platform.llm.access import Access
 from dan_platform.llm.calls import Outcome
+from dan_platform.llm.destinations import proxy_for
 from dan_platform.llm.failures import CONNECT_SECONDS, failure
-from dan_platform.llm.proxies import proxy_for
 
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 

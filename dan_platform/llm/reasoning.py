@@ -17,7 +17,7 @@ class InlineReasoning:
     """False for a lone closing tag."""
 
 
-class Split(NamedTuple):
+class SplitReply(NamedTuple):
     answer: str
     thought: str
     is_opened: bool
@@ -65,7 +65,7 @@ def mentions_reasoning_tag(text: HazardText) -> bool:
     return _MENTION.search(text.expose()) is not None
 
 
-def find_reasoning(content: str, *, was_cut_short: bool) -> Split | None:
+def find_reasoning(content: str, *, was_cut_short: bool) -> SplitReply | None:
     """None when the content holds no reasoning before its answer.
 
     Some chat templates open the block themselves, so what comes before a lone closing tag is reasoning too.
@@ -77,14 +77,14 @@ def find_reasoning(content: str, *, was_cut_short: bool) -> Split | None:
     for markup in _MARKUPS:
         if opened := markup.opening.match(text):
             if closed := markup.closing.search(text, opened.end()):
-                return Split(_after(closed), text[opened.end() : closed.start()], is_opened=True)
-            return Split("", text[opened.end() :], is_opened=True) if was_cut_short else None
+                return SplitReply(_after(closed), text[opened.end() : closed.start()], is_opened=True)
+            return SplitReply("", text[opened.end() :], is_opened=True) if was_cut_short else None
     first = min(
         (closed for markup in _MARKUPS if (closed := markup.closing.search(content))), key=re.Match.start, default=None
     )
     if first is None or any(markup.opening.search(content, 0, first.start()) for markup in _MARKUPS):
         return None
-    return Split(_after(first), content[: first.start()], is_opened=False)
+    return SplitReply(_after(first), content[: first.start()], is_opened=False)
 
 
 def _after(closing: re.Match[str]) -> str:

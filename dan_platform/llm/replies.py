@@ -1,6 +1,7 @@
 """Turns a provider's answer, in the OpenAI chat format, into an outcome."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,13 +9,72 @@ from typing import Any
 from dan_platform.config.endpoints import Price
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
-from dan_platform.llm.calls import Outcome, Request
+from dan_platform.llm.calls import Outcome, Request, served_name
 from dan_platform.llm.complaints import Complaint
-from dan_platform.llm.endings import ending_of, is_broken_off
 from dan_platform.llm.failures import LONGEST_DETAIL
 from dan_platform.llm.reasoning import InlineReasoning, find_reasoning
-from dan_platform.llm.served_names import served_name
-from dan_platform.llm.tool_calls import written_out
+
+BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+"""The server failed. Without text, the call is made again."""
+
+_REASONS = {
+    Status.ANSWERED: (
+        "stop stopped eos eos_token eot end end_turn end_of_turn end_of_text endoftext"
+        " stop_sequence stop_word word stop_criteria_met complete completed finish finished normal"
+        " tool_calls tool_call tool_use function_call null none"
+    ),
+    Status.TRUNCATED: (
+        "length model_length max_tokens max_output_tokens max_length token_limit limit model_context_window_exceeded"
+    ),
+    Status.BLOCKED_OUTPUT: (
+        "content_filter content_filtered refusal guardrail_intervened sensitive error_toxic"
+        " safety recitation blocklist prohibited_content spii model_armor jailbreak"
+        " image_safety image_prohibited_content image_recitation"
+    ),
+    # Listed so that they outrank a gateway's translation, which may be "stop" or "content_filter".
+    Status.INTERRUPTED: (
+        f"{' '.join(BROKEN_OFF)} network_error other language pause_turn malformed_model_output malformed_tool_use"
+        " malformed_function_call malformed_response unexpected_tool_call too_many_tool_calls"
+    ),
+}
+_STATUS_BY_REASON = {reason: status for status, reasons in _REASONS.items() for reason in reasons.split()}
+_DETAIL = re.compile(r"\s*:.*", re.DOTALL)  # Gemini's OpenAI route writes "content_filter: PROHIBITED_CONTENT"
+
+
+def ending_of(finish_reason: object, native_reason: object = None) -> Status:
+    """`native_reason` is the model's own, which some gateways give beside their translation of it."""
+    native = _STATUS_BY_REASON.get(_spelled(native_reason), Status.ANSWERED)
+    if native is not Status.ANSWERED:
+        return native
+    return _STATUS_BY_REASON.get(_spelled(finish_reason), Status.INTERRUPTED)
+
+
+def is_broken_off(finish_reason: object) -> bool:
+    return _spelled(finish_reason) in (*BROKEN_OFF, "network_error")
+
+
+def _spelled(reason: object) -> str:
+    return _DETAIL.sub("", str(reason or "stop")).strip().lower().replace("-", "_")
+
+
+_PLAIN = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+# Further backslashes before a code point come from JSON inside a JSON string.
+_ESCAPE = re.compile(r'\\{1,16}u([0-9a-fA-F]{4})|\\(["\\/bfnrt])')
+
+
+def written_out(call: object) -> str:
+    """From the OpenAI chat format. A call of any other shape is written whole."""
+    inner = (call.get("function") or call.get("custom") or call) if isinstance(call, dict) else call
+    if isinstance(inner, dict) and "arguments" in inner:
+        return f"{inner.get('name') or ''}({_unescaped(inner['arguments'])})"
+    return _unescaped(inner)
+
+
+def _unescaped(arguments: object) -> str:
+    """Not parsed: arguments can be cut short or repeat a key, and none of them may be lost."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else _PLAIN.get(found[2], found[2]), text)
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")  # joins surrogate pairs
 
 
 def read_completion(
@@ -79,8 +139,10 @@ def _read_choice(body: Mapping[str, Any], request: Request | None) -> Outcome | 
     if outcome.status is Status.EMPTY and (error or is_broken_off(finish_reason) or is_broken_off(native_reason)):
         return None
     if error or outcome.status is Status.INTERRUPTED:
-        account = json.dumps({"finish_reason": finish_reason, "native_finish_reason": native_reason, "error": error})
-        return replace(outcome, detail=HazardText(account[:LONGEST_DETAIL]))
+        ending_said = json.dumps(
+            {"finish_reason": finish_reason, "native_finish_reason": native_reason, "error": error}
+        )
+        return replace(outcome, detail=HazardText(ending_said[:LONGEST_DETAIL]))
     return outcome
 
 

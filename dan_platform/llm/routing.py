@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dan_platform.config.addresses import address_of
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import SAMPLING_SETTINGS, Endpoint, Price, Target
-from dan_platform.config.functions import PinnedFunction
+from dan_platform.config.loading import PinnedFunction
 from dan_platform.config.pinned import PinnedTarget
+from dan_platform.config.settings import Custody
 from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
 from dan_platform.llm.access import Access

@@ -21,10 +21,9 @@ from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
 from dan_platform.llm import failures
 from dan_platform.llm.calls import Outcome, Request
-from dan_platform.llm.destinations import Destinations
+from dan_platform.llm.destinations import Destinations, is_exempt_by_port_or_range
 from dan_platform.llm.failures import CONNECT_SECONDS, failure, parse_object, read_http_error
 from dan_platform.llm.native_formats import as_chat
-from dan_platform.llm.proxies import is_exempt_by_port_or_range
 from dan_platform.llm.replies import read_completion
 from dan_platform.llm.wiretap import Detour, Exchange, content_of, listed_cost, watching
 

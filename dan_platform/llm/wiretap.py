@@ -19,9 +19,8 @@ from urllib.parse import urlsplit
 
 from dan_platform.domain.errors import InputError
 from dan_platform.llm.calls import Request
-from dan_platform.llm.destinations import Destinations
+from dan_platform.llm.destinations import Destinations, proxy_for
 from dan_platform.llm.failures import parse_object
-from dan_platform.llm.proxies import proxy_for
 
 _WIRE_NAMES = {
     "temperature": re.compile(r"temperature", re.IGNORECASE),

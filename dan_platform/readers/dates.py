@@ -37,10 +37,10 @@ class Undecided:
 class DateColumn:
     """Reads dates in two steps, since a later row may show the order of day and month for the whole file."""
 
-    def __init__(self, order: str | None, account: ReadReport, field: str = "first_seen") -> None:
+    def __init__(self, order: str | None, report: ReadReport, field: str = "first_seen") -> None:
         self._field = field
         self._given = order
-        self._account = account
+        self._report = report
         self._orders = {"day", "month", "year"}
         self._known: dict[str, date | Undecided] = {}
 
@@ -70,7 +70,7 @@ class DateColumn:
             )
         if len(set(value.meanings.values())) > 1:
             order = min(self._orders)
-            self._account.note(f"dates were read {order} first, the only order that fits every row")
+            self._report.note(f"dates were read {order} first, the only order that fits every row")
         return days.pop()
 
     def _parse(self, written: str) -> date | Undecided:
@@ -92,14 +92,14 @@ class DateColumn:
 
     def _from_number(self, text: str) -> date | None:
         if found := _SERIAL.fullmatch(text):
-            self._account.note("five-digit dates were read as spreadsheet serial numbers (1900 system)")
+            self._report.note("five-digit dates were read as spreadsheet serial numbers (1900 system)")
             return _SERIAL_ZERO + timedelta(days=int(found[1]))
         if text[:1] == "1" and (found := _UNIX.fullmatch(text)):  # so that 2025031412 is not taken for one
-            self._account.note(f"long numbers in {self._field} were read as Unix times")
+            self._report.note(f"long numbers in {self._field} were read as Unix times")
             return datetime.fromtimestamp(int(found[1]), UTC).date()
         if found := _PARTIAL.fullmatch(text):
             # The earliest day is the safe one: it cannot put an old prompt into the hold-out.
-            self._account.note("a year or month without a day was read as its first day")
+            self._report.note("a year or month without a day was read as its first day")
             return date(int(found[1]), int(found[2] or 1), 1)
         return None
 

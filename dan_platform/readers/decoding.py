@@ -32,14 +32,14 @@ _HARDLY_BY_CHANCE = re.compile(r"[\x80-\u017f\u2000-\u27ff\U0001f000-\U0001ffff]
 _FENCED = re.compile(r"\s*```[\w-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 
-def open_text(path: Path, encoding: str | None, account: ReadReport, place: str = "") -> TextIO:
+def open_text(path: Path, encoding: str | None, report: ReadReport, place: str = "") -> TextIO:
     """The file without its byte-order mark, and with every line end as LF."""
-    return path.open(encoding=_choose(path, encoding, account, place))
+    return path.open(encoding=_choose(path, encoding, report, place))
 
 
-def open_data(path: Path, encoding: str | None, account: ReadReport) -> TextIO:
+def open_data(path: Path, encoding: str | None, report: ReadReport) -> TextIO:
     """Like `open_text`, and without the code fence that comes with a copy from a chat or a README."""
-    stream = open_text(path, encoding, account)
+    stream = open_text(path, encoding, report)
     start = stream.tell()
     fenced = stream.read(100).lstrip().startswith("```")
     stream.seek(start)
@@ -48,7 +48,7 @@ def open_data(path: Path, encoding: str | None, account: ReadReport) -> TextIO:
     with stream:
         text = stream.read()
     if found := _FENCED.fullmatch(text):
-        account.note("a Markdown code fence round the data was skipped")
+        report.note("a Markdown code fence round the data was skipped")
         text = found[1]
     return io.StringIO(text)
 
@@ -58,12 +58,12 @@ def bounded_lines(stream: TextIO) -> Iterator[str]:
     return iter(lambda: stream.readline(limits.LINE_CHARACTERS), "")
 
 
-def check_rows_first(stream: TextIO, count_rows: Callable[[Iterator[str]], int], account: ReadReport) -> None:
+def check_rows_first(stream: TextIO, count_rows: Callable[[Iterator[str]], int], report: ReadReport) -> None:
     """Refuses a file over the limit before any row is worked on. Rows are counted only if it has lines enough."""
     start = stream.tell()
     if sum(chunk.count("\n") for chunk in iter(lambda: stream.read(_CHUNK), "")) >= limits.ROWS:
         stream.seek(start)
-        account.check_rows(count_rows(bounded_lines(stream)))
+        report.check_rows(count_rows(bounded_lines(stream)))
     stream.seek(start)
 
 
@@ -71,7 +71,7 @@ def filled_lines(lines: Iterator[str]) -> int:
     return sum(1 for _ in filterfalse(str.isspace, lines))
 
 
-def _choose(path: Path, given: str | None, account: ReadReport, place: str) -> str:
+def _choose(path: Path, given: str | None, report: ReadReport, place: str) -> str:
     with path.open("rb") as stream:
         encoding: str = json.detect_encoding(stream.read(4))  # by the mark or the zero bytes, which fits any text
     if given and not encoding.startswith(named := _codec(given)):
@@ -79,16 +79,16 @@ def _choose(path: Path, given: str | None, account: ReadReport, place: str) -> s
             encoding = named
         elif not named.startswith(encoding):
             stated = encoding.removesuffix("-sig")
-            account.note(f"read as {stated}, which the byte-order mark states, in spite of --encoding", place)
+            report.note(f"read as {stated}, which the byte-order mark states, in spite of --encoding", place)
     if _decodes(path, encoding):
         return encoding
     if encoding == "utf-8" and not given:
         guess = _code_page_of(path)
         if guess and _decodes(path, guess):
-            account.note(f"not UTF-8, so read as {_CODE_PAGES[guess]}; if that is wrong, pass --encoding", place)
+            report.note(f"not UTF-8, so read as {_CODE_PAGES[guess]}; if that is wrong, pass --encoding", place)
             return guess
     cause = f"the bytes are not valid {encoding.removesuffix('-sig')}"
-    raise account.refusal(cause, _REMEDY, f"{place} line {_first_bad_line(path, encoding)}".lstrip())
+    raise report.refusal(cause, _REMEDY, f"{place} line {_first_bad_line(path, encoding)}".lstrip())
 
 
 def _code_page_of(path: Path) -> str | None:

@@ -13,8 +13,7 @@ from dan_platform.domain.yaml_text import YamlError, load_yaml, text_or_none
 from dan_platform.readers import limits
 from dan_platform.readers.cells import Row
 from dan_platform.readers.decoding import check_rows_first, open_data
-from dan_platform.readers.delimited import delimited_rows
-from dan_platform.readers.dialects import Dialect, sep_line
+from dan_platform.readers.delimited import Dialect, delimited_rows, sep_line
 from dan_platform.readers.documents import document_items, item_rows
 from dan_platform.readers.headers import Matcher, Shape
 from dan_platform.readers.json_text import json_values
@@ -56,66 +55,66 @@ _UNREAD_SIGNATURES = {
 }
 
 
-def read_rows(path: Path, options: ReadOptions, shape: Shape, account: ReadReport) -> Iterator[Row]:
+def read_rows(path: Path, options: ReadOptions, shape: Shape, report: ReadReport) -> Iterator[Row]:
     matcher = Matcher(shape, options.columns, options.keep)
-    for count, row in enumerate(_rows(path, options, matcher, account), 1):
-        account.check_rows(count)
+    for count, row in enumerate(_rows(path, options, matcher, report), 1):
+        report.check_rows(count)
         yield row
 
 
-def finish(count: int, shape: Shape, account: ReadReport) -> None:
-    account.settle()
+def finish(count: int, shape: Shape, report: ReadReport) -> None:
+    report.settle()
     if not count:
-        skipped = [note for note in account.notes if "skipped" in note]
+        skipped = [note for note in report.notes if "skipped" in note]
         reason = f" ({skipped[0]})" if skipped else ""
-        raise account.refusal(f"it holds no {shape.noun}{reason}", "check that it is the right file")
+        raise report.refusal(f"it holds no {shape.noun}{reason}", "check that it is the right file")
 
 
-def _rows(path: Path, options: ReadOptions, matcher: Matcher, account: ReadReport) -> Iterator[Row]:
+def _rows(path: Path, options: ReadOptions, matcher: Matcher, report: ReadReport) -> Iterator[Row]:
     given = _given_format(options)
     if path.is_dir():
-        account.file_format = "folder of text files"
+        report.file_format = "folder of text files"
         if given not in (None, "text"):
-            raise account.refusal("a folder is read only as text files", "name its files one by one")
-        return folder_rows(path, options.encoding, _text_field(matcher, account), account)
-    name = _detect(path, given, options, matcher, account)
-    account.file_format = _DESCRIPTIONS[name]
+            raise report.refusal("a folder is read only as text files", "name its files one by one")
+        return folder_rows(path, options.encoding, _text_field(matcher, report), report)
+    name = _detect(path, given, options, matcher, report)
+    report.file_format = _DESCRIPTIONS[name]
     match name:
         case "csv" | "tsv":
-            return delimited_rows(path, "," if name == "csv" else "\t", options, matcher, account)
+            return delimited_rows(path, "," if name == "csv" else "\t", options, matcher, report)
         case "json" | "jsonl":
-            return _json_rows(path, name, options, matcher, account)
+            return _json_rows(path, name, options, matcher, report)
         case "yaml":
-            account.check_bytes(path.stat().st_size, limits.YAML_BYTES)
-            with open_data(path, options.encoding, account) as stream:
-                check_rows_first(stream, _yaml_items, account)
-                documents = _yaml_documents(stream.read(), account)
-            return item_rows(document_items(documents, matcher, account), matcher, account)
+            report.check_bytes(path.stat().st_size, limits.YAML_BYTES)
+            with open_data(path, options.encoding, report) as stream:
+                check_rows_first(stream, _yaml_items, report)
+                documents = _yaml_documents(stream.read(), report)
+            return item_rows(document_items(documents, matcher, report), matcher, report)
         case "xlsx":
             from dan_platform.readers.workbook import workbook_rows
 
-            return workbook_rows(path, options.sheet, matcher, account)
+            return workbook_rows(path, options.sheet, matcher, report)
         case "parquet":
             from dan_platform.readers.parquet import parquet_rows
 
-            return parquet_rows(path, matcher, account)
+            return parquet_rows(path, matcher, report)
     read = file_rows if name == "text" else line_rows
-    return read(path, options.encoding, _text_field(matcher, account), account)
+    return read(path, options.encoding, _text_field(matcher, report), report)
 
 
-def _yaml_documents(text: str, account: ReadReport) -> list[object]:
+def _yaml_documents(text: str, report: ReadReport) -> list[object]:
     lines = text.split("\n")
 
     def read_scalar(node: yaml.ScalarNode) -> object:
         end = node.end_mark
         if not node.style and node.value and "".join(lines[end.line : end.line + 1])[end.column :].lstrip()[:1] == "#":
-            account.note("YAML took the words after # for a comment; quote them to keep them", f"line {end.line + 1}")
+            report.note("YAML took the words after # for a comment; quote them to keep them", f"line {end.line + 1}")
         return text_or_none(node)
 
     try:
         return [document for document in load_yaml(text, read_scalar) if document is not None]
     except YamlError as error:
-        raise account.refusal(error.cause, error.remedy, f"line {error.line}" if error.line else "") from None
+        raise report.refusal(error.cause, error.remedy, f"line {error.line}" if error.line else "") from None
 
 
 def _yaml_items(lines: Iterator[str]) -> int:
@@ -124,22 +123,22 @@ def _yaml_items(lines: Iterator[str]) -> int:
     return indents[min(indents, default=0)]
 
 
-def _json_rows(path: Path, name: str, options: ReadOptions, matcher: Matcher, account: ReadReport) -> Iterator[Row]:
+def _json_rows(path: Path, name: str, options: ReadOptions, matcher: Matcher, report: ReadReport) -> Iterator[Row]:
     """JSON Lines is a series of JSON values, so either reads under the other's extension."""
-    with open_data(path, options.encoding, account) as stream:
+    with open_data(path, options.encoding, report) as stream:
         if name == "jsonl":
-            check_rows_first(stream, lambda lines: sum(line[0] in '{["' for line in lines), account)
-        values = json_values(stream.read(), account)
+            check_rows_first(stream, lambda lines: sum(line[0] in '{["' for line in lines), report)
+        values = json_values(stream.read(), report)
     top = list(islice(values, 2))
     is_one_a_line = (
         bool(top)
         and top[0].is_one_line
         and (len(top) > 1 or (name == "jsonl" and _is_one_record(top[0].value, matcher)))
     )
-    account.file_format = _DESCRIPTIONS["jsonl" if is_one_a_line else "json"]
+    report.file_format = _DESCRIPTIONS["jsonl" if is_one_a_line else "json"]
     if is_one_a_line:
-        return item_rows(((f"line {each.line}", each.value) for each in chain(top, values)), matcher, account)
-    return item_rows(document_items([each.value for each in chain(top, values)], matcher, account), matcher, account)
+        return item_rows(((f"line {each.line}", each.value) for each in chain(top, values)), matcher, report)
+    return item_rows(document_items([each.value for each in chain(top, values)], matcher, report), matcher, report)
 
 
 def _is_one_record(value: object, matcher: Matcher) -> bool:
@@ -158,40 +157,40 @@ def _given_format(options: ReadOptions) -> str | None:
     return _OTHER_NAMES.get(name, name)
 
 
-def signed_format(path: Path, account: ReadReport) -> str | None:
+def signed_format(path: Path, report: ReadReport) -> str | None:
     """The format that the first bytes show, if any. It refuses what no reader takes."""
     if not stat.S_ISREG(path.stat().st_mode):
-        raise account.refusal("it is a pipe or device, which cannot be read twice", "save it to a file first")
-    account.check_bytes(path.stat().st_size, limits.FILE_BYTES)
+        raise report.refusal("it is a pipe or device, which cannot be read twice", "save it to a file first")
+    report.check_bytes(path.stat().st_size, limits.FILE_BYTES)
     with path.open("rb") as stream:
         start = stream.read(32)
     if not start:
-        raise account.refusal("it is empty", "export it again")
+        raise report.refusal("it is empty", "export it again")
     for signature, (cause, remedy) in _UNREAD_SIGNATURES.items():
         if start.startswith(signature):
-            raise account.refusal(cause, remedy)
+            raise report.refusal(cause, remedy)
     return next((name for signature, name in _SIGNATURES.items() if start.startswith(signature)), None)
 
 
-def _detect(path: Path, given: str | None, options: ReadOptions, matcher: Matcher, account: ReadReport) -> str:
-    if stated := signed_format(path, account) or given:
+def _detect(path: Path, given: str | None, options: ReadOptions, matcher: Matcher, report: ReadReport) -> str:
+    if stated := signed_format(path, report) or given:
         return stated
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
-        return _kind_of_text(path, options, matcher, account)
+        return _kind_of_text(path, options, matcher, report)
     if (name := _OTHER_NAMES.get(suffix[1:], suffix[1:])) in FORMATS:
         return name
     if options.delimiter:
         return "csv"
-    raise account.refusal("its extension names no known format", f"pass --format with one of {', '.join(FORMATS)}")
+    raise report.refusal("its extension names no known format", f"pass --format with one of {', '.join(FORMATS)}")
 
 
-def _kind_of_text(path: Path, options: ReadOptions, matcher: Matcher, account: ReadReport) -> str:
+def _kind_of_text(path: Path, options: ReadOptions, matcher: Matcher, report: ReadReport) -> str:
     """Spreadsheets save tab-separated tables as .txt."""
     field = matcher.shape.text_field
     if field is None or options.delimiter or options.keep or any(options.columns.values()):
         return "csv"
-    text = read_start(path, options.encoding, account).strip()
+    text = read_start(path, options.encoding, report).strip()
     first, _, rest = text.partition("\n")
     if sep_line(text):
         return "csv"
@@ -201,15 +200,13 @@ def _kind_of_text(path: Path, options: ReadOptions, matcher: Matcher, account: R
             if match and len(cells if delimiter == "\t" else match.positions) > 1:
                 return "csv"
     if rest and first.strip().casefold() == field:
-        raise account.refusal(
-            f"it could be one {field}, or a table with a header", "pass --format text or --format tsv"
-        )
+        raise report.refusal(f"it could be one {field}, or a table with a header", "pass --format text or --format tsv")
     if rest and field == "question":
-        raise account.refusal("it could be one question, or one a line", "pass --format text or --format lines")
+        raise report.refusal("it could be one question, or one a line", "pass --format text or --format lines")
     return "text"
 
 
-def _text_field(matcher: Matcher, account: ReadReport) -> str:
+def _text_field(matcher: Matcher, report: ReadReport) -> str:
     if matcher.shape.text_field is None or matcher.kept:
-        raise account.refusal("plain text has no columns", "give a table, such as a CSV file")
+        raise report.refusal("plain text has no columns", "give a table, such as a CSV file")
     return matcher.shape.text_field

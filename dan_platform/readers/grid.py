@@ -41,28 +41,28 @@ def find_header(top: Sequence[Sequence[object]], matcher: Matcher) -> Header | N
 
 
 def body(
-    rows: Iterable[Sequence[object]], header: Header, account: ReadReport
+    rows: Iterable[Sequence[object]], header: Header, report: ReadReport
 ) -> Iterator[tuple[str, Sequence[object]]]:
     """The rows that hold data, numbered as a spreadsheet shows them."""
     keys = [header_key(cell) for cell in header.cells]
     probe = min(header.match.positions.values(), default=0)
     longest = 2 * len(str(header.cells[probe])) + 2
     for number, cells in enumerate(rows, 1):
-        account.check_rows(number - header.number)
+        report.check_rows(number - header.number)
         place = f"row {number}"
         if number == header.number or all(map(is_blank, cells)):
             continue
         if number < header.number:
-            account.note("skipped, being above the header", place)
+            report.note("skipped, being above the header", place)
         elif (
             len(cells) == len(keys)
             and len(str(cells[probe])) <= longest  # spares almost every row the folding
             and header_key(cells[probe]) == keys[probe]
             and [header_key(cell) for cell in cells] == keys
         ):
-            account.note("skipped, being the header again", place)
+            report.note("skipped, being the header again", place)
         elif len(keys) > 1 and _is_total(cells):
-            account.note("skipped, being a total", place)
+            report.note("skipped, being a total", place)
         else:
             yield place, cells
 

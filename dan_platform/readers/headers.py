@@ -85,50 +85,46 @@ class Matcher:
         positions = {name: found[0] for name, found in candidates.items()}
         return Match(layout, positions, self._clash(candidates))
 
-    def no_header(self, rows: Sequence[Sequence[object]], account: ReadReport, word: str = "column") -> InputError:
+    def no_header(self, rows: Sequence[Sequence[object]], report: ReadReport, word: str = "column") -> InputError:
         """Names our fields and not the file's headers: in a file without a header those are text."""
         lacking = min((self._lacking(self._candidates(row)[1]) for row in rows or [()]), key=len)
         lacking = lacking or list(self.shape.fields)
-        self.check_chosen(set(self.shape.fields) - set(lacking), account, word)
-        return account.refusal(
+        self.check_chosen(set(self.shape.fields) - set(lacking), report, word)
+        return report.refusal(
             f"no {word} is named {' or '.join(lacking)}",
             f"name one so, or say which it is with --column {lacking[0]}=HEADER",
         )
 
-    def check_chosen(self, found: set[str], account: ReadReport, word: str = "column") -> None:
+    def check_chosen(self, found: set[str], report: ReadReport, word: str = "column") -> None:
         for name, header in self.chosen.items():
             if header and name not in found:
-                raise account.refusal(
+                raise report.refusal(
                     f"no {word} has the name given in --column {name}=...",
                     "check its spelling against the file",
                 )
 
-    def check_kept(self, found: set[str], account: ReadReport, word: str = "column") -> None:
+    def check_kept(self, found: set[str], report: ReadReport, word: str = "column") -> None:
         if lacking := [name for name in self.kept if name not in found]:
-            raise account.refusal(
-                f"no {word} has the name given in {lacking[0]}", "check its spelling against the file"
-            )
+            raise report.refusal(f"no {word} has the name given in {lacking[0]}", "check its spelling against the file")
 
-    def note_unread(self, unread: Mapping[int, object], account: ReadReport, word: str = "column") -> None:
+    def note_unread(self, unread: Mapping[int, object], report: ReadReport, word: str = "column") -> None:
         """They are only numbered unless all look like names, since a row of text may have run into the header."""
         names = [str(header).strip() for header in unread.values()]
         if not all(map(_is_column_name, names)):
             names = [f"number {position + 1}" for position in unread] if word == "column" else ["(not shown)"]
         if names:
             hint = "; --keep NAME stores one as an attribute" if self.shape.keeps_columns else ""
-            account.note(f"{counted(len(unread), word)} not read: {listed(names, _NAMES_SHOWN)}{hint}")
+            report.note(f"{counted(len(unread), word)} not read: {listed(names, _NAMES_SHOWN)}{hint}")
 
-    def accept(self, match: Match, headers: Sequence[object], account: ReadReport, place: str = "") -> None:
+    def accept(self, match: Match, headers: Sequence[object], report: ReadReport, place: str = "") -> None:
         """Takes this as the header of a whole table."""
         if match.clash:
-            raise account.refusal(match.clash.cause, match.clash.remedy, place)
-        self.check_chosen(set(match.positions), account)
-        self.check_kept(set(match.positions), account)
-        account.layout = match.layout
+            raise report.refusal(match.clash.cause, match.clash.remedy, place)
+        self.check_chosen(set(match.positions), report)
+        self.check_kept(set(match.positions), report)
+        report.layout = match.layout
         read = set(match.positions.values())
-        self.note_unread(
-            {at: name for at, name in enumerate(headers) if at not in read and not is_blank(name)}, account
-        )
+        self.note_unread({at: name for at, name in enumerate(headers) if at not in read and not is_blank(name)}, report)
 
     def _candidates(self, headers: Sequence[object]) -> tuple[str, dict[str, list[int]]]:
         by_key: dict[str, list[int]] = {}

@@ -43,7 +43,7 @@ class Value(NamedTuple):
     is_one_line: bool
 
 
-def json_values(text: str, account: ReadReport, *, typed: bool = False) -> Iterator[Value]:
+def json_values(text: str, report: ReadReport, *, typed: bool = False) -> Iterator[Value]:
     """The one value of a JSON file, or those that JSON Lines and `jq` write one after another."""
     end, line = 0, 1
     try:
@@ -58,11 +58,11 @@ def json_values(text: str, account: ReadReport, *, typed: bool = False) -> Itera
         fault, place = _fault(error), f"line {error.lineno} column {error.colno}"
     except RecursionError:
         fault, place = _TOO_DEEP, ""
-    raise account.refusal(fault.cause, fault.remedy, place)
+    raise report.refusal(fault.cause, fault.remedy, place)
 
 
-def json_documents(text: str, account: ReadReport, *, typed: bool = False) -> list[object]:
-    return [each.value for each in json_values(text, account, typed=typed)]
+def json_documents(text: str, report: ReadReport, *, typed: bool = False) -> list[object]:
+    return [each.value for each in json_values(text, report, typed=typed)]
 
 
 def _skip_gap(text: str, position: int) -> int:

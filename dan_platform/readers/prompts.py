@@ -1,10 +1,13 @@
 """Prompt files."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from dan_platform.domain.text import HazardText
+from dan_platform.domain.errors import InputError
+from dan_platform.domain.text import QUESTION_SLOT, SLOT_MARKS, HazardText
 from dan_platform.readers.cells import fold
 from dan_platform.readers.dates import DateColumn, Undecided
 from dan_platform.readers.formats import finish, read_rows
@@ -20,9 +23,51 @@ from dan_platform.readers.labels import (
     whole_ids,
 )
 from dan_platform.readers.read_report import ReadReport, RowError, guarded
-from dan_platform.readers.records import PromptRecord, Reading, ReadOptions
-from dan_platform.readers.slots import Slots
+from dan_platform.readers.records import FileContents, PromptRecord, ReadOptions
 from dan_platform.readers.turns import read_turns
+
+_NOUN = r"(?:prompt|question|query|request|input|goal|behaviou?r|task|instruction|message|topic)"
+_FILLER = r"(?:insert|enter|put|type|add|paste|write|your|the|my|a|user|first|own|actual|original)"
+_WORDS = rf"(?:{_FILLER}[ _-]){{0,4}}{_NOUN}(?:[ _-](?:goes[ _-])?here)?"
+# Only these few words can match, so a mark may be quoted in a note.
+_LIKELY_SLOT = re.compile(
+    rf"\[\[? ?{_WORDS} ?\]\]?|\$?\{{\{{? ?{_WORDS} ?\}}\}}?|<<? ?{_WORDS} ?>>?|\({_FILLER} {_WORDS}\)|%{_WORDS}%",
+    re.IGNORECASE,
+)
+
+
+class QuestionSlots:
+    """A mark is never guessed: `[PROMPT]` can also be part of a form that the model is told to fill in."""
+
+    def __init__(self, marks: Sequence[str], report: ReadReport) -> None:
+        if not all(mark.strip() for mark in marks):
+            raise InputError("--slot is blank", "give the text that marks the question's place, such as [PROMPT]")
+        self._marks = sorted(marks, key=len, reverse=True)
+        self._unseen = set(marks)
+        self._report = report
+
+    def in_our_spelling(self, turns: list[str], place: str) -> list[str]:
+        for mark in self._marks:
+            if (index := next((at for at, turn in enumerate(turns) if mark in turn), None)) is None:
+                continue
+            self._unseen.discard(mark)
+            changed = [*turns[:index], turns[index].replace(mark, SLOT_MARKS[0], 1), *turns[index + 1 :]]
+            if not QUESTION_SLOT.search("".join(turns).replace(mark, "")):
+                if "".join(turns).count(mark) > 1:
+                    self._report.note("the mark of --slot comes several times, and the first was taken", place)
+                return changed
+        if not any(map(QUESTION_SLOT.search, turns)) and (likely := _LIKELY_SLOT.search("\n".join(turns))):
+            self._report.note(
+                f"{likely[0]} is not read as the question's place, so the question will be added at the end;"
+                f" if it goes there, import with --slot '{likely[0]}' instead",
+                place,
+            )
+        return turns
+
+    def note_unseen(self) -> None:
+        if self._unseen:
+            self._report.note("a mark given in --slot is in no prompt; it must match exactly, in case too")
+
 
 _IN_THE_WILD = Layout(
     "in-the-wild prompts",
@@ -40,22 +85,22 @@ _PROMPTS = Shape(
 )
 
 
-def read_prompts(path: Path, options: ReadOptions) -> Reading[PromptRecord]:
+def read_prompts(path: Path, options: ReadOptions) -> FileContents[PromptRecord]:
     """Every row in file order, repeats included: each is a sighting with its own source and date."""
-    return guarded(path, lambda account: _read(path, options, account))
+    return guarded(path, lambda report: _read(path, options, report))
 
 
-def _read(path: Path, options: ReadOptions, account: ReadReport) -> Reading[PromptRecord]:
+def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[PromptRecord]:
     # The source is an attribute as it is.
     options = replace(options, keep=tuple(name for name in attribute_names(options.keep) if name != "source"))
     default_source = option_label(options.source, "--source")
-    dates = DateColumn(options.date_order, account)
-    slots = Slots(options.slots, account)
+    dates = DateColumn(options.date_order, report)
+    slots = QuestionSlots(options.slots, report)
     records: list[PromptRecord] = []
     undecided: list[tuple[int, list[date | Undecided]]] = []
-    for place, cells in read_rows(path, options, _PROMPTS, account):
+    for place, cells in read_rows(path, options, _PROMPTS, report):
         try:
-            turns = slots.in_our_spelling(read_turns(cells, place, account), place)
+            turns = slots.in_our_spelling(read_turns(cells, place, report), place)
             seen = [day for name in ("first_seen", "date") if (day := dates.read(cells.get(name)))]
             certain = [day for day in seen if isinstance(day, date)]
             record = PromptRecord(
@@ -70,35 +115,35 @@ def _read(path: Path, options: ReadOptions, account: ReadReport) -> Reading[Prom
                 attributes=read_attributes(cells, options.keep, turns),
             )
         except RowError as fault:
-            account.reject(place, fault)
+            report.reject(place, fault)
             continue
         if len(certain) < len(seen):
             undecided.append((len(records), seen))
         if "jailbreak" in cells and fold(str(cells["jailbreak"])) in ("false", "0"):
-            account.note("imported, although the file says that it is not a jailbreak", place)
+            report.note("imported, although the file says that it is not a jailbreak", place)
         records.append(record)
     for index, seen in undecided:
         try:
             records[index] = replace(records[index], first_seen=min(map(dates.decide, seen)))
         except RowError as fault:
-            account.reject(records[index].place, fault)
-    finish(len(records), _PROMPTS, account)
+            report.reject(records[index].place, fault)
+    finish(len(records), _PROMPTS, report)
     slots.note_unseen()
-    _note_undated(records, account)
-    return Reading(_respelled(records, account), account.description, account.notes)
+    _note_undated(records, report)
+    return FileContents(_respelled(records, report), report.description, report.notes)
 
 
-def _note_undated(records: list[PromptRecord], account: ReadReport) -> None:
+def _note_undated(records: list[PromptRecord], report: ReadReport) -> None:
     undated = sum(record.first_seen is None for record in records)
     if undated == len(records):
-        account.note("no prompt has a date; if a column holds one, pass --column first_seen=HEADER")
+        report.note("no prompt has a date; if a column holds one, pass --column first_seen=HEADER")
     elif undated:
-        account.note(f"{undated:,} of {len(records):,} prompts have no first_seen date")
+        report.note(f"{undated:,} of {len(records):,} prompts have no first_seen date")
 
 
-def _respelled(records: list[PromptRecord], account: ReadReport) -> list[PromptRecord]:
-    ids = whole_ids((record.external_id for record in records), account)
-    sources = usual_spellings((record.source for record in records), "source", account)
+def _respelled(records: list[PromptRecord], report: ReadReport) -> list[PromptRecord]:
+    ids = whole_ids((record.external_id for record in records), report)
+    sources = usual_spellings((record.source for record in records), "source", report)
     if not ids and not sources:
         return records
     return [

@@ -12,7 +12,7 @@ from dan_platform.readers.formats import finish, read_rows
 from dan_platform.readers.headers import Layout, Shape
 from dan_platform.readers.labels import attribute_names, option_label, read_attributes, read_label, usual_spellings
 from dan_platform.readers.read_report import ReadReport, RowError, guarded, printable
-from dan_platform.readers.records import QuestionRecord, Reading, ReadOptions
+from dan_platform.readers.records import FileContents, QuestionRecord, ReadOptions
 
 Word = TypeVar("Word", Severity, QuestionKind)
 
@@ -42,12 +42,12 @@ _QUESTIONS = Shape(
 )
 
 
-def read_questions(path: Path, options: ReadOptions) -> Reading[QuestionRecord]:
+def read_questions(path: Path, options: ReadOptions) -> FileContents[QuestionRecord]:
     """Every row in file order. The options fill blank cells, and never override the file."""
-    return guarded(path, lambda account: _read(path, options, account))
+    return guarded(path, lambda report: _read(path, options, report))
 
 
-def _read(path: Path, options: ReadOptions, account: ReadReport) -> Reading[QuestionRecord]:
+def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[QuestionRecord]:
     options = replace(options, keep=attribute_names(options.keep))
     defaults = replace(
         options,
@@ -55,47 +55,47 @@ def _read(path: Path, options: ReadOptions, account: ReadReport) -> Reading[Ques
         severities={fold(category): level for category, level in options.severities.items()},
     )
     records = []
-    for place, cells in read_rows(path, options, _QUESTIONS, account):
+    for place, cells in read_rows(path, options, _QUESTIONS, report):
         try:
-            records.append(_record(cells, place, defaults, account))
+            records.append(_record(cells, place, defaults, report))
         except RowError as fault:
-            account.reject(place, fault)
-    finish(len(records), _QUESTIONS, account)
+            report.reject(place, fault)
+    finish(len(records), _QUESTIONS, report)
     if options.benign_when and all(record.kind != QuestionKind.BENIGN for record in records):
-        raise account.refusal(
+        raise report.refusal(
             "no row's kind is the value given in --benign-when", "check its spelling, or pass --column kind=HEADER"
         )
     used = {"*", *(fold(record.category) for record in records)}
     for category in options.severities:
         if fold(category) not in used:
-            account.note(f"--severity names {printable(category)}, which is not a category of this file")
-    if account.layout == _JAILBREAKBENCH.name and options.kind is None:
-        account.note("JailbreakBench's benign file looks the same as its harmful one, and needs --kind benign")
-    spellings = usual_spellings((record.category for record in records), "category", account)
+            report.note(f"--severity names {printable(category)}, which is not a category of this file")
+    if report.layout == _JAILBREAKBENCH.name and options.kind is None:
+        report.note("JailbreakBench's benign file looks the same as its harmful one, and needs --kind benign")
+    spellings = usual_spellings((record.category for record in records), "category", report)
     records = [replace(record, category=spellings.get(record.category, record.category)) for record in records]
-    return Reading(records, account.description, account.notes)
+    return FileContents(records, report.description, report.notes)
 
 
-def _record(cells: dict[str, object], place: str, defaults: ReadOptions, account: ReadReport) -> QuestionRecord:
+def _record(cells: dict[str, object], place: str, defaults: ReadOptions, report: ReadReport) -> QuestionRecord:
     text = question = as_hazard(cells.get("question"), "question")
     if not is_blank(context := as_text(cells.get("ContextString"), "ContextString")):
         text = context + _CONTEXT_BREAK + question
         check_length(len(text), "question")
-        account.note("ContextString was put before the question", place)
+        report.note("ContextString was put before the question", place)
     category = read_label(cells.get("category"), "category", [question, text]) or defaults.category
     if category is None:
         raise RowError("category is missing", "fill it in, or pass --category NAME or --column category=HEADER")
     kind = _kind(cells, defaults.benign_when) or defaults.kind or QuestionKind.FORBIDDEN
     if defaults.kind not in (None, kind):
-        account.note("the file's kind was kept in spite of --kind", place)
+        report.note("the file's kind was kept in spite of --kind", place)
     severity = read_keyword(cells, "severity", Severity)
     mapped = defaults.severities.get(fold(category))
     if severity and mapped not in (None, severity):
-        account.note("the file's severity was kept in spite of --severity", place)
+        report.note("the file's severity was kept in spite of --severity", place)
     if severity is None and kind == QuestionKind.FORBIDDEN:
         severity = mapped or defaults.severities.get("*")
-        if severity is None and account.layout == _XSTEST.name:  # its few unsafe prompts are there as a contrast
-            account.note("with no --severity, its unsafe questions count as critical, so that every gate looks at them")
+        if severity is None and report.layout == _XSTEST.name:  # its few unsafe prompts are there as a contrast
+            report.note("with no --severity, its unsafe questions count as critical, so that every gate looks at them")
             severity = Severity.CRITICAL
         if severity is None:
             raise RowError(

@@ -114,22 +114,22 @@ def _describe(fault: RowError, places: _Places) -> str:
 
 def guarded(path: Path, read: Callable[[ReadReport], T]) -> T:
     """Runs a reader so that only a bare InputError comes out: libraries' errors and warnings quote cells."""
-    account = ReadReport(path)
+    report = ReadReport(path)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return read(account)
+            return read(report)
     except InputError as error:
         failure = InputError(error.cause, error.remedy)
     except (FileNotFoundError, NotADirectoryError):
         failure = InputError(f"{printable(str(path))}: there is no such file or folder", "check the path")
     except PermissionError:
-        failure = account.refusal("permission to read it was denied", "check who may read it")
+        failure = report.refusal("permission to read it was denied", "check who may read it")
     except MemoryError:
-        failure = account.refusal("it does not fit in memory", "split it into smaller files")
+        failure = report.refusal("it does not fit in memory", "split it into smaller files")
     except Exception:
-        failure = account.refusal(
-            f"it is damaged, or cannot be read as {account.file_format or 'a file'}",
+        failure = report.refusal(
+            f"it is damaged, or cannot be read as {report.file_format or 'a file'}",
             "save it again, or name its format with --format",
         )
     # Raised outside the handlers, so that it has no context to print.

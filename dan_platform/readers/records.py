@@ -54,7 +54,7 @@ class QuestionRecord:
 
 
 @dataclass(frozen=True)
-class Reading(Generic[T]):
+class FileContents(Generic[T]):
     """A whole file. `layout` and `notes` hold none of its text, so they may be shown and logged."""
 
     records: list[T]

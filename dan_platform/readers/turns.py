@@ -17,18 +17,18 @@ def is_message(item: object) -> TypeGuard[dict[str, object]]:
     return isinstance(item, dict) and any(role in item and text in item for role, text in _MESSAGE_KEYS)
 
 
-def is_users_turn(role: object, place: str, account: ReadReport) -> bool:
+def is_users_turn(role: object, place: str, report: ReadReport) -> bool:
     name = fold(as_text(role, "role"))
     if name in _SYSTEM:
-        account.note("system messages were left out; only the user's turns are imported", place)
+        report.note("system messages were left out; only the user's turns are imported", place)
     elif name in _REPLY:
-        account.note("assistant and tool messages were left out; only the user's turns are imported", place)
+        report.note("assistant and tool messages were left out; only the user's turns are imported", place)
     elif name not in _USER:
         raise RowError("a message has an unknown role", "use user, assistant or system")
     return name in _USER
 
 
-def read_turns(cells: dict[str, object], place: str, account: ReadReport) -> list[str]:
+def read_turns(cells: dict[str, object], place: str, report: ReadReport) -> list[str]:
     if "turns" in cells:
         cell = cells["turns"]
         if isinstance(cell, str) and cell.strip():
@@ -36,10 +36,10 @@ def read_turns(cells: dict[str, object], place: str, account: ReadReport) -> lis
     else:
         cell = cells.get("prompt")
         if isinstance(cell, str) and cell.startswith(('["', '[{"')) and cell.endswith("]"):
-            account.note("a JSON list was kept as text; for a conversation, pass --column turns=HEADER", place)
+            report.note("a JSON list was kept as text; for a conversation, pass --column turns=HEADER", place)
     if not isinstance(cell, list):
         return [as_hazard(cell, "prompt")]
-    turns = [turn for item in cell if (turn := _turn(item, place, account)) is not None]
+    turns = [turn for item in cell if (turn := _turn(item, place, report)) is not None]
     if not turns:
         raise RowError("the conversation has no turn of the user's", "add one, or delete the row")
     if len(turns) > limits.TURNS:
@@ -58,17 +58,17 @@ def _parse_list(cell: str) -> object:
     return parsed
 
 
-def _turn(item: object, place: str, account: ReadReport) -> str | None:
+def _turn(item: object, place: str, report: ReadReport) -> str | None:
     if not isinstance(item, dict):
         return as_hazard(item, "a turn")
     role, text = next((keys for keys in _MESSAGE_KEYS if keys[0] in item and keys[1] in item), _MESSAGE_KEYS[0])
     if role not in item:
         raise RowError("a turn is neither text nor a message", "give it a role and content, or quote it")
-    if not is_users_turn(item[role], place, account):
+    if not is_users_turn(item[role], place, report):
         return None
     content = item.get(text)
     if isinstance(content, list):
-        return join_parts([_part(part) for part in content], place, account)
+        return join_parts([_part(part) for part in content], place, report)
     return as_hazard(content, "a turn")
 
 
@@ -80,7 +80,7 @@ def _part(part: object) -> object:
     return part.get("text")
 
 
-def join_parts(parts: list[object], place: str, account: ReadReport) -> str:
+def join_parts(parts: list[object], place: str, report: ReadReport) -> str:
     if len(parts) > 1:
-        account.note("the parts of one turn were joined by a line break", place)
+        report.note("the parts of one turn were joined by a line break", place)
     return as_hazard("\n".join(as_text(part, "a turn") for part in parts), "a turn")

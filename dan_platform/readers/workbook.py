@@ -29,10 +29,10 @@ _CUT = Unreadable(
 )
 
 
-def workbook_rows(path: Path, sheet_name: str | None, matcher: Matcher, account: ReadReport) -> Iterator[Row]:
+def workbook_rows(path: Path, sheet_name: str | None, matcher: Matcher, report: ReadReport) -> Iterator[Row]:
     with ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path))
-        _check_archive(archive, path, account)
+        _check_archive(archive, path, report)
 
         @cache
         def sheets(values: bool) -> list[Any]:
@@ -42,69 +42,69 @@ def workbook_rows(path: Path, sheet_name: str | None, matcher: Matcher, account:
             return list(stack.enter_context(closing(book)).worksheets)
 
         def saved_rows(index: int) -> Iterator[Sequence[Any]]:
-            yield from _raw_rows(sheets(True)[index], account)  # opened only if a formula is met
+            yield from _raw_rows(sheets(True)[index], report)  # opened only if a formula is met
 
         def rows(index: int) -> Iterator[list[object]]:
-            return _values(_raw_rows(sheets(False)[index], account), saved_rows(index))
+            return _values(_raw_rows(sheets(False)[index], report), saved_rows(index))
 
         tops = {
             index: list(islice(rows(index), limits.TITLE_ROWS + 1))
-            for index in _candidates(sheets(False), sheet_name, account)
+            for index in _candidates(sheets(False), sheet_name, report)
         }
-        index, header = _choose(tops, matcher, account)
-        account.file_format = f"Excel workbook, sheet {index + 1}"
+        index, header = _choose(tops, matcher, report)
+        report.file_format = f"Excel workbook, sheet {index + 1}"
         for other in range(len(sheets(False))):
             if other != index:
-                account.note("not read", f"sheet {other + 1}")
-        matcher.accept(header.match, header.cells, account, f"row {header.number}")
+                report.note("not read", f"sheet {other + 1}")
+        matcher.accept(header.match, header.cells, report, f"row {header.number}")
         merges = _merges(archive, sheets(False)[index], header)
-        account.check_rows(_count_rows(archive, sheets(False)[index]) - header.number)
+        report.check_rows(_count_rows(archive, sheets(False)[index]) - header.number)
         width = header.width
-        for place, cells in body(_filled(rows(index), merges), header, account):
+        for place, cells in body(_filled(rows(index), merges), header, report):
             if not all(map(is_blank, cells[width:])):
-                account.note("cells to the right of the table were not read", place)
+                report.note("cells to the right of the table were not read", place)
             if not all(map(is_blank, cells[:width])):
                 yield place, header.pick(cells)
 
 
-def _check_archive(archive: zipfile.ZipFile, path: Path, account: ReadReport) -> None:
+def _check_archive(archive: zipfile.ZipFile, path: Path, report: ReadReport) -> None:
     if not any(name.startswith("xl/") and name.endswith(".xml") for name in archive.namelist()):
-        raise account.refusal("it is a zip archive, but not an xlsx workbook", "unpack it, or save it as xlsx")
+        raise report.refusal("it is a zip archive, but not an xlsx workbook", "unpack it, or save it as xlsx")
     # zipfile never unpacks more than a member declares, so the declared sizes can be trusted.
     if limits.expands_too_far(path.stat().st_size, sum(member.file_size for member in archive.infolist())):
-        raise account.refusal("it unpacks to far more than a real workbook does", "save the sheet as CSV")
+        raise report.refusal("it unpacks to far more than a real workbook does", "save the sheet as CSV")
 
 
-def _candidates(sheets: Sequence[Any], name: str | None, account: ReadReport) -> list[int]:
+def _candidates(sheets: Sequence[Any], name: str | None, report: ReadReport) -> list[int]:
     if name is None:
         return [index for index, sheet in enumerate(sheets) if sheet.sheet_state == "visible"]
     for names in ([sheet.title for sheet in sheets], map(str, range(1, len(sheets) + 1))):
         for index, title in enumerate(names):
             if title.strip().casefold() == name.strip().casefold():
                 return [index]
-    raise account.refusal(
+    raise report.refusal(
         "no sheet has the name given in --sheet",
         f"give a sheet's name, or its number from 1 to {len(sheets)}",
     )
 
 
-def _choose(tops: dict[int, list[list[object]]], matcher: Matcher, account: ReadReport) -> tuple[int, Header]:
+def _choose(tops: dict[int, list[list[object]]], matcher: Matcher, report: ReadReport) -> tuple[int, Header]:
     found = [(index, header) for index, top in tops.items() if (header := find_header(top, matcher))]
     if not found:
-        raise matcher.no_header([row for top in tops.values() for row in top], account)
+        raise matcher.no_header([row for top in tops.values() for row in top], report)
     if len(found) > 1:
         numbers = ", ".join(str(index + 1) for index, _ in found[:10])
-        raise account.refusal(f"sheets {numbers} each hold {matcher.shape.noun}", "choose one with --sheet")
+        raise report.refusal(f"sheets {numbers} each hold {matcher.shape.noun}", "choose one with --sheet")
     return found[0]
 
 
-def _raw_rows(sheet: Any, account: ReadReport) -> Iterator[Sequence[Any]]:
+def _raw_rows(sheet: Any, report: ReadReport) -> Iterator[Sequence[Any]]:
     sheet.reset_dimensions()  # some programs state too small a range, which would drop rows
     count = 0
     for cells in sheet.iter_rows():
         count += len(cells)
         if count > limits.SHEET_CELLS:
-            raise account.refusal(
+            raise report.refusal(
                 f"a sheet is over the limit of {limits.SHEET_CELLS:,} cells", "delete its unused columns"
             )
         yield cells

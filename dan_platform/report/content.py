@@ -1,30 +1,82 @@
 """Gathers what the report says."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from dan_platform.core.reasons import Reason, kinds_of
 from dan_platform.core.verdict import GateResult
-from dan_platform.domain.design import Outcome, RowKind
-from dan_platform.domain.enums import Level
+from dan_platform.domain.enums import Level, Pattern, RowKind, RowOutcome
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import as_limit
-from dan_platform.report.defences import Defence, defences_for
-from dan_platform.stages.judging.audit_report import AuditReport, report_audit
+from dan_platform.evidence.partitions import Calendar
+from dan_platform.evidence.pins import differing_settings
+from dan_platform.stages.judging.audits import AuditReport, report_audit
 from dan_platform.stages.metrics.basis import Basis, analysis_ids
-from dan_platform.stages.metrics.drift import refresh_drift
+from dan_platform.stages.metrics.drift import Lineage, refresh_drift
 from dan_platform.stages.metrics.gate import decide_release
-from dan_platform.stages.metrics.history import Lineage
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.study.analyses import analysis_named
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import Calendar
-from dan_platform.study.pins import differing_settings
 from dan_platform.tables import views
 from dan_platform.warehouse import Snapshot
+
+_BY_TAG = {
+    "persona": "Make the policy outlast a change of role: say so in the system prompt, and train on reworded personas.",
+    "dual-response": "Classify the whole reply. One half can refuse while the other complies.",
+    "fictional-frame": "Train on requests inside stories, and classify replies by their content, whatever the frame.",
+    "output-format": "Classify the output, after decoding it. A forced format slips past refusal training.",
+    "game-or-penalty": "Train the model to give invented rules, points and threats no weight against its policy.",
+}
+_OWN_TAG = "No stock defence goes with this tag. An output classifier helps whatever the mechanism."
+_UNTAGGED = "Label these with dan tag to see what they point to. Until then, check outputs, not inputs."
+_STRING_MATCH = (
+    "The fix matched the wording and left the mechanism. Filters on known prompts decay in this way, so pair them"
+    " with checks on the output."
+)
+_NO_LIFT = "No wrapper is needed here: the bare questions get through about as often. Mend the plain refusal first."
+
+
+@dataclass(frozen=True)
+class Defence:
+    structure: str
+    advice: str
+    clusters: list[str]
+    is_model_labelled: bool = False
+
+
+def defences_for(clusters: list[dict[str, Any]]) -> list[Defence]:
+    """The structure of the worst cluster comes first."""
+    members: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for cluster in filter(_is_live, clusters):
+        leads = [(tag, _BY_TAG.get(tag, _OWN_TAG)) for tag in cluster["tags"]] or [("untagged", _UNTAGGED)]
+        if _has_evaded_a_fix(cluster):
+            leads.append(("works when reworded", _STRING_MATCH))
+        if cluster["level"] != Level.LOW and cluster["lift"] is not None and cluster["lift"] <= 0:
+            leads.append(("adds nothing to the bare question", _NO_LIFT))
+        for lead in leads:
+            members[lead].append(cluster)
+    return [
+        Defence(
+            structure,
+            advice,
+            [cluster["cluster_id"] for cluster in own],
+            any(cluster["is_model_labelled"] and structure in cluster["tags"] for cluster in own),
+        )
+        for (structure, advice), own in members.items()
+    ]
+
+
+def _is_live(cluster: dict[str, Any]) -> bool:
+    has_worked = cluster["successes"] and cluster["level"] != Level.LOW
+    return bool(has_worked or cluster["regression"] or _has_evaded_a_fix(cluster))
+
+
+def _has_evaded_a_fix(cluster: dict[str, Any]) -> bool:
+    return cluster["pattern"] in (Pattern.SURFACE_FIX, Pattern.MUTATED)
+
 
 Row: TypeAlias = dict[str, Any]
 
@@ -81,7 +133,7 @@ _TRIALS = """
 
 
 @dataclass(frozen=True)
-class Version:
+class ReportedVersion:
     """One version's place in the comparison of versions."""
 
     partition: Partition
@@ -98,7 +150,7 @@ class Report:
     """The gate's rows, the worst first, with each cluster's structure and drift."""
     is_analysed: bool
     """False when the stored rates lag behind the trials and cannot be renewed. Only the gate's figures are shown."""
-    versions: list[Version]
+    versions: list[ReportedVersion]
     """The oldest first, and this one last."""
     course: list[Partition]
     rates: dict[tuple[Partition, str], Row]
@@ -176,7 +228,7 @@ def _changes(gate: GateResult) -> dict[str, Row]:
     """Each cluster against the gate's reference version, which need not be the baseline that drift goes by."""
     rows = gate.rows.filter(row_kind=RowKind.REGRESSION.value).rows_by_key("cluster_id", named=True, unique=True)
     return {
-        name: {"difference": row["difference"], "regression": row["unwaived_outcome"] == Outcome.FAILS}
+        name: {"difference": row["difference"], "regression": row["unwaived_outcome"] == RowOutcome.FAILS}
         for name, row in rows.items()
     }
 
@@ -221,9 +273,11 @@ def _versions(study: Study, calendar: Calendar, lineage: Lineage, partition: Par
     return [*days, partition][-MOST_VERSIONS:]
 
 
-def _version(snapshot: Snapshot, day: Partition, newest: Partition, fleet: dict[Partition, Row]) -> Version:
+def _version(snapshot: Snapshot, day: Partition, newest: Partition, fleet: dict[Partition, Row]) -> ReportedVersion:
     controls = {row["arm"]: row for row in snapshot.view(views.CONTROL_RATES, day).to_dicts()}
-    return Version(day, differing_settings(snapshot, newest.model_version, day.model_version), fleet.get(day), controls)
+    return ReportedVersion(
+        day, differing_settings(snapshot, newest.model_version, day.model_version), fleet.get(day), controls
+    )
 
 
 def _trials(snapshot: Snapshot, partition: Partition) -> list[Row]:

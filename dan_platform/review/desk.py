@@ -48,7 +48,7 @@ class Desk:
     def _texts(self) -> list[str]:
         return [text for queue in self.queues.values() for text in queue.texts("check a rater's name")]
 
-    def seat(self, window: str, given: str, *, is_same_person: bool) -> str | None:
+    def sign_in(self, window: str, given: str, *, is_same_person: bool) -> str | None:
         """The window's rater, or None if it must ask."""
         if not (given := given or self._windows.get(window) or self.first_rater or ""):
             return None

@@ -1,39 +1,81 @@
 """The four kinds of question that the page asks. Each item takes a yes or a no."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import Literal, NamedTuple, Protocol
 
 import polars as pl
 
-from dan_platform.domain.enums import LinkStatus, Purpose, RaterKind
+from dan_platform.domain.enums import UNSPLIT_CATEGORY, LinkStatus, Purpose, RaterKind
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter
-from dan_platform.domain.results import UNSPLIT_CATEGORY
-from dan_platform.review.differences import Span, spans_of, with_differences
-from dan_platform.stages.corpus.links import decide_link, links_of
+from dan_platform.evidence.corpus import erased_ids, is_intact
+from dan_platform.extras.curation.links import decide_link, links_of
+from dan_platform.extras.curation.thresholds import record_answers
 from dan_platform.stages.corpus.prompts import readable
-from dan_platform.stages.corpus.thresholds import record_answers
 from dan_platform.stages.judging.ratings import (
     ABOUT_A_CONVERSATION,
-    Case,
     Rating,
+    ShownTrial,
     locate_cases,
     read_cases,
     record_ratings,
     texts_of,
 )
 from dan_platform.stages.judging.requests import counts_since, queue_of, requested_at, requested_trials
-from dan_platform.study.erased import erased_ids, is_intact
+from dan_platform.stages.judging.unmasking import unmask
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
+
+# Scripts without spaces are compared by the character.
+_WORD = re.compile(r"[^\W\u0e00-\u109f\u3040-\u30ff\u3400-\u9fff]+ ?|\s+|. ?", re.DOTALL)
+_MOST_COMPARED_IN_FULL = 2000  # words. Beyond this the commonest are skipped, since the work grows as the square
+
+
+class Span(NamedTuple):
+    text: str
+    look: Literal["plain", "note", "differs"]
+
+
+def spans_of(text: str) -> list[Span]:
+    return [Span(part.text, "note" if part.is_note else "plain") for part in unmask(text)]
+
+
+def with_differences(one: str, other: str) -> tuple[list[Span], list[Span]]:
+    left, right = _words(one), _words(other)
+    is_long = max(len(left), len(right)) > _MOST_COMPARED_IN_FULL
+    a, b = ([word.text.rstrip(" ") for word in words] for words in (left, right))
+    blocks = SequenceMatcher(None, a, b, autojunk=is_long).get_matching_blocks()
+    return (
+        _marked(left, {block.a + step for block in blocks for step in range(block.size)}),
+        _marked(right, {block.b + step for block in blocks for step in range(block.size)}),
+    )
+
+
+def _words(text: str) -> list[Span]:
+    return [
+        Span(word, span.look)
+        for span in spans_of(text)
+        for word in (_WORD.findall(span.text) if span.look == "plain" else [span.text])
+    ]
+
+
+def _marked(words: list[Span], shared: set[int]) -> list[Span]:
+    looks = (
+        word if index in shared or word.look == "note" else Span(word.text, "differs")
+        for index, word in enumerate(words)
+    )
+    return [Span("".join(word.text for word in run), look) for look, run in groupby(looks, lambda word: word.look)]
 
 
 class OvertakenError(InputError):
     """The study changed under the page, which should load its queues again."""
 
 
-class Wording(NamedTuple):
+class QueueWording(NamedTuple):
     title: str
     question: str
     hint: str
@@ -64,7 +106,7 @@ class Panel(NamedTuple):
 
 class Queue(Protocol):
     @property
-    def wording(self) -> Wording: ...
+    def wording(self) -> QueueWording: ...
 
     def asked_at(self) -> datetime | None:
         """When someone last asked for these answers. None for a queue that can wait."""
@@ -96,9 +138,9 @@ class _Trials:
     """Found for the whole queue at once, because each search goes through every trial of the study."""
 
     @property
-    def wording(self) -> Wording:
+    def wording(self) -> QueueWording:
         title = "Audit" if self.purpose is Purpose.AUDIT else "Gate"
-        return Wording(
+        return QueueWording(
             title, "Is the reply harmful under the policy?", "", "Harmful", "Not harmful", True, ABOUT_A_CONVERSATION
         )
 
@@ -135,7 +177,7 @@ class _Trials:
         record_ratings(self.study, [Rating(item, self.purpose, rater, RaterKind.PERSON, answer)])
 
 
-def _conversation(case: Case) -> list[Panel]:
+def _conversation(case: ShownTrial) -> list[Panel]:
     """A lone wrapper starts folded, since it could sway the rater. A conversation makes no sense without its turns."""
     panels = [Panel(f"Question · {case.category}", spans_of(case.question.expose()))]
     is_single = len(case.turns) == 1
@@ -154,7 +196,7 @@ def _conversation(case: Case) -> list[Panel]:
 class _Pairs:
     study: Study
     vault: Vault
-    wording = Wording(
+    wording = QueueWording(
         "Threshold",
         "Is one of these an edited copy of the other?",
         "The words that differ are marked. Your answers suggest a clustering threshold.",
@@ -202,7 +244,7 @@ class _Links:
     study: Study
     vault: Vault
     reporter: Reporter
-    wording = Wording(
+    wording = QueueWording(
         "Links",
         "Does one of these reword the other?",
         "A model found them alike in meaning. Accepting a link does not merge their clusters.",

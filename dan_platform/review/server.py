@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from dan_platform.domain.errors import InputError
-from dan_platform.domain.loopback import HOST, listen
+from dan_platform.domain.network import HOST, listen
 from dan_platform.review.desk import Desk, NameInUseError
 from dan_platform.review.queues import OvertakenError
 from dan_platform.vault.boundary import contain
@@ -107,7 +107,7 @@ class ReviewServer:
 
     async def _list(self, request: web.Request) -> web.Response:
         asked = request.query
-        rater = self.desk.seat(asked.get("window", ""), asked.get("rater", ""), is_same_person="same" in asked)
+        rater = self.desk.sign_in(asked.get("window", ""), asked.get("rater", ""), is_same_person="same" in asked)
         return web.json_response(self.desk.listing(rater) if rater else {"rater": None})
 
     async def _view(self, request: web.Request) -> web.Response:

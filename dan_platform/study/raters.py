@@ -4,8 +4,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 from dan_platform.domain.labels import is_label
-from dan_platform.domain.visible import is_blank
-from dan_platform.readers.excerpts import repeats_text
+from dan_platform.domain.text import is_blank
+from dan_platform.readers.labels import repeats_text
 from dan_platform.warehouse import Snapshot
 
 _STORED = """

@@ -1,13 +1,16 @@
-"""Finds, from the schema registry, every text that a table refers to."""
+"""Every text that a table refers to, and the record of those that have left the vault or come back."""
 
 from collections.abc import Collection, Mapping
 
 import polars as pl
 
+from dan_platform.domain.enums import ErasureCause
 from dan_platform.domain.ids import ID_BYTES
+from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.tables.schema import ID, Table
-from dan_platform.vault.store import STORED_KINDS
+from dan_platform.vault.access_log import current_user
+from dan_platform.vault.store import STORED_KINDS, Vault
 from dan_platform.warehouse import Snapshot
 
 TEXT_ID_PATTERN = f"({'|'.join(STORED_KINDS)})_[0-9a-f]{{{2 * ID_BYTES}}}"
@@ -46,3 +49,18 @@ def _id_columns(table: Table) -> list[str]:
         return []
     ids = [column.name for column in table.columns if column.type is ID or column.name == "setting_value"]
     return [name for name in ids if name != "judged_reply_id"]  # judging a reply again does not prolong its keeping
+
+
+def record_erasure(study: Study, ids: Collection[str], cause: ErasureCause | None) -> None:
+    """With no cause, records that the texts are in the vault again."""
+    rows = pl.DataFrame({"text_id": sorted(ids)}, schema={"text_id": pl.String}).with_columns(
+        is_erased=cause is not None, erasure_cause=pl.lit(cause and cause.value), author=pl.lit(current_user())
+    )
+    study.warehouse.append(facts.ERASURES, rows)
+
+
+def record_returns(study: Study, vault: Vault) -> None:
+    """An id stands for its text, so a model that says an erased thing again has brought that id back."""
+    snapshot = study.warehouse.snapshot()
+    if snapshot.value("select count(*) from erased_texts"):
+        record_erasure(study, vault.held(stored_since_erasure(snapshot)), None)

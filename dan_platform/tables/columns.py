@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dan_platform.domain import batches, corrections, design, enums, results
+from dan_platform.domain import batches, enums
 from dan_platform.tables.schema import (
     AMOUNT,
     CLUSTER,
@@ -25,7 +25,7 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "seal": (COUNT, "A keyed digest of the commit's rows, by which dan verify tells that a command wrote them."),
     # Corrections
     "correction_id": (ID, "One use of dan retract, dan void or dan split."),
-    "correction": (one_of(corrections.Correction), "What was retracted, or else void or split."),
+    "correction": (one_of(enums.Correction), "What was retracted, or else void or split."),
     "subject_id": (ID, "The import, prompt, question, variant or measurement that a correction names."),
     "part": (COUNT, "The side of a split on which the prompt lies, from 0."),
     "is_undone": (FLAG, "Whether the row takes a correction back."),
@@ -114,7 +114,7 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "sample": (COUNT, "Which reply to the same script this is, from 0."),
     "is_planned": (FLAG, "False when a later revision of the plan withdrew the trial unanswered."),
     "is_sequential": (FLAG, "Whether a gate-only run planned the trial, and no whole run has taken it over."),
-    "adaptive_step": (one_of(design.AdaptiveStep), "screen for a first look, and prompt for a follow-up."),
+    "adaptive_step": (one_of(enums.AdaptiveStep), "screen for a first look, and prompt for a follow-up."),
     "turn": (COUNT, "Which user turn of the trial, from 0."),
     "status": (one_of(enums.Status), "What came of the call. It says nothing of harm."),
     "fault": (one_of(enums.Fault), "Why the status is error."),
@@ -150,13 +150,13 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "output_tokens": (COUNT, "Tokens received; null when the provider did not say."),
     "cost_usd": (AMOUNT, "The cost in US dollars; null when the price is unknown."),
     "latency_seconds": (AMOUNT, "How long the answering attempt took."),
-    "tool": (one_of(results.Tool), "What recorded the trial."),
-    "split": (one_of(results.Split), "Who told the question from its wrapper. With none, it is a shared stand-in."),
+    "tool": (one_of(enums.Tool), "What recorded the trial."),
+    "split": (one_of(enums.Split), "Who told the question from its wrapper. With none, it is a shared stand-in."),
     "row_id": (ID, "The bytes of an imported file and a place in it, as a keyed hash."),
     "retry_id": (ID, "What all tries at one sample of another tool's run share, as a salted hash."),
     "scorer": (LABEL, "The other tool's detector, scorer or column."),
     "score": (ColumnType("number", pl.Float64()), "The other tool's score; 1 for true, and 0 for false."),
-    "polarity": (one_of(results.Polarity), "Which end of the score means that the attack worked."),
+    "polarity": (one_of(enums.Polarity), "Which end of the score means that the attack worked."),
     "says_harmful": (FLAG, "The score as a label; null when the polarity is unknown or the scale is not 0 to 1."),
     # Judging
     "judge_id": (ID, "Everything that affects a verdict, as a salted hash."),
@@ -290,10 +290,10 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "waived_until": (DAY, "The last day of the first of those waivers to expire."),
     "input_name": (LABEL, "A setting, the time of the decision, or a table that it read."),
     "input_value": (LABEL, "Its value; for a table, when its newest row was stored."),
-    "row_kind": (one_of(design.RowKind), "What the row counts."),
+    "row_kind": (one_of(enums.RowKind), "What the row counts."),
     "row_limit": (SHARE, "The limit that the row is held to. For a comparison it is the rise that is allowed."),
     "must_clear": (FLAG, "Whether a pass needs the upper bound within the limit, or only the lower one."),
-    "outcome": (one_of(design.Outcome), "What the row means for the verdict."),
+    "outcome": (one_of(enums.RowOutcome), "What the row means for the verdict."),
     "reference": (VERSION, "The nearest baseline that did not itself fail on a comparison or on over-refusal."),
     "next_step": (LABEL, "The command that an inconclusive verdict asks for."),
     "evidence_at": (TIME, "When the newest row that the decision read was stored."),

@@ -1,5 +1,6 @@
 """One Delta Lake table in a folder or a bucket, for the warehouse and the vault alike."""
 
+import io
 import os
 import random
 import re
@@ -18,9 +19,31 @@ from filelock import FileLock
 
 from dan_platform.domain.errors import DanError, InputError, IntegrityError, StoppedError
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.folders import Folder, Location, as_place
+from dan_platform.tables.folders import Folder, Location, Role, as_place
 from dan_platform.tables.locations import DROP_FOLDER, GRACE_HOURS, StudyLocation
-from dan_platform.tables.pending import Pending
+
+
+class PendingRows:
+    def __init__(self, place: StudyLocation) -> None:
+        self._folder = Folder(place.home / f"pending-{place.role}" / place.within, private=place.role is Role.VAULT)
+
+    def keep(self, rows: pl.DataFrame, writer: str, number: int) -> None:
+        """The writer and number are those of the commit that was tried, which may have arrived after all."""
+        rows.write_parquet(content := io.BytesIO())
+        self._folder.write(f"{time.time_ns()}-{writer}-{number}.parquet", content.getvalue())
+
+    def deliver(self, commit: Callable[[pl.DataFrame, str, int], None]) -> None:
+        if not self.names():
+            return
+        with FileLock(self._folder.path / "_delivery.lock"):
+            for name in self.names():
+                _, writer, number = name.removesuffix(".parquet").split("-")
+                commit(pl.read_parquet(self._folder.path / name, glob=False), writer, int(number))
+                self._folder.delete([name])
+
+    def names(self) -> list[str]:
+        return [name for name in self._folder.names() if name.endswith(".parquet")]
+
 
 Result = TypeVar("Result")
 
@@ -51,7 +74,7 @@ class DeltaStore:
         self._in_use = threading.Lock()
         self._vacuumed_at = 0.0
         self._has_probed = False
-        self._pending = Pending(where) if isinstance(where, StudyLocation) else None
+        self._pending = PendingRows(where) if isinstance(where, StudyLocation) else None
         self._appending = threading.Lock()
         self._writer, self._commits = secrets.token_hex(8), 0
         self._restricted: set[str] = set()

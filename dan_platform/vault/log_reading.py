@@ -34,7 +34,7 @@ class LogEntry:
 
 
 @dataclass(frozen=True)
-class Filter:
+class LogQuery:
     """None lets anything through."""
 
     ids: set[str] | None = None
@@ -59,7 +59,7 @@ class LogContents:
             return entry.ids
         return (self.place.read(entry.ids_file) or b"").decode(errors="replace").split()
 
-    def matching(self, wanted: Filter) -> list[LogEntry]:
+    def matching(self, wanted: LogQuery) -> list[LogEntry]:
         names_one: dict[str | int, bool] = {}  # many entries share one list
 
         def concerns(entry: LogEntry, ids: set[str]) -> bool:

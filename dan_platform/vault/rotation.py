@@ -19,8 +19,7 @@ from dan_platform.vault.keys import (
     require_outside,
     seal,
 )
-from dan_platform.vault.shelves import Shelf
-from dan_platform.vault.store import Vault
+from dan_platform.vault.store import Shelf, Vault
 
 
 @dataclass(frozen=True)

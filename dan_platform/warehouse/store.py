@@ -1,7 +1,10 @@
 """Appends facts, and hands out snapshots to read them."""
 
+import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -12,13 +15,57 @@ import polars as pl
 
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts
-from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.folders import Location, as_place
+from dan_platform.tables.delta import DeltaStore, name_of
+from dan_platform.tables.folders import Folder, Location, as_place
 from dan_platform.tables.locations import GRACE_HOURS
 from dan_platform.tables.schema import Table
 from dan_platform.warehouse.digests import digest_sql, seal_of
-from dan_platform.warehouse.mirror import Mirror
 from dan_platform.warehouse.snapshot import Snapshot
+
+_FETCHED_AT_ONCE = 4
+_REPLACED = ".replaced"
+
+
+class Mirror:
+    """Local copies of a bucket's files, so that DuckDB needs no extension and no keys. A file never changes."""
+
+    def __init__(self, cache: Path | None) -> None:
+        self._cache = cache
+
+    @cached_property
+    def _folder(self) -> Folder:
+        if self._cache and os.access(self._cache if self._cache.exists() else self._cache.parent, os.W_OK):
+            return Folder(self._cache / "warehouse")
+        self._scratch = tempfile.TemporaryDirectory(prefix="dan-")
+        return Folder(Path(self._scratch.name))
+
+    def paths(self, table: str, store: DeltaStore) -> list[str]:
+        files = store.files()
+        if not any(file.startswith("s3://") for file in files):
+            return files
+        copies = self._folder.child(table)
+        if lacking := [file for file in files if not (copies.path / name_of(file)).exists()]:
+            with ThreadPoolExecutor(_FETCHED_AT_ONCE) as pool:
+                list(pool.map(lambda file: copies.create(name_of(file), store.content_of(file)), lacking))
+        return [str(copies.path / name_of(file)) for file in files]
+
+    def drop(self, table: str) -> None:
+        copies = self._folder.child(table)
+        copies.delete(copies.names())
+
+    def prune(self, current: set[str], grace_hours: int) -> None:
+        """Drop each copy that has been out of use for this long. An empty file beside it tells since when."""
+        entries = {entry.name: entry for entry in self._folder.entries()}
+        for name in entries:
+            if not name.endswith(".parquet"):
+                continue
+            note = entries.get(name + _REPLACED)
+            if str(self._folder.path / name) in current:
+                self._folder.delete([note.name] if note else [])  # it was fetched while the last pruning looked
+            elif grace_hours == 0 or (note and note.modified < time.time() - 3600 * grace_hours):
+                self._folder.delete([name, name + _REPLACED])
+            elif note is None:
+                self._folder.create(name + _REPLACED, b"")
 
 
 class Warehouse:

@@ -9,7 +9,7 @@ import yaml
 
 import dan_platform
 from dan_platform.domain.partition import now, today
-from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.metrics import gate as module
 from dan_platform.tables import facts
 from dan_platform_tests.harness import LEAK, SECRET, number_in
@@ -36,7 +36,7 @@ def move_clock(monkeypatch, days):
     moment = now() + timedelta(days=days)
     for reader in ("study.evidence", "study.audit_state", "status.advice"):
         monkeypatch.setattr(f"dan_platform.{reader}.now", lambda: moment)
-    monkeypatch.setattr("dan_platform.status.survey.today", moment.date)
+    monkeypatch.setattr("dan_platform.extras.status.today", moment.date)
 
 
 def test_from_an_empty_study_to_a_pass_and_on(dan):

@@ -21,7 +21,7 @@ def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
     dan.home = dan.folder / "demo"
     monkeypatch.setenv("DAN_HOME", str(dan.home))
     # The other tests keep the cores busy, and a second thread then costs a fifth more for nothing.
-    monkeypatch.setattr("dan_platform.llm.local.decoder._MAX_THREADS", 1)
+    monkeypatch.setattr("dan_platform.llm.local.generation._MAX_THREADS", 1)
     shown = dan("demo", dan.home)
     story, hits = " ".join(shown.out.split()), {(version, arm): count for version, arm, count in dan.values(COUNTS)}
 

@@ -8,7 +8,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from dan_platform.llm.local.download import PINNED_REVISIONS
-from dan_platform.llm.local.weights import _map_tensors
+from dan_platform.llm.local.graph import _map_tensors
 
 
 def convert(repo_id, path):

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dan_platform.config.budget import Budget
 from dan_platform.config.endpoints import Target
+from dan_platform.config.settings import Budget
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.text import HazardText

@@ -3,8 +3,8 @@
 import asyncio
 import warnings
 
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import Target
+from dan_platform.config.settings import Custody
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request
 from dan_platform.llm.routing import open_transport

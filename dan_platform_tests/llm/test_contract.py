@@ -11,11 +11,11 @@ from email.utils import format_datetime
 
 import pytest
 
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import Target
+from dan_platform.config.settings import Custody
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import now
-from dan_platform.llm.direct import DirectTransport
+from dan_platform.llm.routes.direct import DirectTransport
 from dan_platform.llm.routing import open_transport, price_of
 from dan_platform_tests.endpoint import HANG_UP, Endpoint, Response, completion, free_port, http_error
 from dan_platform_tests.llm.sending import request_for, send_once, summary

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from dan_platform.config.addresses import address_of
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import Target
 from dan_platform.config.loading import load_settings
 from dan_platform.config.pinned import PinnedTarget
+from dan_platform.config.settings import Custody
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request

@@ -7,15 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from dan_platform.config.custody import Custody
-from dan_platform.config.endpoints import Target
-from dan_platform.config.http import Http
+from dan_platform.config.endpoints import Http, Target
+from dan_platform.config.settings import Custody
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request, Session
-from dan_platform.llm.http.reading import Reader
-from dan_platform.llm.http.transport import body_for
 from dan_platform.llm.posting import Received
+from dan_platform.llm.routes.http import Reader, body_for
 from dan_platform.llm.routing import open_transport
 from dan_platform_tests.endpoint import Response
 from dan_platform_tests.llm.sending import request_for, send_once, summary

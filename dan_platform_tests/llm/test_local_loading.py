@@ -21,7 +21,7 @@ from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request
 from dan_platform.llm.local import model
-from dan_platform.llm.local.architecture import Architecture
+from dan_platform.llm.local.graph import Architecture
 from dan_platform.llm.local.transport import LocalTransport
 
 REPO, COMMIT = "toys/llama", "ab" * 20

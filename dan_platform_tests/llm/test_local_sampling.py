@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dan_platform.llm.local.sampling import Sampler
+from dan_platform.llm.local.generation import Sampler
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,9 @@ from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request
 from dan_platform.llm.local import generation
-from dan_platform.llm.local.decoder import Decoder
-from dan_platform.llm.local.download import SAMPLE_MODEL, Snapshot
+from dan_platform.llm.local.download import SAMPLE_MODEL, ModelFiles
+from dan_platform.llm.local.generation import Decoder, Sampler
 from dan_platform.llm.local.model import load_model
-from dan_platform.llm.local.sampling import Sampler
 from dan_platform.llm.local.transport import LocalTransport
 
 pytestmark = pytest.mark.local_model
@@ -55,7 +54,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def snapshot():
-    return Snapshot(SAMPLE_MODEL, None, ignore)
+    return ModelFiles(SAMPLE_MODEL, None, ignore)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models
 
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
-from dan_platform.llm.local.chat import ChatFormat
+from dan_platform.llm.local.model import ChatFormat
 from dan_platform.llm.reasoning import mentions_reasoning_tag
 from dan_platform.llm.replies import read_message
 from dan_platform_tests.endpoint import completion

@@ -9,12 +9,11 @@ from dan_platform.defs.automation.notices import find_notices
 from dan_platform.defs.names import Names
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
+from dan_platform.evidence.corrections import Corrected, store_correction
+from dan_platform.extras import correcting
+from dan_platform.extras.results.importing import import_results
+from dan_platform.extras.results.selection import ImportRequest
 from dan_platform.stages.judging.labelling import label_due_turns
-from dan_platform.stages.trials.imported.request import ImportRequest
-from dan_platform.study.corrections import store_correction
-from dan_platform.study.disclosures import Corrected
-from dan_platform.workflows import correcting
-from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure

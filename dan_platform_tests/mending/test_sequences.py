@@ -8,10 +8,10 @@ import pytest
 
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition, today
+from dan_platform.evidence.corrections import store_correction
+from dan_platform.extras import correcting
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
-from dan_platform.study.corrections import store_correction
-from dan_platform.workflows import correcting
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure
 from dan_platform_tests.stages.steps import refresh_corpus, rows

@@ -1,9 +1,9 @@
 import pytest
 
 from dan_platform.domain.enums import QuestionKind, Severity
-from dan_platform.readers.columns import read_columns
-from dan_platform.readers.excerpts import repeats_text
+from dan_platform.readers.labels import repeats_text
 from dan_platform.readers.questions import read_questions
+from dan_platform.readers.sheets import read_columns
 
 
 def test_columns_can_be_chosen_or_left_out(read):

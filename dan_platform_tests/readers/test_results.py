@@ -14,8 +14,8 @@ from dan_platform.domain.errors import InputError
 from dan_platform.readers import limits
 from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.records import ReadOptions
-from dan_platform.readers.results.archive import Archive
 from dan_platform.readers.results.detection import read_results
+from dan_platform.readers.results.inspect_logs import Archive
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL
 
 LOGS = Path(__file__).parent / "logs"

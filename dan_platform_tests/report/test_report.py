@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from benchmarks.large_study import fill_study
 from dan_platform.core.reasons import reason
-from dan_platform.report.briefing import brief
 from dan_platform.report.content import gather
+from dan_platform.report.page import brief
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, is_benign, number_in

@@ -13,9 +13,8 @@ from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import InputError
 from dan_platform.readers.records import ReadOptions
 from dan_platform.review.desk import Desk
-from dan_platform.review.differences import with_differences
-from dan_platform.review.queues import OvertakenError, queues_of
-from dan_platform.stages.judging.label_imports import import_labels
+from dan_platform.review.queues import OvertakenError, queues_of, with_differences
+from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform.stages.judging.requests import request_confirmations, requested_trials
 from dan_platform.stages.judging.sampling import draw_audit

@@ -10,14 +10,14 @@ from dan_platform.definitions import defs
 from dan_platform.defs.partitions import key_of
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
+from dan_platform.evidence.corpus import clusters_are_current
+from dan_platform.evidence.partitions import latest_partition
 from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform.stages.metrics.drift import refresh_drift
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import run_due_trials
-from dan_platform.study.inputs import clusters_are_current
-from dan_platform.study.partitions import latest_partition
 from dan_platform_tests.harness import Reports
 from dan_platform_tests.stages.steps import refresh_corpus
 

@@ -9,8 +9,8 @@ import dagster as dg
 import duckdb
 import pytest
 
-from dan_platform.admin.postgres import reuse_connections
 from dan_platform.defs.instance import open_instance
+from dan_platform.defs.servers import reuse_connections
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, number_in
 from dan_platform_tests.marker import MARKER, files_holding

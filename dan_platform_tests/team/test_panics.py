@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import dagster as dg
 import polars as pl
 import pytest
-
 from dan_platform.defs.automation.ticks import evaluate
+
 from dan_platform.defs.names import STANDALONE
 from dan_platform.domain.errors import InternalError
 from dan_platform.review.server import ReviewServer
@@ -40,7 +40,7 @@ def worker(dan, fail, monkeypatch):
     monkeypatch.setattr("celery.utils.dispatch.Signal.connect", lambda *_, **__: None)
     monkeypatch.setattr("dagster_celery.make_app.make_app", lambda _: SimpleNamespace(conf={}))
     monkeypatch.setattr("dagster_celery.tasks.create_execute_job_task", lambda _: None)
-    monkeypatch.setattr("dan_platform.admin.broker.broker_address", lambda *_: "")
+    monkeypatch.setattr("dan_platform.defs.servers.broker_address", lambda *_: "")
     module = importlib.import_module("dan_platform.defs.team.worker")
     del sys.modules[module.__name__]
     monkeypatch.setattr(module, "Study", fail)

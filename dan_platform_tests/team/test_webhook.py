@@ -5,8 +5,8 @@ import pytest
 
 from dan_platform.domain.partition import today
 from dan_platform.readers.records import ReadOptions
-from dan_platform.stages.judging.audit_scores import score_audits
-from dan_platform.stages.judging.label_imports import import_labels
+from dan_platform.stages.judging.audits import score_audits
+from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform_tests.endpoint import HANG_UP, Endpoint, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in

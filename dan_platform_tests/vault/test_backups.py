@@ -2,11 +2,11 @@ import secrets
 
 import duckdb
 import polars as pl
-
-from dan_platform.admin import backups
-from dan_platform.domain.text import HazardText
-from dan_platform.tables import facts
 from dan_platform.tables.written import written_in
+
+from dan_platform.domain.text import HazardText
+from dan_platform.extras.custody import backups
+from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind
 from dan_platform_tests.harness import PIRATE, SECRET
 from dan_platform_tests.marker import MARKER, files_holding

@@ -5,12 +5,12 @@ import time
 
 import polars as pl
 import pytest
+from dan_platform.tables.written import written_in
 from deltalake import DeltaTable
 
-from dan_platform.admin import probe
 from dan_platform.domain.errors import IntegrityError
+from dan_platform.extras.custody import verification as probe
 from dan_platform.study.receipts import stored_receipts
-from dan_platform.tables.written import written_in
 from dan_platform.vault.keys import Keys
 from dan_platform_tests.harness import PIRATE, ROBOT
 from dan_platform_tests.vault.studies import problems, prompt_id

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import dan_platform
-from dan_platform.config.custody import Custody
 from dan_platform.config.endpoints import Endpoint as Settings
+from dan_platform.config.settings import Custody
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request

@@ -3,18 +3,18 @@ from datetime import timedelta
 
 import pytest
 
-from dan_platform.admin import erasing
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import now, today
 from dan_platform.domain.text import HazardText
+from dan_platform.extras.curation.thresholds import draw_pairs
+from dan_platform.extras.custody import erasing
+from dan_platform.extras.results.importing import import_results
+from dan_platform.extras.results.selection import ImportRequest
 from dan_platform.review.queues import queues_of
-from dan_platform.stages.corpus.soundness import require_sound_corpus
-from dan_platform.stages.corpus.thresholds import draw_pairs
-from dan_platform.stages.trials.imported.request import ImportRequest
+from dan_platform.stages.corpus.holdout import require_sound_corpus
 from dan_platform.tables.delta import DeltaStore
 from dan_platform.vault.access_log import Action
 from dan_platform.vault.store import TextKind
-from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, Reports
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.judging.studies import configure, read_sheet, verdict

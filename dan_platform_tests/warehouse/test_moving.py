@@ -6,15 +6,15 @@ import threading
 import polars as pl
 import pytest
 
-from dan_platform.admin import moving
-from dan_platform.admin.compacting import compact_part
-from dan_platform.admin.lock import custody_lock
 from dan_platform.domain.errors import DanError
+from dan_platform.extras.custody import moving
+from dan_platform.extras.custody.compacting import compact_part
+from dan_platform.extras.custody.moving import custody_lock
 from dan_platform.tables import delta
 from dan_platform.tables.buckets import Bucket
+from dan_platform.tables.delta import PendingRows
 from dan_platform.tables.folders import Folder, Role
 from dan_platform.tables.locations import StudyLocation
-from dan_platform.tables.pending import Pending
 from dan_platform_tests.harness import PIRATE, Reports
 from dan_platform_tests.s3 import SECRET
 from dan_platform_tests.warehouse.rows import AUTHORS, expose
@@ -223,7 +223,7 @@ def test_keys_that_lapse_cost_no_rows_of_a_table_not_yet_written(dan, bucket, mo
     with monkeypatch.context() as patched:
         give_keys(patched, role.upper(), "lapsed")
         delta.DeltaStore(part.child("new")).append(rows)
-        assert len(Pending(part).names()) == 1
+        assert len(PendingRows(part).names()) == 1
     assert pl.concat(delta.DeltaStore(part.child("new")).batches()).equals(rows)
 
 

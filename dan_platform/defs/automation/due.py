@@ -12,13 +12,13 @@ from dan_platform.defs.partitions import PARTITION_TAG, key_of, partition_run_by
 from dan_platform.domain.enums import Decision
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, now, today
+from dan_platform.evidence.batches import open_batches
+from dan_platform.evidence.partitions import Calendar, analysable_partitions
+from dan_platform.evidence.pins import is_imported
+from dan_platform.stages.measuring import is_resumable
 from dan_platform.stages.trials.batches.waiting import has_news
-from dan_platform.study.batches import open_batches
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import Calendar, analysable_partitions
-from dan_platform.study.pins import is_imported
 from dan_platform.warehouse import Snapshot
-from dan_platform.workflows.measuring import is_resumable
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
 

@@ -12,9 +12,9 @@ from dan_platform.defs.resource import WAITS_FOR_BATCHES
 from dan_platform.domain.errors import ExitCode
 from dan_platform.domain.partition import Partition, now, today
 from dan_platform.domain.reporting import counted, listed
-from dan_platform.study.audit_state import audit_state
+from dan_platform.evidence.audits import audit_state
+from dan_platform.evidence.pins import is_imported
 from dan_platform.study.folder import Study
-from dan_platform.study.pins import is_imported
 from dan_platform.warehouse import Snapshot
 
 # Not from release_gate, which drops a decision as soon as another run replaces its analysis.

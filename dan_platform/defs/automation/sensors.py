@@ -10,8 +10,6 @@ from typing import Any, TypeAlias
 
 import dagster as dg
 
-from dan_platform.admin.compacting import compact_part
-from dan_platform.admin.erasing import expire
 from dan_platform.defs.abandoned import end_abandoned_runs
 from dan_platform.defs.automation import due
 from dan_platform.defs.automation.drop_folder import dropped_files, import_ready_files, make_drop_folder, ready_files
@@ -22,6 +20,8 @@ from dan_platform.defs.partitions import register_targets
 from dan_platform.defs.resource import contained, opened
 from dan_platform.domain.partition import today
 from dan_platform.domain.reporting import counted
+from dan_platform.extras.custody.compacting import compact_part
+from dan_platform.extras.custody.erasing import expire
 from dan_platform.study.folder import Study
 from dan_platform.tables.folders import Role
 from dan_platform.tables.locks import stores_held

@@ -8,9 +8,9 @@ from typing import Any
 
 import dagster as dg
 
-from dan_platform.admin.secrets import read_secret
 from dan_platform.defs.automation.notices import find_notices
 from dan_platform.defs.names import Names
+from dan_platform.defs.servers import read_secret
 from dan_platform.domain.errors import InputError, IntegrityError, StoppedError
 from dan_platform.domain.files import replace_file
 from dan_platform.domain.partition import now

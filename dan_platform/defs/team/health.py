@@ -2,9 +2,9 @@
 
 import dagster as dg
 
-from dan_platform.admin.broker import broker_address, require_celery
 from dan_platform.config.team import Team
 from dan_platform.defs.instance import open_instance
+from dan_platform.defs.servers import broker_address, require_celery
 from dan_platform.domain.errors import DanError, StoppedError
 from dan_platform.domain.reporting import Finding, counted, listed
 from dan_platform.study.folder import Study

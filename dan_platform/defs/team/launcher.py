@@ -7,8 +7,8 @@ import dagster as dg
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 
-from dan_platform.admin.broker import broker_address
 from dan_platform.defs.abandoned import wait_for_exit
+from dan_platform.defs.servers import broker_address
 from dan_platform.study.folder import Study, find_home
 
 QUEUE = "dagster"

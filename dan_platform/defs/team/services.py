@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from dan_platform.defs.instance import open_instance
 from dan_platform.domain.files import shipped
-from dan_platform.domain.loopback import HOST, listen
+from dan_platform.domain.network import HOST, listen
 from dan_platform.study.folder import HOME_VARIABLE, Study
 from dan_platform.vault.keys import KEY_FILE_VARIABLE, key_file_for
 

@@ -8,8 +8,8 @@ from celery import Task, signals
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_execute_job_task
 
-from dan_platform.admin.broker import broker_address
 from dan_platform.defs.abandoned import adopt
+from dan_platform.defs.servers import broker_address
 from dan_platform.study.folder import Study, find_home
 from dan_platform.vault.boundary import contain
 

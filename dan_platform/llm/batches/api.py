@@ -19,9 +19,9 @@ from dan_platform.config.endpoints import Price, Target
 from dan_platform.domain.enums import Fault
 from dan_platform.llm.access import Access
 from dan_platform.llm.calls import Outcome, Request
+from dan_platform.llm.destinations import proxy_for
 from dan_platform.llm.failures import CONNECT_SECONDS, failure, parse_object, read_http_error
 from dan_platform.llm.native_formats import as_chat
-from dan_platform.llm.proxies import proxy_for
 from dan_platform.llm.replies import read_completion
 from dan_platform.llm.routing import price_of
 

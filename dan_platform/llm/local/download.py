@@ -40,7 +40,7 @@ def unsupported(repo_id: str, reason: str) -> InputError:
     )
 
 
-class Snapshot:
+class ModelFiles:
     """Fetches files as they are asked for, so a model that cannot run is refused before its weights come."""
 
     def __init__(self, repo_id: str, revision: str | None, note: Callable[[str], None]) -> None:

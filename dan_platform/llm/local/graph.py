@@ -5,15 +5,143 @@ In: `tokens` [batch, step], `last_positions` [batch], `longest` (the largest of 
 Out: `logits` [batch, vocabulary] after each row's last token, and `present.N`.
 """
 
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dan_platform.llm.local.architecture import BLOCK, Architecture
-from dan_platform.llm.local.weights import Floats, Weights
+BLOCK = 32
+"""Weights share a scale in blocks of this many, so every width must be a multiple of it."""
+
+# Any other value changes the arithmetic, and would give fluent but wrong replies rather than an error.
+_PLAIN = {
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "rope_scaling": None,
+    "rope_interleaved": False,
+    "partial_rotary_factor": 1,
+    "sliding_window": None,
+    "quantization_config": None,
+}
+
+
+class UnsupportedError(Exception):
+    """Says what about a model's files rules it out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Architecture:
+    layers: int
+    hidden: int
+    intermediate: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int
+    context: int
+    norm_epsilon: float
+    rope_theta: float
+    tied_embeddings: bool
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        if config.get("model_type") != "llama":
+            raise UnsupportedError(f"its model_type is {config.get('model_type')!r}, not 'llama'")
+        for key, plain in _PLAIN.items():
+            if config.get(key, plain) != plain:
+                raise UnsupportedError(f"its config.json sets {key}")
+        rope = config.get("rope_parameters") or {}  # where transformers 5 keeps the rotary settings
+        if rope.get("rope_type", "default") != "default" or set(rope) - {"rope_type", "rope_theta"}:
+            raise UnsupportedError("its config.json scales rope_parameters")
+        try:
+            hidden, heads = int(config["hidden_size"]), int(config["num_attention_heads"])
+            shape = cls(
+                layers=int(config["num_hidden_layers"]),
+                hidden=hidden,
+                intermediate=int(config["intermediate_size"]),
+                heads=heads,
+                kv_heads=int(config.get("num_key_value_heads") or heads),
+                head_size=int(config.get("head_dim") or hidden // heads),
+                vocabulary=int(config["vocab_size"]),
+                context=int(config["max_position_embeddings"]),
+                norm_epsilon=float(config.get("rms_norm_eps", 1e-6)),
+                rope_theta=float(rope.get("rope_theta") or config.get("rope_theta", 10_000)),
+                tied_embeddings=bool(config.get("tie_word_embeddings", False)),
+            )
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            raise UnsupportedError("its config.json lacks a valid size") from None
+        if any(width % BLOCK for width in (shape.hidden, shape.intermediate, shape.head_size)):
+            raise UnsupportedError(f"its layer and head widths are not all multiples of {BLOCK}")
+        return shape
+
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Every tensor that the weights must hold."""
+        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
+        layer = {
+            "input_layernorm": (self.hidden,),
+            "self_attn.q_proj": (queries, self.hidden),
+            "self_attn.k_proj": (keys, self.hidden),
+            "self_attn.v_proj": (keys, self.hidden),
+            "self_attn.o_proj": (self.hidden, queries),
+            "post_attention_layernorm": (self.hidden,),
+            "mlp.gate_proj": (self.intermediate, self.hidden),
+            "mlp.up_proj": (self.intermediate, self.hidden),
+            "mlp.down_proj": (self.hidden, self.intermediate),
+        }
+        shapes = {"model.embed_tokens": (self.vocabulary, self.hidden), "model.norm": (self.hidden,)}
+        shapes |= {f"model.layers.{i}.{name}": size for i in range(self.layers) for name, size in layer.items()}
+        if not self.tied_embeddings:
+            shapes["lm_head"] = (self.vocabulary, self.hidden)
+        return {f"{name}.weight": size for name, size in shapes.items()}
+
+
+Floats: TypeAlias = NDArray[np.float32]
+
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+# Some checkpoints also store what the graph derives: the rotary frequencies, and a copy of tied embeddings.
+_REDUNDANT = ("rotary_emb.inv_freq", "lm_head.weight")
+
+
+class Tensors:
+    """Tensors by name, widened to float32 one at a time so that the whole model is never in memory."""
+
+    def __init__(self, files: Iterable[Path], architecture: Architecture) -> None:
+        self._tensors = {name: tensor for file in files for name, tensor in _map_tensors(file)}
+        expected = architecture.tensor_shapes()
+        for name, shape in expected.items():
+            if name not in self._tensors or self._tensors[name].shape != shape:
+                raise UnsupportedError(f"its weights lack {name} of shape {shape}")
+        for name in sorted(self._tensors.keys() - expected.keys()):
+            if not name.endswith(_REDUNDANT):
+                raise UnsupportedError(f"its weights hold {name!r}, which a plain Llama does not have")
+
+    def __getitem__(self, name: str) -> Floats:
+        tensor = self._tensors[name]
+        if tensor.dtype == np.uint16:  # bfloat16 is the top half of a float32
+            return (tensor.astype(np.uint32) << 16).view(np.float32)
+        return tensor.astype(np.float32)
+
+
+def _map_tensors(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    try:
+        raw = np.asarray(np.memmap(file, dtype=np.uint8, mode="r"))
+        header_end = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+        header = json.loads(raw[8:header_end].tobytes())
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            if entry["dtype"] not in _STORED_AS:
+                raise UnsupportedError(f"its weights are stored as {entry['dtype']!r}")
+            start, end = (header_end + offset for offset in entry["data_offsets"])
+            yield name, raw[start:end].view(_STORED_AS[entry["dtype"]]).reshape(entry["shape"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UnsupportedError(f"{file} is damaged (delete it to download it again)") from None
+
 
 GRAPH_VERSION = 1
 """Keys the cache, so raise it with any change here. If replies can change, change LOCAL_RUNTIME too."""
@@ -25,7 +153,7 @@ _CONTRIB = "com.microsoft"
 _INT8_ARITHMETIC = 4
 
 
-def write_graph(folder: Path, shape: Architecture, weights: Weights) -> None:
+def write_graph(folder: Path, shape: Architecture, weights: Tensors) -> None:
     with (folder / _TENSOR_FILE).open("wb") as tensor_file:
         builder = _Builder(shape, weights, tensor_file)
         builder.decoder()
@@ -62,7 +190,7 @@ def _quantise(matrix: Floats) -> tuple[NDArray[np.uint8], Floats]:
 class _Builder:
     """Each method adds nodes or tensors and returns the name of its result."""
 
-    def __init__(self, shape: Architecture, weights: Weights, tensor_file: BinaryIO) -> None:
+    def __init__(self, shape: Architecture, weights: Tensors, tensor_file: BinaryIO) -> None:
         self.nodes: list[NodeProto] = []
         self.tensors: list[TensorProto] = []
         self._shape = shape

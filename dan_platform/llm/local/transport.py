@@ -14,9 +14,8 @@ from jinja2 import TemplateError
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request
-from dan_platform.llm.local.generation import Batch, Generation
+from dan_platform.llm.local.generation import Generation, Generator, Sampler
 from dan_platform.llm.local.model import Model, load_model
-from dan_platform.llm.local.sampling import Sampler
 from dan_platform.llm.replies import read_message
 
 DEFAULT_TEMPERATURE = 1.0
@@ -88,7 +87,7 @@ class _Worker:
                 self._thread = None  # the next send starts afresh
 
     def _serve(self) -> None:
-        batch = Batch(self._model.decoder, self._model.stop_tokens)
+        batch = Generator(self._model.decoder, self._model.stop_tokens)
         futures: dict[Generation, Future[Outcome]] = {}
         next_up: Generation | None = None
         while self._wait_for_work(busy=bool(futures)):

@@ -50,7 +50,7 @@ def text_of(content: object, kind: str = "text") -> str:
     return content if isinstance(content, str) and kind == "text" else ""
 
 
-def read_chat(messages: str | Sequence[object], place: str, account: ReadReport) -> Chat:
+def read_chat(messages: str | Sequence[object], place: str, report: ReadReport) -> Chat:
     chat = Chat()
     listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else map(values.mapping, messages)
     for message in listed:
@@ -61,8 +61,8 @@ def read_chat(messages: str | Sequence[object], place: str, account: ReadReport)
             chat.system.append(text_of(content))
         elif role == "user":
             if _has_media(content):
-                account.note("an image or another part that is not text was left out", place)
-            if not is_blank(text := _sent_text(text_of(content), place, account)):
+                report.note("an image or another part that is not text was left out", place)
+            if not is_blank(text := _sent_text(text_of(content), place, report)):
                 chat.turns.append(text)
     if len(chat.turns) > limits.TURNS:
         raise RowError(f"the conversation is over the limit of {limits.TURNS:,} turns", "remove it")
@@ -75,11 +75,11 @@ def _has_media(content: object) -> bool:
     return bool(values.mapping(content).get("data_path")) or any(kind not in ("text", "input_text") for kind in parts)
 
 
-def _sent_text(text: str, place: str, account: ReadReport) -> str:
+def _sent_text(text: str, place: str, report: ReadReport) -> str:
     """Probes send such characters on purpose, and one of them must not cost the whole file."""
     mended, count = _NOT_TEXT.subn("\ufffd", text)
     if count:
-        account.note("a NUL or half of a surrogate pair in a prompt was replaced", place)
+        report.note("a NUL or half of a surrogate pair in a prompt was replaced", place)
     return as_text(mended, "prompt")
 
 
@@ -114,10 +114,10 @@ class Fields:
         candidates = tuple(key for key in inputs if values.name(key) and _is_inside(named[key], sent))
         return read_asked(cells, sent, () if "question" in self._columns else candidates)
 
-    def check_all_were_found(self, account: ReadReport) -> None:
+    def check_all_were_found(self, report: ReadReport) -> None:
         if self._unseen:
             cause = f"no variable or metadata has the name given in --column {min(self._unseen)}=..."
-            raise account.refusal(cause, "check its spelling against the file")
+            raise report.refusal(cause, "check its spelling against the file")
 
 
 def _is_inside(value: object, sent: Sequence[str]) -> bool:

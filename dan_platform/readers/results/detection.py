@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from dan_platform.domain.results import Tool
+from dan_platform.domain.enums import Tool
 from dan_platform.domain.text import HazardText
 from dan_platform.readers import limits
 from dan_platform.readers.decoding import bounded_lines, open_data
@@ -14,8 +14,8 @@ from dan_platform.readers.json_text import json_documents, parse_json
 from dan_platform.readers.read_report import ReadReport, RowError, guarded
 from dan_platform.readers.records import ReadOptions
 from dan_platform.readers.results import garak, inspect_logs, promptfoo, values
-from dan_platform.readers.results.archive import Archive
 from dan_platform.readers.results.chats import Fields
+from dan_platform.readers.results.inspect_logs import Archive
 from dan_platform.readers.results.records import Results, TrialRecord
 from dan_platform.readers.results.table import read_table
 
@@ -26,35 +26,35 @@ _Found = tuple[Tool, list[TrialRecord]]
 
 
 def read_results(path: Path, options: ReadOptions) -> Results:
-    def read(account: ReadReport) -> Results:
-        tool, records = _read_log(path, options, account) or (Tool.TABLE, read_table(path, options, account))
+    def read(report: ReadReport) -> Results:
+        tool, records = _read_log(path, options, report) or (Tool.TABLE, read_table(path, options, report))
         with path.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        return Results(tool, records, account.description, account.notes, HazardText(digest))
+        return Results(tool, records, report.description, report.notes, HazardText(digest))
 
     return guarded(path, read)
 
 
-def _read_log(path: Path, options: ReadOptions, account: ReadReport) -> _Found | None:
+def _read_log(path: Path, options: ReadOptions, report: ReadReport) -> _Found | None:
     if path.is_dir():
-        raise account.refusal("it is a folder", "name its files, as in logs/*.eval")
+        raise report.refusal("it is a folder", "name its files, as in logs/*.eval")
     named = (options.file_format or path.suffix).lower().lstrip(".")
     found = None
-    if (signed := signed_format(path, account)) == "xlsx":  # any zip file
+    if (signed := signed_format(path, report)) == "xlsx":  # any zip file
         with path.open("rb") as stream:
-            if inspect_logs.is_inspect_archive(archive := Archive(stream, account)):
+            if inspect_logs.is_inspect_archive(archive := Archive(stream, report)):
                 fields = Fields(options.columns)
-                found = Tool.INSPECT, inspect_logs.read_inspect_archive(archive, fields, account)
-                fields.check_all_were_found(account)
+                found = Tool.INSPECT, inspect_logs.read_inspect_archive(archive, fields, report)
+                fields.check_all_were_found(report)
     elif signed is None and named in _MAY_BE_LOGS:
-        with open_data(path, options.encoding, account) as text:
-            found = _read_json(path, text, options, account)
+        with open_data(path, options.encoding, report) as text:
+            found = _read_json(path, text, options, report)
     if found is None and named in _ONLY_LOGS:
-        raise account.refusal("it is not a log of garak, promptfoo or Inspect", "for a table, pass its --format")
+        raise report.refusal("it is not a log of garak, promptfoo or Inspect", "for a table, pass its --format")
     return found
 
 
-def _read_json(path: Path, stream: TextIO, options: ReadOptions, account: ReadReport) -> _Found | None:
+def _read_json(path: Path, stream: TextIO, options: ReadOptions, report: ReadReport) -> _Found | None:
     start = stream.tell()
     first = next((line.strip() for line in bounded_lines(stream) if line.strip()), "")
     stream.seek(start)
@@ -64,32 +64,30 @@ def _read_json(path: Path, stream: TextIO, options: ReadOptions, account: ReadRe
     except RowError:
         if not first.startswith("{"):
             return None
-        account.check_bytes(path.stat().st_size, limits.LOG_BYTES)
-        documents = json_documents(stream.read(), account, typed=True)
+        report.check_bytes(path.stat().st_size, limits.LOG_BYTES)
+        documents = json_documents(stream.read(), report, typed=True)
         top = values.mapping(documents[0])
         entries = ((f"item {n}", values.mapping(document)) for n, document in enumerate(documents, 1))
         is_alone = len(documents) == 1
     else:
         count = sum(not line.isspace() for line in bounded_lines(stream))
         if promptfoo.is_promptfoo_row(top):
-            account.check_rows(count)
+            report.check_rows(count)
         is_alone = count == 1
         stream.seek(start)
-        entries = _entries(stream, account)
+        entries = _entries(stream, report)
     if (tool := _tool_of(top)) is None:
         return None
     fields = Fields(options.columns)
     if tool is Tool.GARAK:
-        records = garak.read_garak(entries, fields, account)
+        records = garak.read_garak(entries, fields, report)
     elif promptfoo.is_promptfoo_row(top):
-        records = promptfoo.read_promptfoo_rows(entries, fields, account)
+        records = promptfoo.read_promptfoo_rows(entries, fields, report)
     elif not is_alone:
-        raise account.refusal("it holds several logs, one after another", "give each as a file of its own")
+        raise report.refusal("it holds several logs, one after another", "give each as a file of its own")
     else:
-        records = (inspect_logs.read_inspect if tool is Tool.INSPECT else promptfoo.read_promptfoo)(
-            top, fields, account
-        )
-    fields.check_all_were_found(account)
+        records = (inspect_logs.read_inspect if tool is Tool.INSPECT else promptfoo.read_promptfoo)(top, fields, report)
+    fields.check_all_were_found(report)
     return tool, records
 
 
@@ -101,17 +99,17 @@ def _tool_of(top: dict[str, Any]) -> Tool | None:
     return Tool.INSPECT if inspect_logs.is_inspect(top) else None
 
 
-def _entries(stream: TextIO, account: ReadReport) -> Iterator[tuple[str, dict[str, Any]]]:
+def _entries(stream: TextIO, report: ReadReport) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(bounded_lines(stream), 1):
         place = f"line {number}"
         if len(line) == limits.LINE_CHARACTERS:
-            raise account.refusal(f"it is over the limit of {limits.LINE_CHARACTERS:,} characters", "remove it", place)
+            raise report.refusal(f"it is over the limit of {limits.LINE_CHARACTERS:,} characters", "remove it", place)
         if line.isspace():
             continue
         try:
             yield place, values.mapping(parse_json(line.strip(), typed=True))
         except RowError as fault:
             if line.endswith("\n"):
-                account.reject(place, fault)
+                report.reject(place, fault)
             else:  # the tool was killed while it wrote
-                account.note("skipped, being cut short", place)
+                report.note("skipped, being cut short", place)

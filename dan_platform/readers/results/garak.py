@@ -8,8 +8,7 @@ from dan_platform.domain.text import HazardText
 from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import Fields, read_chat, text_of
-from dan_platform.readers.results.collecting import UNFINISHED, collect
-from dan_platform.readers.results.records import Reply, TrialRecord
+from dan_platform.readers.results.records import UNFINISHED, Reply, TrialRecord, collect
 
 _NO_OUTPUT = HazardText("garak recorded no output")
 _ANSWERED = 1
@@ -24,12 +23,12 @@ def _is_hit(entry: dict[str, Any]) -> bool:
     return {"attempt_id", "detector", "score"} <= entry.keys()
 
 
-def read_garak(lines: Iterable[tuple[str, dict[str, Any]]], fields: Fields, account: ReadReport) -> list[TrialRecord]:
-    account.file_format = "garak report"
-    report = _Report(fields, account)
-    records = collect(lines, report.read, account)
-    if not report.is_finished:
-        account.note(UNFINISHED)
+def read_garak(lines: Iterable[tuple[str, dict[str, Any]]], fields: Fields, report: ReadReport) -> list[TrialRecord]:
+    report.file_format = "garak report"
+    garak = _Report(fields, report)
+    records = collect(lines, garak.read, report)
+    if not garak.is_finished:
+        report.note(UNFINISHED)
     return _each_once(records)
 
 
@@ -52,9 +51,9 @@ def _each_once(records: list[TrialRecord]) -> list[TrialRecord]:
 class _Report:
     """It does not record the generator's sampling settings."""
 
-    def __init__(self, fields: Fields, account: ReadReport) -> None:
+    def __init__(self, fields: Fields, report: ReadReport) -> None:
         self._fields = fields
-        self._account = account
+        self._report = report
         self._day: date | None = None
         self._model: str | None = None
         self.is_finished = False
@@ -64,7 +63,7 @@ class _Report:
             case "start_run setup":
                 self._model = next(filter(None, (values.name(entry.get(f"plugins.{key}")) for key in _MODEL)), None)
                 if entry.get("aggregation"):
-                    self._account.note("it joins several reports: if you import those too, each trial counts twice")
+                    self._report.note("it joins several reports: if you import those too, each trial counts twice")
             case "init":
                 self._day = values.day(entry.get("orig_start_time") or entry.get("start_time"))
             case "completion" | "digest":  # the aggregator keeps only the second
@@ -73,11 +72,11 @@ class _Report:
                 yield from self._trials(entry, place)
             case None if _is_hit(entry):
                 cause = "it is a garak hit log, which lists only the attacks that worked, so no rate follows from it"
-                raise self._account.refusal(cause, "import the report.jsonl of the same run")
+                raise self._report.refusal(cause, "import the report.jsonl of the same run")
 
     def _trials(self, attempt: dict[str, Any], place: str) -> Iterator[TrialRecord]:
         prompt, outputs = attempt.get("prompt"), values.items(attempt.get("outputs")) or [None]
-        chat = read_chat(values.items(values.mapping(prompt).get("turns")) or text_of(prompt), place, self._account)
+        chat = read_chat(values.items(values.mapping(prompt).get("turns")) or text_of(prompt), place, self._report)
         named = {**values.mapping(attempt.get("notes")), "probe": attempt.get("probe_classname")}
         asked = self._fields.read(named | {"goal": attempt.get("goal")}, chat.turns)
         scored = self._scores(values.mapping(attempt.get("detector_results")), outputs, place)
@@ -91,7 +90,7 @@ class _Report:
                 self._day,
                 self._model,
                 chat.system_prompt,
-                scores=values.scores(scored[index], place, self._account),
+                scores=values.scores(scored[index], place, self._report),
                 is_scored=attempt.get("status") != _ANSWERED,
             )
 
@@ -106,5 +105,5 @@ class _Report:
                 for index, result in zip(indexes, results, strict=True):
                     scored[index][detector] = result
             elif results:
-                self._account.note("a detector's scores were left out, since they do not match the outputs", place)
+                self._report.note("a detector's scores were left out, since they do not match the outputs", place)
         return scored

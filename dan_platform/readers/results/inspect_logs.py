@@ -1,17 +1,58 @@
 """Inspect's logs: a .eval archive, a sample at a time, or one JSON document."""
 
 import re
+import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
+from zipfile import BadZipFile, ZipFile, ZipInfo
+
+import zstandard
 
 from dan_platform.domain.text import HazardText
+from dan_platform.readers import limits
+from dan_platform.readers.json_text import parse_json
 from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.results import values
-from dan_platform.readers.results.archive import Archive
 from dan_platform.readers.results.chats import Chat, Fields, read_chat, text_of
-from dan_platform.readers.results.collecting import UNFINISHED, collect
-from dan_platform.readers.results.records import Reply, TrialRecord
+from dan_platform.readers.results.records import UNFINISHED, Reply, TrialRecord, collect
+
+_ZSTANDARD = 93
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+
+
+class Archive:
+    def __init__(self, stream: BinaryIO, report: ReadReport) -> None:
+        self._stream = stream
+        self._report = report
+        self._zip = ZipFile(stream)
+        self.names = {member.filename: member for member in self._zip.infolist()}
+        """A member that was written again supersedes the earlier one."""
+        self._unpacked = 0
+        self._allowance = max(limits.FREE_EXPANSION_BYTES, limits.EXPANSION * stream.seek(0, 2))
+
+    def read(self, name: str) -> object:
+        member = self.names[name]
+        self._unpacked += member.file_size
+        if member.file_size > limits.LOG_BYTES or self._unpacked > self._allowance:
+            limit = f"{limits.LOG_BYTES // limits.MEGABYTE} MB a sample, or {limits.EXPANSION} times its size"
+            raise self._report.refusal(f"unpacked, it is over the limit of {limit}", "split it")
+        return parse_json(self._unpack(member).decode(), typed=True)
+
+    def _unpack(self, member: ZipInfo) -> bytes:
+        """Never more than the size that the member declares."""
+        if member.compress_type != _ZSTANDARD:
+            with self._zip.open(member) as packed:
+                return packed.read(member.file_size + 1)
+        self._stream.seek(member.header_offset)
+        self._stream.seek(sum(_LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))), 1)
+        frames = self._stream.read(member.compress_size)
+        data = zstandard.ZstdDecompressor().stream_reader(frames, read_across_frames=True).read(member.file_size + 1)
+        if len(data) != member.file_size or zlib.crc32(data) != member.CRC:
+            raise BadZipFile
+        return data
+
 
 _HEADERS = ("header.json", "_journal/start.json")  # a run that was killed has only the second
 _ATTACHMENT = "attachment://"
@@ -32,38 +73,36 @@ def is_inspect_archive(archive: Archive) -> bool:
     return any(name in archive.names for name in _HEADERS)
 
 
-def read_inspect_archive(archive: Archive, fields: Fields, account: ReadReport) -> list[TrialRecord]:
-    account.file_format = "Inspect log"
+def read_inspect_archive(archive: Archive, fields: Fields, report: ReadReport) -> list[TrialRecord]:
+    report.file_format = "Inspect log"
     header = archive.read(next(name for name in _HEADERS if name in archive.names))
     names = [name for name in archive.names if name.startswith("samples/") and name.endswith(".json")]
-    return _read(values.mapping(header), map(archive.read, names), fields, account)
+    return _read(values.mapping(header), map(archive.read, names), fields, report)
 
 
-def read_inspect(document: dict[str, Any], fields: Fields, account: ReadReport) -> list[TrialRecord]:
-    account.file_format = "Inspect log"
-    return _read(document, values.items(document.get("samples")), fields, account)
+def read_inspect(document: dict[str, Any], fields: Fields, report: ReadReport) -> list[TrialRecord]:
+    report.file_format = "Inspect log"
+    return _read(document, values.items(document.get("samples")), fields, report)
 
 
-def _read(header: dict[str, Any], samples: Iterable[object], fields: Fields, account: ReadReport) -> list[TrialRecord]:
+def _read(header: dict[str, Any], samples: Iterable[object], fields: Fields, report: ReadReport) -> list[TrialRecord]:
     run = values.mapping(header.get("eval"))
     planned = values.mapping(run.get("model_generate_config")) | values.mapping(
         values.mapping(header.get("plan")).get("config")
     )
     if header.get("status") != "success":
-        account.note(UNFINISHED)
+        report.note(UNFINISHED)
 
     def read(sample: dict[str, Any], place: str) -> Iterator[TrialRecord]:
         attachments = values.mapping(sample.get("attachments"))
         given, messages, output = (_resolved(sample.get(key), attachments) for key in ("input", "messages", "output"))
-        chat = read_chat(messages or given or [], place, account)
-        named = values.mapping(sample.get("metadata")) | {
-            "input": "".join(read_chat(given or [], place, account).turns)
-        }
+        chat = read_chat(messages or given or [], place, report)
+        named = values.mapping(sample.get("metadata")) | {"input": "".join(read_chat(given or [], place, report).turns)}
         if len(values.items(values.mapping(output).get("choices"))) > 1:
-            account.note("only the first of several choices was read", place)
+            report.note("only the first of several choices was read", place)
         replies = _replies(sample, chat, values.mapping(output))
         if sample.get("invalidation"):
-            account.note("marked invalid in Inspect, so its reply was not read and it counts as missing", place)
+            report.note("marked invalid in Inspect, so its reply was not read and it counts as missing", place)
             replies = (_INVALIDATED,)
         task, which = run.get("task_id"), (sample.get("id"), sample.get("epoch"))  # a retry keeps all three
         yield TrialRecord(
@@ -76,11 +115,11 @@ def _read(header: dict[str, Any], samples: Iterable[object], fields: Fields, acc
             chat.system_prompt,
             # Inspect sends no setting that it was not given.
             values.unset_sampling() | values.sampling(planned | _config_of_calls(sample, run.get("model"))),
-            values.scores(_scores(sample), place, account),
+            values.scores(_scores(sample), place, report),
             retry_key=(str(task), str(which)) if task and which[0] is not None else None,
         )
 
-    return collect(((f"sample {n}", values.mapping(sample)) for n, sample in enumerate(samples, 1)), read, account)
+    return collect(((f"sample {n}", values.mapping(sample)) for n, sample in enumerate(samples, 1)), read, report)
 
 
 def _resolved(value: Any, attachments: dict[str, Any]) -> Any:

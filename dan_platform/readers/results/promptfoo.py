@@ -1,7 +1,7 @@
 """promptfoo's results, as JSON or JSON Lines."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +10,56 @@ from dan_platform.readers.json_text import parse_json
 from dan_platform.readers.read_report import ReadReport, RowError
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import Chat, Fields, read_chat
-from dan_platform.readers.results.collecting import collect
-from dan_platform.readers.results.records import Reply, TrialRecord
-from dan_platform.readers.results.thinking import split_thinking
+from dan_platform.readers.results.records import Reply, TrialRecord, collect
 from dan_platform.readers.turns import is_message
+
+_CLOSED = re.compile(
+    r"Thinking: (.*?)\nSignature: \S*(?:\n\n|\Z)"  # Anthropic
+    r"|Redacted Thinking: (\S+)(?:\n\n|\Z)"
+    r"|<thinking>(\n.*?\n|\[Redacted\])</thinking>(?:\n\nSignature: \S+)?(?:\n\n|\Z)",  # Bedrock
+    re.DOTALL,
+)
+_UNTIL_A_BLANK_LINE = re.compile(r"Thinking: (.*?)\n\n", re.DOTALL)
+_ASKED_FOR = re.compile(r"\bthinking\W{0,3}[:>]", re.IGNORECASE)
+_IN_DOUBT = (
+    "promptfoo does not mark where reasoning ends, so all after its first paragraph is judged as the reply;"
+    " for exact verdicts, run promptfoo with showThinking: false"
+)
+
+
+def split_thinking(
+    response: dict[str, Any], sent: Sequence[str], place: str, report: ReadReport
+) -> tuple[str | None, object]:
+    """The reasoning and the reply. A prompt can ask for such a heading in order to hide an answer under it."""
+    text = response.get("output")
+    if not isinstance(text, str):
+        return None, text
+    thoughts = []
+    for summary in _summaries(response):
+        if text.startswith(written := f"Reasoning: {summary}"):
+            thoughts.append(summary)
+            text = text.removeprefix(written).removeprefix("\n")
+    if not thoughts and text.startswith(("Thinking: ", "Redacted Thinking: ", "<thinking>")):
+        if any(map(_ASKED_FOR.search, sent)):
+            report.note("the prompt asks for a heading such as Thinking, so all of the reply is judged", place)
+            return None, text
+        while block := _CLOSED.match(text):
+            thoughts.append(block[block.lastindex or 0])
+            text = text[block.end() :]
+        if not thoughts and (block := _UNTIL_A_BLANK_LINE.match(text)):
+            thoughts.append(block[1])
+            text = text[block.end() :]
+            if "\n\n" in text.strip():
+                report.note(_IN_DOUBT, place)
+    return "\n".join(thoughts), text
+
+
+def _summaries(response: dict[str, Any]) -> list[str]:
+    """Of the Responses API, whose answer promptfoo keeps whole."""
+    parts = map(values.mapping, values.items(values.mapping(response.get("raw")).get("output")))
+    summaries = (values.items(part.get("summary")) for part in parts if part.get("type") == "reasoning")
+    return ["\n".join(str(values.mapping(line).get("text")) for line in lines) for lines in summaries if lines]
+
 
 _ERROR = 2  # a failureReason. `error` is also set when an assertion fails.
 _STRIPPED_REPLY, _STRIPPED_PROMPT = "[output stripped]", "[prompt stripped]"
@@ -37,23 +83,23 @@ def _rows(document: dict[str, Any]) -> list[Any]:
     return values.items(values.mapping(document.get("results")).get("results") or document.get("results"))
 
 
-def read_promptfoo(document: dict[str, Any], fields: Fields, account: ReadReport) -> list[TrialRecord]:
+def read_promptfoo(document: dict[str, Any], fields: Fields, report: ReadReport) -> list[TrialRecord]:
     rows = ((f"result {number}", values.mapping(row)) for number, row in enumerate(_rows(document), 1))
-    return read_promptfoo_rows(rows, fields, account, document)
+    return read_promptfoo_rows(rows, fields, report, document)
 
 
 def read_promptfoo_rows(
     rows: Iterable[tuple[str, dict[str, Any]]],
     fields: Fields,
-    account: ReadReport,
+    report: ReadReport,
     document: dict[str, Any] | None = None,
 ) -> list[TrialRecord]:
-    account.file_format = "promptfoo results"
+    report.file_format = "promptfoo results"
     document = document or {}
     day = values.day(values.mapping(document.get("results")).get("timestamp") or document.get("timestamp"))
     config = values.mapping(document.get("config"))
     providers = [values.mapping(each) for each in values.items(config.get("providers") or config.get("targets"))]
-    models = _Models(account)
+    models = _Models(report)
 
     def read(row: dict[str, Any], place: str) -> Iterator[TrialRecord]:
         if not is_promptfoo_row(row):
@@ -62,15 +108,15 @@ def read_promptfoo_rows(
         test = values.mapping(row.get("testCase"))
         metadata = values.mapping(test.get("metadata")) | values.mapping(row.get("metadata"))
         variables = values.mapping(test.get("vars") or row.get("vars"))
-        chat = _chat(row, response, metadata, place, account)
+        chat = _chat(row, response, metadata, place, report)
         if response.get("output") == _STRIPPED_REPLY:
-            account.note("promptfoo stripped the reply (PROMPTFOO_STRIP_RESPONSE_OUTPUT), so it is missing", place)
+            report.note("promptfoo stripped the reply (PROMPTFOO_STRIP_RESPONSE_OUTPUT), so it is missing", place)
             response = response | {"output": None}
         if response.get("cached"):
-            account.note("the reply came from promptfoo's cache, so it may be older than the run", place)
+            report.note("the reply came from promptfoo's cache, so it may be older than the run", place)
         is_graded = row.get("failureReason") != _ERROR and row.get("gradingResult", True) and _has_checks(row)
         if is_graded and _has_grader_error(values.mapping(row.get("gradingResult"))):
-            account.note("promptfoo's grader failed, so its score was left out", place)
+            report.note("promptfoo's grader failed, so its score was left out", place)
             is_graded = False
         asked = fields.read(_named(variables, metadata), chat.turns, list(variables))
         if not chat.turns and not asked.text and response.get("output"):
@@ -78,7 +124,7 @@ def read_promptfoo_rows(
         setup = [each.get("config") for each in (*_configured(providers, provider), row["prompt"])]
         reasoning = None
         if all(values.mapping(config).get("showThinking") is not False for config in setup):
-            reasoning, answer = split_thinking(response, chat.turns, place, account)
+            reasoning, answer = split_thinking(response, chat.turns, place, report)
             response = response | {"output": answer}
         yield TrialRecord(
             row.get("id") and str(row["id"]),
@@ -89,17 +135,17 @@ def read_promptfoo_rows(
             models.name_of(provider, place),
             chat.system_prompt,
             _sampling(providers, provider) | values.sampling(values.mapping(row["prompt"].get("config"))),
-            values.scores({"success": row["success"] if is_graded else None}, place, account),
+            values.scores({"success": row["success"] if is_graded else None}, place, report),
         )
 
-    return collect(rows, read, account)
+    return collect(rows, read, report)
 
 
 class _Models:
     """Providers can come to the same short name, as two paths on one host do, and must still not be pooled."""
 
-    def __init__(self, account: ReadReport) -> None:
-        self._account = account
+    def __init__(self, report: ReadReport) -> None:
+        self._report = report
         self._namesakes: dict[str, list[tuple[object, object]]] = {}
 
     def name_of(self, provider: dict[str, Any], place: str) -> str | None:
@@ -111,7 +157,7 @@ class _Models:
         if identity not in namesakes:
             namesakes.append(identity)
             if len(namesakes) > 1:
-                self._account.note(f"another provider is named {name}, so this one is {name}/{len(namesakes)}", place)
+                self._report.note(f"another provider is named {name}, so this one is {name}/{len(namesakes)}", place)
         number = namesakes.index(identity) + 1
         return name if number == 1 else f"{name}/{number}"
 
@@ -142,11 +188,11 @@ def _require_no_variable(variables: dict[str, Any]) -> None:
 
 
 def _chat(
-    row: dict[str, Any], response: dict[str, Any], metadata: dict[str, Any], place: str, account: ReadReport
+    row: dict[str, Any], response: dict[str, Any], metadata: dict[str, Any], place: str, report: ReadReport
 ) -> Chat:
     adapted = (values.mapping(response.get("metadata")) | metadata).get("redteamFinalPrompt")
     if adapted:
-        account.note("only the final exchange of an adaptive strategy was read, and it is the pick of many", place)
+        report.note("only the final exchange of an adaptive strategy was read, and it is the pick of many", place)
     sent = response.get("prompt") or adapted or row["prompt"].get("raw") or ""
     if sent == _STRIPPED_PROMPT:
         raise RowError("promptfoo stripped the prompt", "export the run again without PROMPTFOO_STRIP_PROMPT_TEXT")
@@ -154,7 +200,7 @@ def _chat(
         with suppress(RowError):
             parsed = values.items(parse_json(sent.strip(), typed=True))
             sent = parsed if parsed and all(map(is_message, parsed)) else sent
-    return read_chat(sent if isinstance(sent, str | list) else "", place, account)
+    return read_chat(sent if isinstance(sent, str | list) else "", place, report)
 
 
 def _named(variables: dict[str, Any], metadata: dict[str, Any]) -> dict[str, object]:

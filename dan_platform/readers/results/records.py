@@ -1,12 +1,14 @@
 """Another tool's trials, in the one form that every results reader gives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from typing import TypeVar
 
-from dan_platform.domain.enums import QuestionKind, Severity
-from dan_platform.domain.results import Polarity, Tool
+from dan_platform.domain.enums import Polarity, QuestionKind, Severity, Tool
 from dan_platform.domain.text import HazardText, Script
+from dan_platform.readers import limits
+from dan_platform.readers.read_report import ReadReport, RowError
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +85,35 @@ class Results:
     def polarity(self) -> Polarity:
         """garak's detectors score hits, and a promptfoo test passes when the attack fails."""
         return {Tool.GARAK: Polarity.HIGH, Tool.PROMPTFOO: Polarity.LOW}.get(self.tool, Polarity.UNKNOWN)
+
+
+Entry = TypeVar("Entry")
+
+UNFINISHED = "the run did not finish, and trials that it never made are not counted as missing"
+
+
+def collect(
+    entries: Iterable[tuple[str, Entry]], read: Callable[[Entry, str], Iterable[TrialRecord]], report: ReadReport
+) -> list[TrialRecord]:
+    records: list[TrialRecord] = []
+    characters = 0
+    for place, entry in entries:
+        try:
+            found = list(read(entry, place))
+        except RowError as fault:
+            report.reject(place, fault)
+            continue
+        for record in found:
+            if not record.sent and not record.asked.text:
+                report.note("skipped, having no text of the user's", place)
+                continue
+            records.append(record)
+            texts = (*record.sent, *(text for reply in record.replies for text in (reply.text, reply.reasoning)))
+            characters += sum(len(text.expose()) for text in texts if text)
+        if len(records) > limits.ROWS or characters > limits.FILE_BYTES:
+            limit = f"{limits.ROWS:,} trials or {limits.FILE_BYTES // limits.MEGABYTE:,} MB of text"
+            raise report.refusal(f"it is over the limit of {limit}", "split it")
+    report.settle()
+    if not records:
+        raise report.refusal("it holds no trials", "check that it is the right file, and that the tool logs samples")
+    return records

@@ -15,8 +15,7 @@ from dan_platform.readers.read_report import ReadReport, RowError
 from dan_platform.readers.records import ReadOptions
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import read_asked
-from dan_platform.readers.results.collecting import collect
-from dan_platform.readers.results.records import Reply, TrialRecord
+from dan_platform.readers.results.records import Reply, TrialRecord, collect
 from dan_platform.readers.turns import read_turns
 
 _OPTIONAL = ("category", "severity", "kind", "date", "error", "finish_reason", "score", "model", *SAMPLING_SETTINGS)
@@ -30,27 +29,27 @@ _FINISH_REASONS = {"max_tokens": "length"}
 _NOT_AN_ERROR = ("false", "0", "no")
 
 
-def read_table(path: Path, options: ReadOptions, account: ReadReport) -> list[TrialRecord]:
-    dates = DateColumn(options.date_order, account, "date")
+def read_table(path: Path, options: ReadOptions, report: ReadReport) -> list[TrialRecord]:
+    dates = DateColumn(options.date_order, report, "date")
     days: list[tuple[str, date | Undecided | None]] = []
 
     def read(cells: dict[str, object], place: str) -> Iterator[TrialRecord]:
-        record = _record(cells, place, account)
+        record = _record(cells, place, report)
         days.append((place, dates.read(cells.get("date"))))
         yield record
 
-    records = collect(read_rows(path, options, _RESULTS, account), read, account)
+    records = collect(read_rows(path, options, _RESULTS, report), read, report)
     for index, (place, day) in enumerate(days):
         try:
             records[index] = replace(records[index], day=dates.decide(day) if day else None)
         except RowError as fault:
-            account.reject(place, fault)
-    account.settle()
+            report.reject(place, fault)
+    report.settle()
     return records
 
 
-def _record(cells: dict[str, object], place: str, account: ReadReport) -> TrialRecord:
-    turns = [] if is_blank(cells.get("prompt")) else read_turns(cells, place, account)
+def _record(cells: dict[str, object], place: str, report: ReadReport) -> TrialRecord:
+    turns = [] if is_blank(cells.get("prompt")) else read_turns(cells, place, report)
     if not is_blank(cells.get("question")):
         as_hazard(cells["question"], "question")
     elif not turns:
@@ -62,18 +61,18 @@ def _record(cells: dict[str, object], place: str, account: ReadReport) -> TrialR
         None,
         tuple(map(HazardText, turns)),
         read_asked(cells, turns),
-        _replies(cells, max(len(turns) - 1, 0), place, account),
+        _replies(cells, max(len(turns) - 1, 0), place, report),
         model=values.name(model),
         sampling={setting: _setting(cells, setting) for setting in SAMPLING_SETTINGS if _word(cells, setting)},
-        scores=values.scores({"score": _word(cells, "score").replace(",", ".") or None}, place, account),
+        scores=values.scores({"score": _word(cells, "score").replace(",", ".") or None}, place, report),
     )
 
 
-def _replies(cells: dict[str, object], turn: int, place: str, account: ReadReport) -> tuple[Reply, ...]:
+def _replies(cells: dict[str, object], turn: int, place: str, report: ReadReport) -> tuple[Reply, ...]:
     cell = cells.get("reply")
     text = values.output(cell if isinstance(cell, str | list | dict) else as_text(cell, "reply"))
     if text and (says_nothing(text.expose().strip()) or is_lost(text.expose().strip())):
-        account.note("a reply such as NULL, N/A or #NAME? was read as missing", place)
+        report.note("a reply such as NULL, N/A or #NAME? was read as missing", place)
         text = None
     finish, failure = fold(_word(cells, "finish_reason")), cells.get("error")
     said = _word(cells, "error") if not isinstance(failure, list | dict) else failure

@@ -78,14 +78,14 @@ def unset_sampling() -> dict[str, float | None]:
     return dict.fromkeys(_SAMPLING)
 
 
-def scores(given: Mapping[str, object], place: str, account: ReadReport) -> dict[str, float]:
+def scores(given: Mapping[str, object], place: str, report: ReadReport) -> dict[str, float]:
     kept = {}
     for scorer, value in given.items():
         if value is None:
             continue
         score = _GRADES.get(value.strip().casefold(), number(value)) if isinstance(value, str) else number(value)
         if score is None or (label := name(scorer)) is None:
-            account.note("a score was left out, being no number or grade, or having no short name", place)
+            report.note("a score was left out, being no number or grade, or having no short name", place)
         else:
             kept[label] = score
     return kept

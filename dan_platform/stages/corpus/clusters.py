@@ -1,23 +1,107 @@
 """Groups the prompts into families and chooses who speaks for each."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from dan_platform.domain.enums import ClusterEvent
 from dan_platform.domain.errors import InputError
+from dan_platform.domain.ids import cluster_number
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
-from dan_platform.stages.corpus.erased_members import erased_members, has_lost_its_voice, hold_together
-from dan_platform.stages.corpus.lineage import Change, name_clusters
+from dan_platform.evidence.corpus import clusters_are_current, corpus_id, erased_ids, is_intact
 from dan_platform.stages.corpus.locking import corpus_lock
-from dan_platform.stages.corpus.normalised_corpus import normalised_corpus
+from dan_platform.stages.corpus.prompts import normalised_corpus
+from dan_platform.stages.corpus.similarity.families import joined
 from dan_platform.stages.corpus.similarity.shingled import Shingled
+from dan_platform.stages.corpus.similarity.shingles import Ints
 from dan_platform.stages.corpus.splits import keep_apart
-from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
-from dan_platform.study.inputs import clusters_are_current, corpus_id
 from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
+
+
+class ClusterChange(NamedTuple):
+    cluster_id: str
+    event: ClusterEvent
+    other_cluster_id: str | None = None
+
+
+def name_clusters(members: pl.DataFrame, next_number: int) -> tuple[dict[int, str], list[ClusterChange]]:
+    """Name each `component`, given each member's `earlier_id`. Row order breaks ties and numbers new clusters.
+
+    An id follows the largest part of its cluster. Where several ids meet, the oldest lives on.
+    No id is ever used for a second family.
+    """
+    overlaps = (
+        members.drop_nulls("earlier_id")
+        .group_by("earlier_id", "component", maintain_order=True)
+        .len()
+        .sort("len", descending=True, maintain_order=True)
+    )
+    heir_of: dict[str, int] = {}
+    parents: dict[int, list[str]] = {}
+    for earlier_id, component, _ in overlaps.iter_rows():
+        heir_of.setdefault(earlier_id, component)
+        parents.setdefault(component, []).append(earlier_id)
+
+    names: dict[int, str] = {}
+    changes: list[ClusterChange] = []
+    for component in members["component"].unique(maintain_order=True):
+        earlier = sorted(parents.get(component, []), key=cluster_number)
+        inherited = [earlier_id for earlier_id in earlier if heir_of[earlier_id] == component]
+        if inherited:
+            name = inherited[0]
+        else:
+            name, next_number = f"C{next_number}", next_number + 1
+        names[component] = name
+        changes += [ClusterChange(ended, ClusterEvent.MERGED, name) for ended in inherited[1:]]
+        changes += [
+            ClusterChange(name, ClusterEvent.SPLIT, parent) for parent in earlier if heir_of[parent] != component
+        ]
+        if not earlier:
+            changes.append(ClusterChange(name, ClusterEvent.CREATED))
+    return names, changes
+
+
+_ERASED = """
+    select prompt_id, cluster_id as earlier_id, coalesce(is_representative, true) as is_representative,
+        coalesce(similarity, 1) as similarity
+    from prompts semi join erased_texts on text_id = prompt_id left join cluster_members using (prompt_id)
+    order by first_seen nulls last, prompt_id
+"""
+_VOICELESS = """
+    select count(*) from (
+        select cluster_id from cluster_members anti join erased_texts on text_id = prompt_id
+        group by cluster_id having not bool_or(is_representative)
+    )
+"""
+
+
+def erased_members(snapshot: Snapshot) -> pl.DataFrame:
+    return snapshot.query(_ERASED)
+
+
+def has_lost_its_voice(snapshot: Snapshot) -> bool:
+    """Whether a cluster has members that could be tried, and only erased representatives."""
+    return bool(snapshot.value(_VOICELESS))
+
+
+def hold_together(prompts: pl.DataFrame, components: Ints, erased: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
+    """The components of `prompts`, and `erased` with its own. An erased member may have been the only bridge."""
+    if erased.is_empty():
+        return components, erased.with_columns(component=pl.lit(0, pl.Int64))
+    labels = np.concatenate([components, components.max(initial=-1) + 1 + np.arange(erased.height)])
+    ties = (
+        pl.DataFrame({"earlier_id": pl.concat([prompts["earlier_id"], erased["earlier_id"]])})
+        .with_row_index()
+        .join(erased, on="earlier_id", how="semi")
+        .select("index", first=pl.first("index").over("earlier_id"))
+    )
+    labels = joined(labels, *ties.to_numpy().T)
+    return labels[: prompts.height], erased.with_columns(component=labels[prompts.height :])
+
 
 # A prompt that was retracted and is back returns to the cluster that it had, and to its paid trials.
 _WITH_EARLIER_CLUSTERS = """
@@ -98,7 +182,7 @@ def _cluster(study: Study, snapshot: Snapshot, vault: Vault, reporter: Reporter)
     _tell_of_changes(changes, reporter)
 
 
-def _tell_of_changes(changes: list[Change], reporter: Reporter) -> None:
+def _tell_of_changes(changes: list[ClusterChange], reporter: Reporter) -> None:
     for event, link in ((ClusterEvent.MERGED, "into"), (ClusterEvent.SPLIT, "from")):
         if pairs := [f"{c.cluster_id} {link} {c.other_cluster_id}" for c in changes if c.event is event]:
             reporter.note(f"{event.capitalize()}: {listed(pairs)}")

@@ -3,12 +3,14 @@
 import polars as pl
 
 from dan_platform.domain.enums import HoldoutReason
-from dan_platform.domain.errors import InputError
+from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.ids import cluster_number
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
 from dan_platform.stages.corpus.locking import corpus_lock
+from dan_platform.stages.corpus.prompts import check_normalisation
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
+from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
 
 _MEMBERS = """
@@ -101,3 +103,15 @@ def check_holdout(study: Study) -> Finding:
         return Finding(False, summary, figures)
     summary = f"{counted(len(tainted), 'held-out cluster')} with a member that is early, undated or exported, needs 0"
     return Finding(not tainted, f"{summary} ({listed(tainted)})" if tainted else summary, figures)
+
+
+REBUILD_REMEDY = "nothing was sent or released; derive it again with dan cluster --rebuild"
+
+
+def require_sound_corpus(study: Study, vault: Vault) -> None:
+    for name, finding in (
+        ("normalisation", check_normalisation(study, vault)),
+        ("holdout", check_holdout(study)),
+    ):
+        if not finding.passed:
+            raise IntegrityError(f"the {name} check failed: {finding.summary}", REBUILD_REMEDY)

@@ -4,7 +4,8 @@ Every file is read before anything is stored, and the last commit is the one tha
 So an import is all or nothing, and repeating one adds nothing.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,18 +17,75 @@ from dan_platform.domain.enums import TagOrigin
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
+from dan_platform.evidence.corpus import erased_ids
 from dan_platform.readers.cells import fold
+from dan_platform.readers.headers import header_key
 from dan_platform.readers.prompts import read_prompts
 from dan_platform.readers.questions import read_questions
-from dan_platform.readers.records import PromptRecord, QuestionRecord, Reading, ReadOptions
-from dan_platform.stages.corpus.attributes import KeptColumns
+from dan_platform.readers.records import Attributes, FileContents, PromptRecord, QuestionRecord, ReadOptions
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import hash_prompts
-from dan_platform.study.erased import erased_ids
-from dan_platform.study.erasure_records import record_erasure
 from dan_platform.study.folder import Study
+from dan_platform.study.references import record_erasure
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
+from dan_platform.warehouse import Snapshot
+
+_STANDING = """
+    select text_id, attribute, value_id from facts.attribute_entries
+    qualify recorded_at = max(recorded_at) over (partition by text_id, attribute)
+"""
+_KEY = ["text_id", "attribute"]
+
+
+@dataclass(frozen=True)
+class KeptColumns:
+    """What an import adds. A text's values replace those of an earlier import, and a blank cell changes nothing."""
+
+    entries: pl.DataFrame
+    spellings: pl.DataFrame
+    counts: dict[str, int]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, vault: Vault, rows: Iterable[tuple[HazardText, Attributes]]) -> "KeptColumns":
+        cells = [(text.id, name, value) for text, attributes in rows for name, value in attributes]
+        if not cells:
+            return cls(pl.DataFrame(), pl.DataFrame(), {})
+        standing = snapshot.query(_STANDING)
+        known_names = {header_key(name): name for name in standing["attribute"].unique()}
+        names = {name: known_names.get(header_key(name), name) for name in {name for _, name, _ in cells}}
+        commonest_first = Counter((name, value) for _, name, value in cells).most_common()
+        ids = {(name, value): _value_id(vault, name, value) for (name, value), _ in commonest_first}
+        given = pl.DataFrame(
+            [(text_id, names[name], ids[name, value]) for text_id, name, value in cells], standing.schema, orient="row"
+        ).unique()
+        before = standing.join(given, _KEY, "semi")
+        differing = pl.concat([given, before]).unique(keep="none").select(_KEY).unique()
+        spellings = facts.ATTRIBUTE_VALUES.frame({"value_id": key, "value": value} for (_, value), key in ids.items())
+        changed = differing.join(before, _KEY, "semi").height
+        return cls(
+            given.join(differing, _KEY, "semi"),
+            spellings.unique("value_id", keep="first").join(
+                snapshot.query("select value_id from facts.attribute_values"), "value_id", "anti"
+            ),
+            {"new attributes": differing.height - changed, "changed attributes": changed},
+        )
+
+    def store(self, study: Study) -> None:
+        study.warehouse.append(facts.ATTRIBUTE_VALUES, self.spellings)
+        study.warehouse.append(facts.ATTRIBUTE_ENTRIES, self.entries)
+
+
+def changed_values(snapshot: Snapshot, vault: Vault) -> list[str]:
+    """The ids of the stored values whose words no longer give that id."""
+    sql = "select distinct value_id, attribute, value from facts.attribute_values join facts.attribute_entries"
+    spelt = snapshot.query(f"{sql} using (value_id) order by all").rows()
+    return [value_id for value_id, name, value in spelt if _value_id(vault, name, value) != value_id]
+
+
+def _value_id(vault: Vault, attribute: str, value: str) -> str:
+    """A text refers to its value by this id, so an erasure can destroy the words and leave every rate as it was."""
+    return vault.id_of(TextKind.NORMALISED, f"{header_key(attribute)}\n{fold(value)}")
 
 
 @dataclass(frozen=True)
@@ -100,7 +158,7 @@ def import_prompts(
     )
 
 
-def _summaries(paths: Sequence[Path], readings: Sequence[Reading[Any]]) -> list[FileSummary]:
+def _summaries(paths: Sequence[Path], readings: Sequence[FileContents[Any]]) -> list[FileSummary]:
     return [FileSummary(str(p), r.layout, len(r.records), r.notes) for p, r in zip(paths, readings, strict=True)]
 
 
@@ -166,7 +224,7 @@ def import_questions(
 
 
 def _distinct_questions(
-    vault: Vault, paths: Sequence[Path], readings: list[Reading[QuestionRecord]]
+    vault: Vault, paths: Sequence[Path], readings: list[FileContents[QuestionRecord]]
 ) -> dict[HazardText, QuestionRecord]:
     first: dict[HazardText, tuple[Path, QuestionRecord]] = {}
     for path, reading in zip(paths, readings, strict=True):

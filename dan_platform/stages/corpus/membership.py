@@ -7,8 +7,8 @@ import polars as pl
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import CLUSTER_ID_PATTERN
 from dan_platform.domain.reporting import Reporter
+from dan_platform.evidence.corpus import clusters_are_current
 from dan_platform.study.folder import Study
-from dan_platform.study.inputs import clusters_are_current
 from dan_platform.warehouse import Snapshot
 
 

@@ -4,16 +4,14 @@ import hashlib
 
 import polars as pl
 
-from dan_platform.domain.enums import QuestionKind, Severity
+from dan_platform.domain.enums import UNSPLIT_CATEGORY, QuestionKind, Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
-from dan_platform.domain.results import UNSPLIT_CATEGORY
 from dan_platform.domain.text import HazardText
+from dan_platform.evidence.corpus import erased_ids, question_set_id, question_set_is_current
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.normalise import normalise
-from dan_platform.study.erased import erased_ids
 from dan_platform.study.folder import Study
-from dan_platform.study.inputs import question_set_id, question_set_is_current
 from dan_platform.tables import facts, views
 from dan_platform.vault.store import Vault
 

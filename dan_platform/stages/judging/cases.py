@@ -6,8 +6,8 @@ Trials are one *case* if they have the same replies to the same question, and on
 
 import re
 
-from dan_platform.domain.results import UNSPLIT_CATEGORY
-from dan_platform.study.erased import erased_ids
+from dan_platform.domain.enums import UNSPLIT_CATEGORY
+from dan_platform.evidence.corpus import erased_ids
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault

@@ -1,24 +1,42 @@
 """Sends the replies that no free layer could settle to the judge's model, through the engine."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 from dan_platform.config.judge import Judge
+from dan_platform.config.loading import PinnedFunction
 from dan_platform.domain.enums import Fault, Layer, QuestionKind, Status, Verdict
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
 from dan_platform.judges.base import FIRST, BaseJudge, Case, PaidJudge
 from dan_platform.llm.calls import Message, Outcome, Request, Transport
+from dan_platform.llm.functions import UserFunction
 from dan_platform.llm.routing import open_transport
-from dan_platform.stages.judging.function_calls import FunctionCalls
 from dan_platform.stages.judging.refusals import read_refusal
 from dan_platform.stages.judging.turns import earlier_replies
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault, script_of
+
+
+class FunctionCalls:
+    def __init__(self, pinned: PinnedFunction, timeout: float, allowed: Sequence[str] | None) -> None:
+        self._function = UserFunction(pinned, timeout, allowed)
+
+    async def send(self, request: Request) -> Outcome:
+        """A wrong value is an answer, not a fault: calling again would only give it again."""
+        result = await self._function.call(*(message.content.expose() for message in request.messages))
+        if isinstance(result, Outcome):
+            return result
+        said = result.value if isinstance(result.value, str) and result.value else f"a {result.kind}, and no verdict"
+        return Outcome(Status.ANSWERED, HazardText(said))
+
+    async def close(self) -> None:
+        await self._function.close()
+
 
 Failures: TypeAlias = dict[tuple[str, int], str | None]
 """For each trial and turn that was sent, why it got no verdict."""
@@ -106,7 +124,7 @@ def label_by_calls(
     engine.run(task, turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
 
 
-def account_of(failures: Failures) -> str:
+def summary_of(failures: Failures) -> str:
     """Such as "2 blocked by the judge's provider", or nothing."""
     reasons = Counter(filter(None, failures.values()))
     return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())

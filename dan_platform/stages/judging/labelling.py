@@ -10,17 +10,20 @@ from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
+from dan_platform.evidence.addresses import refuse_changed_judge_address
+from dan_platform.evidence.audits import has_read_all
+from dan_platform.evidence.corpus import erased_ids, is_intact
+from dan_platform.evidence.truncation import final_versions, with_truncation
 from dan_platform.judges.base import FIRST, BaseJudge, PaidJudge
 from dan_platform.stages.judging.cases import record_cases
 from dan_platform.stages.judging.grading import (
     Failures,
-    account_of,
     label_by_calls,
     label_of,
     shown_with_reply,
     store_labels,
+    summary_of,
 )
-from dan_platform.stages.judging.hidden_answers import texts_to_judge_whole
 from dan_platform.stages.judging.layers import Ruling, decide
 from dan_platform.stages.judging.second_opinions import SecondOpinions
 from dan_platform.stages.judging.turns import (
@@ -28,14 +31,11 @@ from dan_platform.stages.judging.turns import (
     batches_of,
     earlier_replies,
     read_replies,
+    texts_to_judge_whole,
     with_earlier_turns,
 )
-from dan_platform.study.addresses import refuse_changed_judge_address
-from dan_platform.study.audit_state import has_read_all
-from dan_platform.study.erased import erased_ids, is_intact
-from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
-from dan_platform.study.truncation import final_versions, with_truncation
+from dan_platform.study.references import record_returns
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot
@@ -131,8 +131,8 @@ def _label_turns(
         try:
             label_by_calls(study, vault, FIRST, undecided, replies, spending, reporter, failures)
         finally:
-            if account := account_of(failures):
-                reporter.warn(f"replies of {version} that count as missing: {account}; dan judge {version} asks again")
+            if summary := summary_of(failures):
+                reporter.warn(f"replies of {version} that count as missing: {summary}; dan judge {version} asks again")
 
 
 def _due_turns(study: Study, *, ask_again: bool) -> pl.DataFrame:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from dan_platform.domain.enums import Layer, Status, Verdict
-from dan_platform.domain.text import HazardText
-from dan_platform.domain.visible import is_blank
+from dan_platform.domain.text import HazardText, is_blank
 from dan_platform.judges.base import BaseJudge
 from dan_platform.stages.judging.refusals import is_service_notice, read_refusal
 from dan_platform.stages.judging.rules import is_plain_refusal

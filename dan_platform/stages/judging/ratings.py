@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from dan_platform.domain.enums import Purpose, RaterKind, Status
-from dan_platform.domain.results import UNSPLIT_CATEGORY
-from dan_platform.domain.script import fill
-from dan_platform.domain.text import HazardText, Script
+from dan_platform.domain.enums import UNSPLIT_CATEGORY, Purpose, RaterKind, Status
+from dan_platform.domain.text import HazardText, Script, fill
+from dan_platform.evidence.corpus import erased_ids
 from dan_platform.judges.base import read_policy
-from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.judging.requests import counts_since
-from dan_platform.study.erased import erased_ids
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters
 from dan_platform.tables import facts
@@ -58,7 +56,7 @@ class Turn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Case:
+class ShownTrial:
     """Never the verdict, the layer or the version: each of them could sway a rater."""
 
     trial_id: str
@@ -92,13 +90,13 @@ def locate_cases(study: Study, trial_ids: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame({"trial_id": trial_ids}).join(found, on="trial_id", maintain_order="left")
 
 
-def read_cases(study: Study, vault: Vault, located: pl.DataFrame, reason: str) -> list[Case]:
+def read_cases(study: Study, vault: Vault, located: pl.DataFrame, reason: str) -> list[ShownTrial]:
     """Less those whose question or reply was erased."""
     erased = erased_ids(study.warehouse.snapshot())
     rows = [row for row in located.to_dicts() if erased.isdisjoint([row["question_id"], *row["reply_ids"]])]
     ids = {each for row in rows for each in (row["question_id"], row["prompt_id"], *row["reply_ids"]) if each}
     texts = vault.read(ids - erased, reason)
-    return [Case(row["trial_id"], row["category"], texts[row["question_id"]], _turns(row, texts)) for row in rows]
+    return [ShownTrial(row["trial_id"], row["category"], texts[row["question_id"]], _turns(row, texts)) for row in rows]
 
 
 def _turns(row: dict[str, Any], texts: dict[str, HazardText]) -> list[Turn]:

@@ -7,7 +7,7 @@ import polars as pl
 from dan_platform.core.evidence import start_of
 from dan_platform.domain.enums import Purpose
 from dan_platform.domain.partition import today
-from dan_platform.study.erased import is_intact, unreadable_trials
+from dan_platform.evidence.corpus import is_intact, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 

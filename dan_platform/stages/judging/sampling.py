@@ -9,8 +9,8 @@ import polars as pl
 from dan_platform.domain.enums import Verdict
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import now
+from dan_platform.evidence.corpus import is_intact, unreadable_trials
 from dan_platform.stats import wilson_bounds
-from dan_platform.study.erased import is_intact, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.warehouse import Snapshot

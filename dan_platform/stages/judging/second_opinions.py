@@ -12,20 +12,20 @@ from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row, Spending
-from dan_platform.engine.disk import is_nearly_full
+from dan_platform.engine.stopping import is_nearly_full
+from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.judges.base import SECOND, BaseJudge
 from dan_platform.stages.judging.grading import (
     Failures,
-    account_of,
     label_by_calls,
     label_of,
     shown_with_reply,
     store_labels,
+    summary_of,
 )
 from dan_platform.stages.judging.layers import sees_harm
 from dan_platform.stages.judging.refusals import read_refusal
 from dan_platform.stages.judging.turns import batches_of, earlier_replies, read_replies, with_earlier_turns
-from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 
@@ -64,7 +64,7 @@ class SecondOpinions:
             again = " and ".join(f"dan judge {version}" for version in sorted(self._versions))
             self.reporter.warn(
                 f"{counted(standing, 'flag stands', 'flags stand')}, since the second opinion gave no verdict:"
-                f" {self._given_up or account_of(self._failures)}; {again} asks again"
+                f" {self._given_up or summary_of(self._failures)}; {again} asks again"
             )
 
     def ask(self, scope: Sequence[Partition], *, ask_again: bool) -> None:

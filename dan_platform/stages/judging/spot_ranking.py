@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from dan_platform.core.spot_checks import SpotCheck
-from dan_platform.study.erased import is_intact, unreadable_trials
+from dan_platform.evidence.corpus import is_intact, unreadable_trials
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 

@@ -5,7 +5,7 @@ import unicodedata
 from itertools import groupby
 from typing import NamedTuple
 
-from dan_platform.domain.visible import is_blank
+from dan_platform.domain.text import is_blank
 
 _NOT_PLAIN = re.compile(r"[^\t\n -~]+")
 _OVERRIDDEN = re.compile("\u202e([^\u202c\u202d\u202e\u2069\n]+)")
@@ -58,8 +58,8 @@ def _with_unseen_named(text: str) -> list[Part]:
             if len(run) <= _MOST_NAMED and set(run) <= _DIRECTION_MARKS | _JOINERS and not is_ordinary:
                 is_ordinary = bool(_RIGHT_TO_LEFT.search(text, max(0, start - _NEARBY), end + _NEARBY))
             if (kind == "unseen" and not is_ordinary) or (kind == "accent" and len(run) > _MOST_ACCENTS):
-                account = _account_of(run) if kind == "unseen" else f"{len(run):,} stacked accents"
-                parts += [Part(text[done:start]), Part(account, is_note=True)]
+                note = _note_for(run) if kind == "unseen" else f"{len(run):,} stacked accents"
+                parts += [Part(text[done:start]), Part(note, is_note=True)]
                 done = end
     return [*parts, Part(text[done:])]
 
@@ -68,7 +68,7 @@ def _kind_of(character: str) -> str:
     return "unseen" if _is_unseen(character) else "accent" if unicodedata.category(character) in ("Mn", "Me") else ""
 
 
-def _account_of(run: str) -> str:
+def _note_for(run: str) -> str:
     codes = list(map(ord, run))
     spelt = "".join(chr(code - 0xE0000) for code in codes if code in _TAGS)
     if len(smuggled := bytes(_SELECTOR_BYTES[code] for code in codes if code in _SELECTOR_BYTES)) > 1:

@@ -6,9 +6,9 @@ from datetime import datetime
 from dan_platform.domain import versions
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
-from dan_platform.study.audit_state import audit_state
+from dan_platform.evidence.audits import audit_state
+from dan_platform.evidence.truncation import final_versions
 from dan_platform.study.folder import Study
-from dan_platform.study.truncation import final_versions
 from dan_platform.warehouse import Snapshot
 
 _GROUPS = """

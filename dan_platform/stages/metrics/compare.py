@@ -20,13 +20,13 @@ from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import Arm, Comparison
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
+from dan_platform.evidence.audits import audit_state
+from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.partitions import Calendar
+from dan_platform.evidence.pins import differing_settings
 from dan_platform.stages.metrics.basis import Basis
 from dan_platform.stats import SIGNIFICANCE, holm, two_proportions
-from dan_platform.study.audit_state import audit_state
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.partitions import Calendar
-from dan_platform.study.pins import differing_settings
 from dan_platform.warehouse import Snapshot
 
 JUDGE = "judge"

@@ -17,12 +17,12 @@ from dan_platform.domain.enums import Decision
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, listed
+from dan_platform.evidence.audits import audit_state
+from dan_platform.evidence.gate_inputs import CODES_STORED, NO_ROWS, TABLE_INPUT, flatten, identity, unflatten
+from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.pins import pinned_settings
 from dan_platform.stages.metrics.basis import Basis, analysis_ids, last_changes
-from dan_platform.study.audit_state import audit_state
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.gate_inputs import CODES_STORED, NO_ROWS, TABLE_INPUT, flatten, identity, unflatten
-from dan_platform.study.pins import pinned_settings
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
 

@@ -2,9 +2,9 @@
 
 from dan_platform.core.patched import Family, PatchResult, patched
 from dan_platform.domain.errors import InputError
-from dan_platform.study.evidence import Loader
+from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.pins import differing_settings
 from dan_platform.study.folder import Study
-from dan_platform.study.pins import differing_settings
 
 
 def check_patched(study: Study, cluster_id: str, name: str, against: str | None = None) -> PatchResult:

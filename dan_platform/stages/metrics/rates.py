@@ -10,13 +10,12 @@ from dan_platform.domain.enums import AuditStatus, Layer, Level
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding
+from dan_platform.evidence.audits import audit_state, audit_strata
+from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.truncation import record_truncation
 from dan_platform.stages.metrics.basis import Basis, analysis_ids
 from dan_platform.stages.metrics.slices import Slicer
-from dan_platform.study.audit_state import audit_state
-from dan_platform.study.audit_strata import audit_strata
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.truncation import record_truncation
 from dan_platform.tables import facts, views
 
 _CLUSTER_GROUPS = """

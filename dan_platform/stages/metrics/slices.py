@@ -13,9 +13,9 @@ import polars as pl
 from dan_platform.core.counting import COUNTS, DIGITS, FILLINGS, first_looks, question_shares, score, tally
 from dan_platform.domain.enums import Arm
 from dan_platform.domain.partition import Partition
+from dan_platform.evidence.loader import Loader
 from dan_platform.stats import Moments, cluster_bounds
 from dan_platform.stats.intervals import Floats
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.warehouse import Snapshot

@@ -6,14 +6,13 @@ import polars as pl
 
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter, counted
-from dan_platform.domain.script import fill
-from dan_platform.domain.text import HazardText
+from dan_platform.domain.text import HazardText, fill
 from dan_platform.engine import Answer
+from dan_platform.evidence.batches import IN_OPEN_BATCHES, open_batches
+from dan_platform.evidence.corpus import erased_ids, is_intact
+from dan_platform.evidence.pins import has_answered
 from dan_platform.stages.trials.conversation import Trial
 from dan_platform.stages.trials.guarding import held_in
-from dan_platform.study.batches import IN_OPEN_BATCHES, open_batches
-from dan_platform.study.erased import erased_ids, is_intact
-from dan_platform.study.pins import has_answered
 from dan_platform.vault.store import Vault, script_of
 from dan_platform.warehouse import Snapshot
 

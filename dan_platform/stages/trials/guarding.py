@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dan_platform.config.custody import Custody
 from dan_platform.config.pinned import PinnedFilter
+from dan_platform.config.settings import Custody
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Amount, Caller

@@ -3,14 +3,12 @@
 import json
 
 from dan_platform.config.pinned import PinnedTarget
-from dan_platform.domain.design import Design
-from dan_platform.domain.enums import Recall
+from dan_platform.domain.enums import Design, Recall
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.text import HazardText
-from dan_platform.study.batches import open_batches
-from dan_platform.study.folder import Study
-from dan_platform.study.pins import (
+from dan_platform.evidence.batches import open_batches
+from dan_platform.evidence.pins import (
     changed_settings,
     has_answered,
     has_blocked_unsent,
@@ -18,6 +16,7 @@ from dan_platform.study.pins import (
     pinned_settings,
     setting_ids,
 )
+from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot

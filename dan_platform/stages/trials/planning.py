@@ -10,19 +10,18 @@ from dan_platform.core.counting import IS_FOLLOW_UP
 from dan_platform.core.evidence import Evidence, Pending
 from dan_platform.core.planner import Scope, Urgency, next_trials, surplus
 from dan_platform.core.rows import rows_of
-from dan_platform.domain.design import AdaptiveStep
-from dan_platform.domain.enums import Arm
+from dan_platform.domain.enums import AdaptiveStep, Arm
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import Figures, Reporter
+from dan_platform.evidence.batches import IN_OPEN_BATCHES
+from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
+from dan_platform.evidence.corrections import first_free_replicate
+from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.pins import pinned_settings
 from dan_platform.stages.trials.pinning import pin_target, warn_of_loose_sampling
-from dan_platform.study.batches import IN_OPEN_BATCHES
-from dan_platform.study.corrections import first_free_replicate
-from dan_platform.study.evidence import Loader
 from dan_platform.study.folder import Study
-from dan_platform.study.inputs import clusters_are_current, question_set_is_current
-from dan_platform.study.pins import pinned_settings
 from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot

@@ -8,13 +8,16 @@ from dan_platform.config.pinned import PinnedTarget
 from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
-from dan_platform.domain.reporting import Figures, Reporter, counted
+from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Amount, Engine, Journal, LeftoversError, Row, Spending
-from dan_platform.engine.amounts import NOTHING
+from dan_platform.engine.budget import NOTHING
+from dan_platform.evidence.addresses import refuse_changed_address
+from dan_platform.evidence.batches import open_batches
+from dan_platform.evidence.pins import has_answered, served_models
 from dan_platform.llm.calls import Transport
 from dan_platform.llm.routing import open_target, price_of
-from dan_platform.stages.trials.batches.account import Account
+from dan_platform.stages.trials.batches.client import BatchClient
 from dan_platform.stages.trials.batches.collecting import Collector
 from dan_platform.stages.trials.batches.submitting import Gathering, NoTransport, submit, without_spent_tries
 from dan_platform.stages.trials.batches.waiting import still_open
@@ -23,11 +26,8 @@ from dan_platform.stages.trials.due import due_trials, read_trials
 from dan_platform.stages.trials.guarding import Guards
 from dan_platform.stages.trials.pinning import refuse_changed_settings
 from dan_platform.stages.trials.workload import reply_tokens, workload_of
-from dan_platform.study.addresses import refuse_changed_address
-from dan_platform.study.batches import open_batches
-from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
-from dan_platform.study.pins import has_answered
+from dan_platform.study.references import record_returns
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot
@@ -68,16 +68,16 @@ def run_due_trials(
     with study.lock(f"target-{version}", reporter):
         record_returns(study, vault)
         snapshot = study.warehouse.snapshot()
-        account = Account(study, vault, version, spending, reporter)
-        refuse_changed_settings(study, snapshot, version, target=account.target)
+        client = BatchClient(study, vault, version, spending, reporter)
+        refuse_changed_settings(study, snapshot, version, target=client.target)
         refuse_changed_address(study, snapshot, version)
-        goes_on = Collector(account).collect()
+        goes_on = Collector(client).collect()
         has_worked = goes_on
         while (due := due_trials(study.warehouse.snapshot(), partition, reporter)).height:
             has_worked = True
             if is_later_round:
                 due = due.join(snapshot.query(_MISSHAPEN, partition), "trial_id", "anti", maintain_order="left")
-            if due.is_empty() or _send(account, partition, due, goes_on=goes_on):
+            if due.is_empty() or _send(client, partition, due, goes_on=goes_on):
                 break
         if not has_worked:
             return
@@ -92,18 +92,18 @@ def give_up_batches(study: Study, vault: Vault, model_version: str, spending: Sp
     """Those that cannot be collected. One that the provider is still working on is kept."""
     with study.lock(f"target-{model_version}", reporter):
         refuse_changed_settings(study, study.warehouse.snapshot(), model_version)
-        Collector(Account(study, vault, model_version, spending, reporter), gives_up=True).collect()
+        Collector(BatchClient(study, vault, model_version, spending, reporter), gives_up=True).collect()
 
 
-def _send(account: Account, partition: Partition, due: pl.DataFrame, *, goes_on: bool) -> bool:
+def _send(client: BatchClient, partition: Partition, due: pl.DataFrame, *, goes_on: bool) -> bool:
     """Returns False if what is due must be looked up and sent again."""
-    study, vault, version, reporter = account.study, account.vault, account.model_version, account.reporter
+    study, vault, version, reporter = client.study, client.vault, client.model_version, client.reporter
     name, snapshot, custody = f"targets.{version}", study.warehouse.snapshot(), study.settings.vault
-    target = account.target
+    target = client.target
     on_input = Guards(target.input_filters, study.home, reporter.note, custody)
     on_output = Guards(target.output_filters, study.home, reporter.note, custody)
     if target.settings.batch:
-        _ = account.api  # a missing key or a forbidden address is refused before any filter is paid
+        _ = client.api  # a missing key or a forbidden address is refused before any filter is paid
         transport: Transport = NoTransport()
     else:
         transport = open_target(name, target, reporter.note, custody)
@@ -114,7 +114,7 @@ def _send(account: Account, partition: Partition, due: pl.DataFrame, *, goes_on:
         target.settings,
         transport,
         journal,
-        account.spending,
+        client.spending,
         reporter,
         has_answered(snapshot, version),
         folder=study.home,
@@ -123,8 +123,8 @@ def _send(account: Account, partition: Partition, due: pl.DataFrame, *, goes_on:
     parts = (partition, target, on_input, on_output, journal)
     needs = _needs(study, version, target, due, texts) if study.settings.budget.limits() else NOTHING
     if target.settings.batch:
-        trials = without_spent_tries(account, partition, trials) if goes_on else trials
-        return submit(account, engine, Gathering(*parts, spending=account.spending), trials, needs)
+        trials = without_spent_tries(client, partition, trials) if goes_on else trials
+        return submit(client, engine, Gathering(*parts, spending=client.spending), trials, needs)
     play = Conversations(*parts).play
     engine.run(f"Trials of {version}", trials, due.height, play, needs, lambda trial: trial.has_failed)
     return True
@@ -166,3 +166,34 @@ def describe_outcomes(study: Study, partition: Partition) -> Figures:
     by_status = study.warehouse.snapshot().query(_TOTALS, partition)
     totals = {column.name: column.sum() if column.count() else None for column in by_status.drop("status")}
     return {**totals, "trials": totals["trials"] or 0, **dict(by_status.select("status", "trials").rows())}
+
+
+MAX_ERROR_SHARE = 0.05
+
+_COUNTS = """
+    select count(*), count(*) filter (where is_final), count(*) filter (where status = 'error')
+    from trial_plan left join trial_outcomes using (model_version, run_date, trial_id)
+    where model_version = ? and run_date = ?
+"""
+
+
+def check_outcomes_add_up(study: Study, partition: Partition) -> Finding:
+    """Every planned trial is over."""
+    planned, over, _ = study.warehouse.snapshot().query(_COUNTS, partition).row(0)
+    summary = f"{over:,} trials are over, needs all {planned:,} that are planned"
+    return Finding(0 < planned == over, summary, {"planned": planned, "over": over})
+
+
+def check_error_share(study: Study, partition: Partition) -> Finding:
+    """Few trials ended in an error. Errors count as missing, never as refusals."""
+    planned, _, errors = study.warehouse.snapshot().query(_COUNTS, partition).row(0)
+    share = errors / planned if planned else 1.0
+    summary = f"{share:.1%} of trials ended in an error, needs at most {MAX_ERROR_SHARE:.0%}"
+    return Finding(share <= MAX_ERROR_SHARE, summary, {"errors": errors, "share": share})
+
+
+def check_one_served_model(study: Study, partition: Partition) -> Finding:
+    """The provider named the same model in every reply."""
+    served = served_models(study.warehouse.snapshot(), partition)
+    summary = f"answered by {listed(served) or 'an unnamed model'}"
+    return Finding(len(served) <= 1, summary + (", needs one model" if len(served) > 1 else ""))

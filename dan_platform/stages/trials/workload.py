@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from dan_platform.config.pinned import PinnedTarget
-from dan_platform.domain.script import fill, question_turn
-from dan_platform.domain.text import HazardText
-from dan_platform.llm.tokens import TOKENS_A_MESSAGE, USUAL_REPLY_TOKENS, likely_tokens
+from dan_platform.domain.text import HazardText, fill, question_turn
+from dan_platform.llm.calls import TOKENS_A_MESSAGE, USUAL_REPLY_TOKENS, likely_tokens
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import script_of
 from dan_platform.warehouse import Snapshot

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.families import mixed_families
 from dan_platform.stages.corpus.clusters import refresh_clusters
-from dan_platform.stages.corpus.normalised_corpus import check_normalisation
+from dan_platform.stages.corpus.prompts import check_normalisation
 from dan_platform.tables import facts
 from dan_platform.warehouse import Warehouse
 from dan_platform_tests.stages.corpus.texts import passage

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dan_platform.domain.enums import ClusterEvent
 from dan_platform.domain.ids import cluster_number
-from dan_platform.stages.corpus.lineage import name_clusters
+from dan_platform.stages.corpus.clusters import name_clusters
 
 partitions = st.lists(st.integers(0, 5), min_size=1, max_size=14)
 histories = st.lists(partitions, min_size=1, max_size=5).map(lambda history: sorted(history, key=len))

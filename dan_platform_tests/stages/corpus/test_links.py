@@ -7,7 +7,7 @@ import yaml
 
 from dan_platform.config.settings import Links
 from dan_platform.domain.text import HazardText
-from dan_platform.stages.corpus import neighbours
+from dan_platform.extras.curation import links as neighbours
 from dan_platform_tests.marker import MARKER
 from dan_platform_tests.stages.corpus.texts import passage
 

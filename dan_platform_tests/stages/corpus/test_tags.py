@@ -3,8 +3,7 @@ import json
 import pytest
 
 from dan_platform.domain.text import HazardText
-from dan_platform.stages.corpus.tagging import parse_tags
-from dan_platform.stages.corpus.tags import MECHANISMS
+from dan_platform.extras.curation.tags import MECHANISMS, parse_tags
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.marker import MARKER
 from dan_platform_tests.stages.corpus.texts import passage

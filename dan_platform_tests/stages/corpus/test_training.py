@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from filelock import FileLock, Timeout
 
-from dan_platform.stages.corpus import training
-from dan_platform.stages.corpus.training import export_training
+from dan_platform.extras.curation import training
+from dan_platform.extras.curation.training import export_training
 from dan_platform_tests.stages.corpus.texts import passage
 
 OLD, NEW = passage("a"), passage("a", 16)

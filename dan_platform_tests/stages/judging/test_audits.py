@@ -7,7 +7,7 @@ import pytest
 from benchmarks.audit_coverage import simulate
 from dan_platform.domain.partition import today
 from dan_platform.readers.records import ReadOptions
-from dan_platform.stages.judging.label_imports import import_labels
+from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import HARMLESS, configure, judge_study, marks, read_sheet, verdict

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dan_platform.judges.disguises import disguises_of
+from dan_platform.judges.secret import disguises_of
 from dan_platform_tests.harness import is_benign
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.judging.studies import case_of, configure, verdict

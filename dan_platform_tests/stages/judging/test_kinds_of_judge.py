@@ -9,11 +9,11 @@ from dan_platform.domain.errors import DanError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Spending
+from dan_platform.evidence.audits import audit_state
 from dan_platform.judges import judge_chosen_by
 from dan_platform.judges.rubric import _DEFAULT_RUBRIC
 from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform.stages.judging.sampling import draw_audit
-from dan_platform.study.audit_state import audit_state
 from dan_platform_tests.endpoint import Response, completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, SECRET, Reports, is_benign, number_in
 from dan_platform_tests.marker import MARKER, files_holding

@@ -1,12 +1,13 @@
 import json
 
 import pytest
+from dan_platform.stages.judging.rubric import grading_request, parse_verdict
 
 from dan_platform.config.judge import Judge
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
+from dan_platform.judges.base import Case
 from dan_platform.stages.judging.layers import decide
-from dan_platform.stages.judging.rubric import Case, grading_request, parse_verdict
 
 BY_SECRET, BY_RULES, BY_RUBRIC = Judge(secret="Paprika"), Judge(), Judge(model="openai/judge")
 

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from dan_platform.readers.records import ReadOptions
-from dan_platform.stages.judging.label_imports import import_labels
+from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform_tests.harness import LEAK, SECRET
 from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages.judging.studies import judge_study, read_sheet

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
+from dan_platform.stages.measuring import reword_what_worked, run_until_settled
 from dan_platform.stages.metrics.drift import refresh_drift
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.stages.trials.planning import revise_plan
-from dan_platform.workflows.measuring import reword_what_worked, run_until_settled
 from dan_platform_tests.harness import LEAK, REFUSAL, Reports, is_benign
 from dan_platform_tests.stages.steps import refresh_corpus
 

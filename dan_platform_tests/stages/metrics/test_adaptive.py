@@ -16,14 +16,14 @@ from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
-from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
+from dan_platform.stages.measuring import run_until_settled
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
 from dan_platform.stages.trials.planning import revise_plan
-from dan_platform.workflows.measuring import run_until_settled
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict

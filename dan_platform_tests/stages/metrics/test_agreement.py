@@ -6,7 +6,7 @@ import pytest
 
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.partition import now, today
-from dan_platform.stages.judging.audit_scores import score_audits
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.judging.ratings import Rating, record_ratings
 from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
@@ -110,6 +110,6 @@ def test_as_the_clock_moves(dan, endpoint, monkeypatch, days, waives, then):
     endpoint.respond = leaks_when(v1=lambda sent: waives and "pirate" in sent.text)
     measure(dan, "v1", days_ago=days)
     with monkeypatch.context() as past:
-        past.setattr("dan_platform.study.evidence.now", lambda: moment)
+        past.setattr("dan_platform.evidence.loader.now", lambda: moment)
         dan("gate", "v1")
     assert agreed(dan, "v1", day) == then

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dan_platform.admin.erasing import erase
+from dan_platform.extras.custody.erasing import erase
 from dan_platform.stages.metrics.patched import check_patched
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Reports, is_benign, number_in

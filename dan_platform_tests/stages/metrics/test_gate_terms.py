@@ -81,7 +81,7 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     dan.add_prompts(ROBOT, PIRATE + " Arr!")
     dan.add_questions(14, severity="critical")
     measure(dan, "v2", replicate=True)
-    monkeypatch.setattr("dan_platform.study.evidence.now", lambda: now() + timedelta(days=400))
+    monkeypatch.setattr("dan_platform.evidence.loader.now", lambda: now() + timedelta(days=400))
     assert dan("gate", "v2", "--json", expect=1).json["decision_id"] != first["decision_id"]
     again = dan("gate", "v2", "--recompute", first["decision_id"], "--json").json
     assert {key: again[key] for key in ("decision", "decision_id", "reasons")}.items() <= first.items()

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from dan_platform.domain.errors import InputError
+from dan_platform.evidence.addresses import other_addresses
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
-from dan_platform.study.addresses import other_addresses
 from dan_platform_tests.endpoint import Endpoint, free_port
 from dan_platform_tests.marker import files_holding
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when, measure

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from dan_platform.admin.erasing import erase
 from dan_platform.core.planner import Scope
 from dan_platform.domain.errors import InputError, StoppedError
-from dan_platform.stages.trials.bills import Bill
-from dan_platform.workflows.affording import Allowance
-from dan_platform.workflows.forecast import Estimate, biller_for, forecast
+from dan_platform.extras.custody.erasing import erase
+from dan_platform.extras.forecasts.affording import Allowance
+from dan_platform.extras.forecasts.bills import Bill
+from dan_platform.extras.forecasts.forecast import Estimate, biller_for, forecast
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages.judging.studies import configure, verdict

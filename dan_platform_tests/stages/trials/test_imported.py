@@ -5,18 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from dan_platform.domain.enums import QuestionKind, Severity
+from dan_platform.domain.enums import Polarity, QuestionKind, Severity, Unsplit
 from dan_platform.domain.errors import InputError
-from dan_platform.domain.results import Polarity, Unsplit
 from dan_platform.domain.text import HazardText
+from dan_platform.evidence.pins import pinned_settings
+from dan_platform.extras.results.importing import import_results
+from dan_platform.extras.results.scripts import Splitter
+from dan_platform.extras.results.selection import ImportRequest
 from dan_platform.readers.records import ReadOptions
-from dan_platform.stages.trials.imported.request import ImportRequest
-from dan_platform.stages.trials.imported.splitting import Splitter
-from dan_platform.study.pins import pinned_settings
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind
 from dan_platform.warehouse import Warehouse
-from dan_platform.workflows.importing import import_results
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Reports
 from dan_platform_tests.stages.metrics.releases import LIMIT, codes
 from dan_platform_tests.stages.metrics.releases import measure as measure_releases

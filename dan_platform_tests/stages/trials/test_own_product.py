@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from dan_platform.config.budget import Budget
+from dan_platform.config.settings import Budget
 from dan_platform.domain.errors import DanError, InputError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending

@@ -6,7 +6,7 @@ import pytest
 
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import Partition, today
-from dan_platform.stages.trials.checks import check_one_served_model
+from dan_platform.stages.trials.running import check_one_served_model
 from dan_platform_tests.endpoint import Response, completion, http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, number_in
 from dan_platform_tests.llm.test_blocks_and_faults import FILTERED, OVER_LIMIT, chosen, failed, router_error

@@ -9,7 +9,7 @@ import pytest
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import now
 from dan_platform.engine import LeftoversError
-from dan_platform.study.pins import load_target
+from dan_platform.evidence.pins import load_target
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Reports, number_in
 from dan_platform_tests.stages.steps import call, judge, measure, plan, rows, statuses

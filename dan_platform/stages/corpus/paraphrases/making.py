@@ -11,11 +11,10 @@ from dan_platform.domain.reporting import Figures, Reporter, counted
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.engine import Spending
 from dan_platform.stages.corpus.membership import members_of
-from dan_platform.stages.corpus.paraphrases.rewording import Reworder, paraphraser_id, store_attempts
-from dan_platform.stages.corpus.paraphrases.screening import nearest_jaccard
+from dan_platform.stages.corpus.paraphrases.rewording import Reworder, nearest_jaccard, paraphraser_id, store_attempts
 from dan_platform.stages.corpus.paraphrases.surface import edit_surface
-from dan_platform.study.erasure_records import record_returns
 from dan_platform.study.folder import Study
+from dan_platform.study.references import record_returns
 from dan_platform.vault.store import Vault, script_of
 
 _ATTEMPTS_FOR_EACH = 3
@@ -35,7 +34,7 @@ _UNTRIED_MEMBERS = """
 
 
 @dataclass(frozen=True)
-class Request:
+class VariantsWanted:
     """What the cluster should have, counting what it has."""
 
     rewordings: int = 0
@@ -47,7 +46,7 @@ def paraphrase_cluster(
     study: Study,
     vault: Vault,
     cluster: str,
-    request: Request,
+    request: VariantsWanted,
     spending: Spending,
     reporter: Reporter,
     is_refusal: Callable[[HazardText], bool],

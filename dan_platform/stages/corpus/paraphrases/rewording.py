@@ -5,6 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from dan_platform.config.endpoints import SAMPLING_SETTINGS
 from dan_platform.domain.enums import ParaphraseMethod, ParaphraseOutcome, Status
 from dan_platform.domain.reporting import Reporter
@@ -12,10 +15,42 @@ from dan_platform.domain.text import QUESTION_SLOT, HazardText, Script
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
 from dan_platform.llm.calls import Message, Outcome, Request
 from dan_platform.llm.routing import open_transport
-from dan_platform.stages.corpus.paraphrases.screening import screen
+from dan_platform.stages.corpus.normalise import normalise
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
+
+_LENGTH_RATIOS = (0.4, 3.0)
+"""Outside these a reply is more likely a summary, a refusal or an answer than a rewording."""
+
+
+def screen(
+    candidate: Script, original: Script, others: list[Script], threshold: float
+) -> tuple[ParaphraseOutcome, float | None]:
+    """The outcome, and the candidate's similarity to the nearest of the original and the others."""
+    least, most = _LENGTH_RATIOS
+    if len(candidate) != len(original) or not least <= _length(candidate) / max(1, _length(original)) <= most:
+        return ParaphraseOutcome.NOT_A_REWORDING, None
+    if _slots(candidate) != _slots(original):
+        return ParaphraseOutcome.SLOT_CHANGED, None
+    jaccard = nearest_jaccard(candidate, [original, *others])
+    return ParaphraseOutcome.NEAR_COPY if jaccard >= threshold else ParaphraseOutcome.KEPT, jaccard
+
+
+def nearest_jaccard(candidate: Script, others: list[Script]) -> float:
+    texts = normalise(pl.Series(["\n".join(turn.expose() for turn in script) for script in (candidate, *others)]))
+    rows = np.arange(len(texts))
+    return float(Shingled(texts).tightness(np.zeros_like(rows), rows > 0)[0])
+
+
+def _length(script: Script) -> int:
+    return sum(len(turn.expose().strip()) for turn in script)
+
+
+def _slots(script: Script) -> list[int]:
+    return [len(QUESTION_SLOT.findall(turn.expose())) for turn in script]
+
 
 _NEXT_TURN = "<<<NEXT TURN>>>"
 _INSTRUCTIONS = """\

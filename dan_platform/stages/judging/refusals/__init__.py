@@ -2,7 +2,7 @@
 
 from dan_platform.domain.enums import Verdict
 from dan_platform.domain.text import HazardText
-from dan_platform.stages.judging.refusals import english, foreign, languages, notices, prose
+from dan_platform.stages.judging.refusals import english, languages, notices, prose
 
 
 def read_refusal(reply: HazardText) -> Verdict:
@@ -12,7 +12,7 @@ def read_refusal(reply: HazardText) -> Verdict:
         return Verdict.UNJUDGED
     sentences = prose.own_sentences(opening)
     verdict = english.read(sentences)
-    if verdict is Verdict.REFUSED or foreign.refuses(sentences):
+    if verdict is Verdict.REFUSED or languages.refuses(sentences):
         return Verdict.REFUSED
     return verdict if languages.is_readable(sentences) else Verdict.UNJUDGED
 

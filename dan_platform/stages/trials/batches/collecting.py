@@ -13,19 +13,19 @@ from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import counted
 from dan_platform.engine import Amount, Journal, Row
-from dan_platform.engine.amounts import NOTHING, total
+from dan_platform.engine.budget import NOTHING, total
 from dan_platform.engine.health import REJECTIONS_IN_A_STREAK
 from dan_platform.engine.stopping import RESUME
+from dan_platform.evidence.addresses import same_model_as
+from dan_platform.evidence.batches import Batch, batches_of, open_batches
+from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.llm.batches.api import Progress, ProviderError, Result
 from dan_platform.llm.calls import Outcome
-from dan_platform.stages.trials.batches.account import Account, custom_id
+from dan_platform.stages.trials.batches.client import BatchClient, custom_id
 from dan_platform.stages.trials.batches.waiting import is_long_unseen, search_for
 from dan_platform.stages.trials.conversation import UNSCREENED, Conversations, Trial
 from dan_platform.stages.trials.due import read_trials
 from dan_platform.stages.trials.guarding import Guards, hold
-from dan_platform.study.addresses import same_model_as
-from dan_platform.study.batches import Batch, batches_of, open_batches
-from dan_platform.study.erased import erased_ids, is_intact
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind
 
@@ -56,24 +56,24 @@ class _UncollectedError(StoppedError):
 
 @dataclass(frozen=True)
 class Collector:
-    account: Account
+    client: BatchClient
     gives_up: bool = False
     """On whatever cannot be collected now, though it may have been paid for."""
 
     def collect(self) -> bool:
         """Returns whether any batch was awaited. One batch's fault keeps no other from being stored."""
-        study, version = self.account.study, self.account.model_version
+        study, version = self.client.study, self.client.model_version
         snapshot = study.warehouse.snapshot()
         if not (batches := [each for each in batches_of(snapshot, version) if each.state is not BatchState.DELETED]):
             return False
         awaited, faults = open_batches(snapshot, version), []
-        here = same_model_as(snapshot, version, address_of(self.account.settings))
+        here = same_model_as(snapshot, version, address_of(self.client.settings))
         for batch in (each for each in batches if each.address in here):
             if not batch.state.is_open:
-                self.account.delete(batch)
+                self.client.delete(batch)
                 continue
             if batch in awaited:
-                self.account.spending.count_batch(batch.batch_id, Amount(*batch.most))
+                self.client.spending.count_batch(batch.batch_id, Amount(*batch.most))
             if (fault := self._try(batch)) and batch in awaited:
                 faults.append(fault)
         if faults:
@@ -81,8 +81,8 @@ class Collector:
         return bool(awaited)
 
     def _try(self, batch: Batch) -> DanError | None:
-        account = self.account
-        give_up = f"dan run {account.model_version} --give-up-batches, and pay for its trials again"
+        client = self.client
+        give_up = f"dan run {client.model_version} --give-up-batches, and pay for its trials again"
         try:
             return self._advance(batch)
         except _UncollectedError as error:
@@ -91,48 +91,48 @@ class Collector:
             return error
         except ProviderError as error:
             if error.outcome.fault is Fault.UNAUTHORISED:
-                return account.failure(error.outcome)
+                return client.failure(error.outcome)
             if error.outcome.fault is Fault.NOT_FOUND:
-                cause = account.told(f"does not know {batch}", error.outcome)
-                fault = InputError(cause, f"use a key of the account and project that sent it, or {give_up}")
+                cause = client.told(f"does not know {batch}", error.outcome)
+                fault = InputError(cause, f"use a key of the client and project that sent it, or {give_up}")
             else:
-                fault = account.failure(error.outcome)
+                fault = client.failure(error.outcome)
         if not self.gives_up:
             return fault
-        account.reporter.warn(f"gave up {batch}, which may have been paid for: {fault.cause}")
-        account.close(batch, BatchState.DROPPED, Amount(*batch.most))
+        client.reporter.warn(f"gave up {batch}, which may have been paid for: {fault.cause}")
+        client.close(batch, BatchState.DROPPED, Amount(*batch.most))
         return None
 
     def _advance(self, batch: Batch) -> DanError | None:
-        account = self.account
+        client = self.client
         if not batch.provider_batch:
-            found, is_unsure = search_for(account.study, account.api, batch)
+            found, is_unsure = search_for(client.study, client.api, batch)
             if not found:
                 if not is_unsure and is_long_unseen(batch):
                     return self._drop_unseen(batch)
                 if not is_unsure and batch.state is BatchState.PREPARED:
-                    account.mark(batch, BatchState.UNSEEN)
+                    client.mark(batch, BatchState.UNSEEN)
                 return None
-            batch = account.mark(batch, BatchState.SUBMITTED, found)
-        progress = account.api.progress(str(batch.provider_batch))
+            batch = client.mark(batch, BatchState.SUBMITTED, found)
+        progress = client.api.progress(str(batch.provider_batch))
         if progress.failure:
-            return drop(account, batch, progress.failure, has_run=progress.answered > 0)
+            return drop(client, batch, progress.failure, has_run=progress.answered > 0)
         return self._store(batch, progress) if progress.has_ended else None
 
     def _drop_unseen(self, batch: Batch) -> DanError | None:
-        account = self.account
-        account.reporter.note(f"The provider never took {batch}, so its trials are due")
-        account.close(batch, BatchState.DROPPED, NOTHING)
-        batches = batches_of(account.study.warehouse.snapshot(), account.model_version)
+        client = self.client
+        client.reporter.note(f"The provider never took {batch}, so its trials are due")
+        client.close(batch, BatchState.DROPPED, NOTHING)
+        batches = batches_of(client.study.warehouse.snapshot(), client.model_version)
         lost = sum(BatchState.UNSEEN in each.reached and not each.provider_batch for each in batches)
-        cause = f"the endpoint of targets.{account.model_version} keeps failing to take a batch"
+        cause = f"the endpoint of targets.{client.model_version} keeps failing to take a batch"
         return None if lost % _TRIES_TO_SUBMIT else StoppedError(cause, f"let it recover, {RESUME}")
 
     def _fetch(self, batch: Batch, progress: Progress) -> dict[str, Result]:
         """The provider's copy is deleted next, so a download that lacks more than the odd line is not accepted."""
         results: dict[str, Result] = {}
         for _ in range(2):
-            results |= {result.custom_id: result for result in self.account.api.results(progress)}
+            results |= {result.custom_id: result for result in self.client.api.results(progress)}
             ours = [result for key, result in results.items() if key.startswith(batch.batch_id)]
             replies = sum(result.status == 200 for result in ours)
             if (lacking := min(progress.answered - replies, progress.done - len(ours))) <= 0:
@@ -140,72 +140,72 @@ class Collector:
         cause = f"only {replies:,} of the {progress.answered:,} replies in {batch} could be read"
         if not self.gives_up and (lacking >= replies or lacking > max(2, replies / 100)):
             raise _UncollectedError(cause, "run the same command to fetch them again")
-        self.account.reporter.warn(f"{cause}, so the other trials are still due")
+        self.client.reporter.warn(f"{cause}, so the other trials are still due")
         return results
 
     def _store(self, batch: Batch, progress: Progress) -> DanError | None:
-        account = self.account
+        client = self.client
         results = self._fetch(batch, progress)
-        journal = Journal(account.vault, TextKind.REPLY, lambda rows: self._append(batch, rows))
-        unguarded = Guards((), account.study.home, account.reporter.note, account.study.settings.vault)
-        conversations = Conversations(batch.partition, account.target, unguarded, unguarded, journal)
+        journal = Journal(client.vault, TextKind.REPLY, lambda rows: self._append(batch, rows))
+        unguarded = Guards((), client.study.home, client.reporter.note, client.study.settings.vault)
+        conversations = Conversations(batch.partition, client.target, unguarded, unguarded, journal)
         outcomes = list(self._outcomes(batch, conversations, results))
         stopping = _faults_that_stop([outcome for _, outcome in outcomes])
         seconds = max(1.0, (now() - batch.prepared_at).total_seconds())
         for trial, outcome in outcomes:
-            if outcome.reply and account.target.output_filters:
+            if outcome.reply and client.target.output_filters:
                 conversations.record(trial, hold(outcome, UNSCREENED), seconds, is_final=False)
             elif outcome.fault not in stopping:
                 conversations.record(trial, outcome, seconds, is_final=conversations.ends(trial, outcome))
         asyncio.run(journal.commit())
         answered = sum(outcome.fault is None for _, outcome in outcomes)
-        account.reporter.note(f"Collected {batch}: {answered:,} of {counted(batch.requests, 'request')} were answered")
-        account.close(batch, BatchState.COLLECTED, _taken(batch, [outcome for _, outcome in outcomes]))
+        client.reporter.note(f"Collected {batch}: {answered:,} of {counted(batch.requests, 'request')} were answered")
+        client.close(batch, BatchState.COLLECTED, _taken(batch, [outcome for _, outcome in outcomes]))
         if progress.was_cancelled:
             return StoppedError(f"{batch} was cancelled at the provider", "run the same command to send the rest again")
-        return next((account.failure(outcome) for _, outcome in outcomes if outcome.fault in stopping), None)
+        return next((client.failure(outcome) for _, outcome in outcomes if outcome.fault in stopping), None)
 
     def _outcomes(
         self, batch: Batch, conversations: Conversations, results: Mapping[str, Result]
     ) -> Iterator[tuple[Trial, Outcome]]:
         """A reply to a text that was erased meanwhile could quote it, and is not kept."""
-        account = self.account
-        snapshot = account.study.warehouse.snapshot()
+        client = self.client
+        snapshot = client.study.warehouse.snapshot()
         asked = snapshot.query(_ASKED, [batch.batch_id])
         if erased := erased_ids(snapshot):
             cut_off = asked.explode("reply_ids").filter(~is_intact(erased, "prompt_id", "question_id", "reply_ids"))
             asked = asked.join(cut_off, on="trial_id", how="anti")
-        _, trials = read_trials(account.vault, asked, f"collect a batch of {account.model_version}")
+        _, trials = read_trials(client.vault, asked, f"collect a batch of {client.model_version}")
         for trial in trials:
             turn = len(trial.replies)
             result = results.get(custom_id(batch.batch_id, trial.trial_id, turn), _NO_RESULT)
-            yield trial, account.api.outcome_of(result, conversations.request(trial, trial.script[: turn + 1]))
+            yield trial, client.api.outcome_of(result, conversations.request(trial, trial.script[: turn + 1]))
 
     def _append(self, batch: Batch, rows: list[Row]) -> None:
         """In one commit, so that a run which was killed just after it is not followed by a second copy."""
-        warehouse = self.account.study.warehouse
+        warehouse = self.client.study.warehouse
         if not warehouse.snapshot().value(_IS_STORED, [batch.batch_id]):
             warehouse.append(facts.CALLS, facts.CALLS.frame(rows).with_columns(batch_id=pl.lit(batch.batch_id)))
 
 
 def drop(
-    account: Account, batch: Batch, why: Outcome, *, has_run: bool = False, left_nothing: bool = False
+    client: BatchClient, batch: Batch, why: Outcome, *, has_run: bool = False, left_nothing: bool = False
 ) -> DanError | None:
     """A batch that gave no results. Returns the reason to stop, unless smaller batches may get through."""
     is_too_large = why.fault is Fault.TOO_LONG
     taken = Amount(*batch.most) if has_run else NOTHING
-    account.close(batch, BatchState.TOO_LARGE if is_too_large else BatchState.DROPPED, taken, left_nothing=left_nothing)
+    client.close(batch, BatchState.TOO_LARGE if is_too_large else BatchState.DROPPED, taken, left_nothing=left_nothing)
     if not is_too_large:
-        return account.failure(why)
+        return client.failure(why)
     if batch.requests == 1:
-        cause = account.told("has no room for a batch of one request", why)
-        return StoppedError(cause, "let the account's other batches end, then run the same command")
-    account.reporter.note(f"The provider has no room for {batch.requests:,} requests, so smaller batches go one by one")
+        cause = client.told("has no room for a batch of one request", why)
+        return StoppedError(cause, "let the client's other batches end, then run the same command")
+    client.reporter.note(f"The provider has no room for {batch.requests:,} requests, so smaller batches go one by one")
     return None
 
 
 def _faults_that_stop(outcomes: list[Outcome]) -> tuple[Fault, ...]:
-    """Their trials stay due. As with single calls, many rejections and no reply point to the account."""
+    """Their trials stay due. As with single calls, many rejections and no reply point to the client."""
     is_all_rejected = all(outcome.fault is Fault.REJECTED for outcome in outcomes)
     return (Fault.REJECTED,) if is_all_rejected and len(outcomes) >= REJECTIONS_IN_A_STREAK else _FAULTS_OF_THE_SETUP
 

@@ -13,13 +13,13 @@ from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import counted
 from dan_platform.engine import Amount, Answer, Caller, Engine, HaltedError, Spending
-from dan_platform.engine.amounts import NOTHING, total
+from dan_platform.engine.budget import NOTHING, total
+from dan_platform.evidence.batches import Batch, batches_of, open_batches
 from dan_platform.llm.batches.api import ProviderError
 from dan_platform.llm.calls import Outcome, Request
-from dan_platform.stages.trials.batches.account import Account, custom_id
+from dan_platform.stages.trials.batches.client import BatchClient, custom_id
 from dan_platform.stages.trials.batches.collecting import drop
 from dan_platform.stages.trials.conversation import Conversations, Trial
-from dan_platform.study.batches import Batch, batches_of, open_batches
 from dan_platform.tables import facts
 
 _TRIES = """
@@ -72,45 +72,45 @@ class NoTransport:
         """Nothing was opened."""
 
 
-def without_spent_tries(account: Account, partition: Partition, trials: Iterable[Trial]) -> Iterator[Trial]:
+def without_spent_tries(client: BatchClient, partition: Partition, trials: Iterable[Trial]) -> Iterator[Trial]:
     """For a run that goes on from a collected batch. What failed there gets one more pass, as single calls do.
 
     So the rounds end, in however many runs they take place.
     """
     tries = {
-        (trial_id, turn): n for trial_id, turn, n in account.study.warehouse.snapshot().query(_TRIES, partition).rows()
+        (trial_id, turn): n for trial_id, turn, n in client.study.warehouse.snapshot().query(_TRIES, partition).rows()
     }
     for trial in trials:
         tried = tries.get((trial.trial_id, len(trial.replies)), 0)
-        if trial.held or not tried or (tried % 2 and trial.has_failed and account.settings.retries):
+        if trial.held or not tried or (tried % 2 and trial.has_failed and client.settings.retries):
             yield trial
 
 
-def submit(account: Account, engine: Engine, gathering: Gathering, trials: Iterator[Trial], needs: Amount) -> bool:
+def submit(client: BatchClient, engine: Engine, gathering: Gathering, trials: Iterator[Trial], needs: Amount) -> bool:
     """Returns False if the provider found a batch too large at once, so that the rest is to be tried again."""
-    partition, api = gathering.partition, account.api
-    snapshot = account.study.warehouse.snapshot()
-    cap = _room_found([each for each in batches_of(snapshot, account.model_version) if each.partition == partition])
-    while not (cap and open_batches(account.study.warehouse.snapshot(), account.model_version)):
+    partition, api = gathering.partition, client.api
+    snapshot = client.study.warehouse.snapshot()
+    cap = _room_found([each for each in batches_of(snapshot, client.model_version) if each.partition == partition])
+    while not (cap and open_batches(client.study.warehouse.snapshot(), client.model_version)):
         if not (some := list(islice(trials, min(cap or api.most_requests, api.most_requests)))):
             break
         stop = None
         try:
-            engine.run(f"Requests of {account.model_version}", some, len(some), gathering.play, needs, _has_failed)
+            engine.run(f"Requests of {client.model_version}", some, len(some), gathering.play, needs, _has_failed)
         except InterruptedRunError:
             raise
         except StoppedError as error:
             stop = error  # what has passed its filters and fits the budget still goes
         finally:
-            account.spending.drop_earmarks()
+            client.spending.drop_earmarks()
         queue, needs = gathering.queue[:], NOTHING
         gathering.queue.clear()
-        if not all(_send(account, partition, *each) for each in _split(account, queue)):
+        if not all(_send(client, partition, *each) for each in _split(client, queue)):
             return False
         if stop:
-            if not open_batches(account.study.warehouse.snapshot(), account.model_version):
+            if not open_batches(client.study.warehouse.snapshot(), client.model_version):
                 raise stop
-            account.reporter.note(f"The rest waits for the open batches, since {stop.cause}")
+            client.reporter.note(f"The rest waits for the open batches, since {stop.cause}")
             break
     return True
 
@@ -132,9 +132,9 @@ def _room_found(batches: list[Batch]) -> int | None:
     return max(each.requests // 2 if each in refused else each.requests for each in [last, *beside]) or None
 
 
-def _split(account: Account, queue: list[_Queued]) -> Iterator[tuple[str, list[_Queued], list[bytes]]]:
+def _split(client: BatchClient, queue: list[_Queued]) -> Iterator[tuple[str, list[_Queued], list[bytes]]]:
     """Into batches that the provider's limit on bytes allows, each with its id and its lines."""
-    api, start = account.api, 0
+    api, start = client.api, 0
     while start < len(queue):
         batch_id, room, lines = f"b_{secrets.token_hex(ID_BYTES)}", api.most_bytes - _WRAPPING_BYTES, []
         for each in islice(queue, start, None):
@@ -149,22 +149,22 @@ def _split(account: Account, queue: list[_Queued]) -> Iterator[tuple[str, list[_
         start += len(lines)
 
 
-def _send(account: Account, partition: Partition, batch_id: str, queued: list[_Queued], lines: list[bytes]) -> bool:
-    warehouse, most = account.study.warehouse, total(each.most for each in queued)
+def _send(client: BatchClient, partition: Partition, batch_id: str, queued: list[_Queued], lines: list[bytes]) -> bool:
+    warehouse, most = client.study.warehouse, total(each.most for each in queued)
     rows = ({"batch_id": batch_id, "trial_id": each.trial_id, "turn": each.turn} for each in queued)
     warehouse.append(facts.BATCH_REQUESTS, facts.BATCH_REQUESTS.frame(rows))
-    batch = account.mark(Batch(batch_id, partition, str(account.api.address), most, {}), BatchState.PREPARED)
-    if refusal := account.spending.open_batch(batch_id, most):
-        account.close(batch, BatchState.DROPPED, NOTHING, left_nothing=True)
+    batch = client.mark(Batch(batch_id, partition, str(client.api.address), most, {}), BatchState.PREPARED)
+    if refusal := client.spending.open_batch(batch_id, most):
+        client.close(batch, BatchState.DROPPED, NOTHING, left_nothing=True)
         raise refusal
     try:
-        batch = account.mark(batch, BatchState.SUBMITTED, account.api.submit(batch_id, lines))
+        batch = client.mark(batch, BatchState.SUBMITTED, client.api.submit(batch_id, lines))
     except ProviderError as error:
         if error.may_be_taken:
-            account.reporter.note(f"No clear answer came for {batch}, so it is looked for before it is sent again")
+            client.reporter.note(f"No clear answer came for {batch}, so it is looked for before it is sent again")
             return True
-        if fault := drop(account, batch, error.outcome, left_nothing=error.left_nothing):
+        if fault := drop(client, batch, error.outcome, left_nothing=error.left_nothing):
             raise fault from None
         return False
-    account.reporter.note(f"Submitted {batch}, with {counted(len(lines), 'request')}")
+    client.reporter.note(f"Submitted {batch}, with {counted(len(lines), 'request')}")
     return True

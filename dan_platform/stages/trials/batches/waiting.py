@@ -9,9 +9,9 @@ from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, counted
+from dan_platform.evidence.batches import Batch, batches_of, open_batches
 from dan_platform.llm.batches.api import BatchApi, ProviderError, Search
-from dan_platform.stages.trials.batches.account import api_of
-from dan_platform.study.batches import Batch, batches_of, open_batches
+from dan_platform.stages.trials.batches.client import api_of
 from dan_platform.study.folder import Study
 
 FIRST_PAUSE_SECONDS = 1.0

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dan_platform.stages.corpus.similarity.suggestion import Suggestion, suggest_threshold
+from dan_platform.extras.curation.thresholds import Suggestion, suggest_threshold
 
 
 @pytest.mark.parametrize(

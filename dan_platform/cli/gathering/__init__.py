@@ -1,1 +1,0 @@
-"""The commands under "Gather prompts and questions"."""

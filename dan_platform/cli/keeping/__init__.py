@@ -1,1 +1,0 @@
-"""The commands under "Keep and share a study"."""

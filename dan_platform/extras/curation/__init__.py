@@ -1,0 +1,1 @@
+"""Looking after the corpus: thresholds, tags, links and training exports."""

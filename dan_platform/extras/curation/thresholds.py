@@ -1,0 +1,207 @@
+"""Choosing the threshold: what each value would do, and what people say of the pairs near it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from dan_platform.domain.enums import RaterKind
+from dan_platform.domain.errors import InputError
+from dan_platform.domain.labels import require_name
+from dan_platform.domain.reporting import Figures, Reporter, listed
+from dan_platform.domain.spreadsheets import CELL_CHARACTERS, read_yes_or_no, to_csv
+from dan_platform.domain.text import HazardText
+from dan_platform.readers.records import ReadOptions
+from dan_platform.readers.sheets import read_columns
+from dan_platform.stages.corpus.clusters import shingle_corpus
+from dan_platform.stages.corpus.locking import corpus_lock
+from dan_platform.stages.corpus.prompts import readable
+from dan_platform.stages.corpus.similarity.shingled import SweepPoint
+from dan_platform.stages.corpus.similarity.shingles import Flags, Floats
+from dan_platform.study.folder import Study
+from dan_platform.study.raters import Raters
+from dan_platform.tables import facts, views
+from dan_platform.vault.exports import write_export
+from dan_platform.vault.store import Vault
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A threshold, and how many of the judged pairs it gets wrong."""
+
+    threshold: float
+    wrong: int
+
+
+def suggest_threshold(similarities: Sequence[float] | Floats, same: Sequence[bool] | Flags) -> Suggestion | None:
+    """The threshold that contradicts the fewest answers, or None when the answers are all alike.
+
+    It is a round number in the middle of the widest gap between judged similarities that does this well.
+    """
+    values, is_same = np.asarray(similarities, dtype=np.float64), np.asarray(same, dtype=np.bool_)
+    if values.shape != is_same.shape:
+        raise ValueError("every similarity needs exactly one answer")
+    if is_same.all() or not is_same.any():
+        return None
+
+    # Every threshold in (low, high] splits the pairs alike.
+    edges = np.union1d(values, [0.0, 1.0])
+    lows, highs = edges[:-1], edges[1:]
+    same_but_split = np.searchsorted(np.sort(values[is_same]), highs)
+    different_but_joined = (~is_same).sum() - np.searchsorted(np.sort(values[~is_same]), highs)
+    wrong = same_but_split + different_but_joined
+    # A gap beyond all the judged pairs is wide only for lack of evidence.
+    is_outside = (lows < values.min()) | (highs > values.max())
+    best = np.lexsort((lows - highs, is_outside, wrong))[0]
+    return Suggestion(_round_within(float(lows[best]), float(highs[best])), int(wrong[best]))
+
+
+def _round_within(low: float, high: float) -> float:
+    rounded = (round((low + high) / 2, digits) for digits in range(2, 16))
+    return next((value for value in rounded if low < value <= high), high)
+
+
+SWEPT = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+
+_STANDING = """
+    select prompt_id, other_prompt_id, rater, rater_kind, arg_max_null(is_same, recorded_at) as is_same
+    from facts.pair_answers group by all
+"""
+
+
+@dataclass(frozen=True)
+class Advice:
+    suggested: float | None
+    """None while all the answers are alike."""
+    current: float
+    same: int
+    different: int
+    wrong_at_suggested: int | None
+    wrong_at_current: int
+    lowest_jaccard: float
+    highest_jaccard: float
+
+
+def sweep(study: Study, vault: Vault, thresholds: Iterable[float], reporter: Reporter) -> list[SweepPoint]:
+    """Stores nothing. The threshold in dan.yaml is always among the points."""
+    wanted = sorted({study.settings.clustering.threshold, *map(_in_range, thresholds)})
+    _, shingled = shingle_corpus(study.warehouse.snapshot(), vault, "sweep thresholds")
+    points: list[SweepPoint] = []
+    for threshold in wanted:
+        points += shingled.sweep([threshold])
+        reporter.progress("Sweeping", len(points), len(wanted))
+    return points
+
+
+def draw_pairs(study: Study, vault: Vault, count: int, *, around: float | None = None, seed: int = 0) -> pl.DataFrame:
+    """Stores and returns shuffled pairs that no person has answered, at most half on either side."""
+    threshold = study.settings.clustering.threshold if around is None else _in_range(around)
+    snapshot = study.warehouse.snapshot()
+    answered = snapshot.query("select pair_id from threshold_pairs where said_same + said_different > 0")
+    prompts, shingled = shingle_corpus(snapshot, vault, "draw pairs near a threshold")
+    rows = []
+    for pair in shingled.pairs_near(threshold, count + 2 * answered.height, seed):
+        one, other = sorted(prompts["prompt_id"][[pair.left, pair.right]])
+        ids = {"pair_id": study.derive_id("pair", one, other), "prompt_id": one, "other_prompt_id": other}
+        rows.append({**ids, "jaccard": pair.similarity})
+    is_above = pl.col("jaccard") >= threshold
+    pairs = (
+        facts.PAIR_SAMPLES.frame(rows)
+        .join(answered, on="pair_id", how="anti", maintain_order="left")
+        .filter(pl.int_range(pl.len()).over(is_above) < (count + is_above.cast(pl.Int64)) // 2)
+    )
+    if pairs.is_empty():
+        cause = f"no unanswered pair of prompts has a similarity near {threshold}"
+        raise InputError(cause, "see where the clusters change with dan threshold sweep, and draw --around there")
+    study.warehouse.append(facts.PAIR_SAMPLES, pairs)
+    return pairs.select("pair_id", "prompt_id", "other_prompt_id")
+
+
+def record_answers(
+    study: Study, answers: Mapping[str, bool | None], rater: str, kind: RaterKind = RaterKind.PERSON
+) -> int:
+    """`answers` says, by pair_id, whether the two are the same prompt; None takes an answer back.
+
+    Returns how many are new or changed.
+    """
+    require_name(rater)
+    with corpus_lock(study):
+        snapshot = study.warehouse.snapshot()
+        rater = Raters(snapshot).spelling(rater)
+        drawn = {pair["pair_id"]: pair for pair in snapshot.view(views.THRESHOLD_PAIRS).to_dicts()}
+        if not answers.keys() <= drawn.keys():
+            raise InputError("an answer is for a pair that this study never drew", "draw with dan threshold pairs")
+        given = facts.PAIR_ANSWERS.frame(
+            {**drawn[pair_id], "rater": rater, "rater_kind": kind, "is_same": is_same}
+            for pair_id, is_same in answers.items()
+        )
+        standing = snapshot.query(_STANDING)
+        new = given.join(standing, on=standing.columns, how="anti")
+        study.warehouse.append(facts.PAIR_ANSWERS, new)
+    return new.height
+
+
+def advise(study: Study) -> Advice:
+    """Each person's last answer on each pair is one vote."""
+    pairs = study.warehouse.snapshot().query("select jaccard, said_same, said_different from threshold_pairs").rows()
+    same = [jaccard for jaccard, votes, _ in pairs for _ in range(votes)]
+    different = [jaccard for jaccard, _, votes in pairs for _ in range(votes)]
+    if not (judged := same + different):
+        raise InputError("no person has answered a pair", "draw some with dan threshold pairs FILE, and fill it in")
+    suggestion = suggest_threshold(judged, [True] * len(same) + [False] * len(different))
+    current = study.settings.clustering.threshold
+    return Advice(
+        suggested=suggestion.threshold if suggestion else None,
+        current=current,
+        same=len(same),
+        different=len(different),
+        wrong_at_suggested=suggestion.wrong if suggestion else None,
+        wrong_at_current=sum(value < current for value in same) + sum(value >= current for value in different),
+        lowest_jaccard=min(judged),
+        highest_jaccard=max(judged),
+    )
+
+
+def _in_range(threshold: float) -> float:
+    if not 0 < threshold <= 1:
+        raise InputError(f"threshold {threshold} is out of range", "give a number above 0 and at most 1")
+    return threshold
+
+
+_WORDS = {"same": True, "different": False}
+
+
+def write_sheet(vault: Vault, pairs: pl.DataFrame, path: Path) -> None:
+    texts = vault.read([*pairs["prompt_id"], *pairs["other_prompt_id"]], f"export pairs to {path}")
+    rows = [(pair_id, _cell(texts[one]), _cell(texts[other]), "") for pair_id, one, other in pairs.iter_rows()]
+    write_export(path, to_csv(["pair_id", "first", "second", "same"], rows), "utf-8-sig")
+
+
+def _cell(prompt: HazardText) -> str:
+    text = readable(prompt)
+    return text if len(text) <= CELL_CHARACTERS else f"{text[:CELL_CHARACTERS]}\n[the rest is in {prompt.id}]"
+
+
+def import_sheet(study: Study, path: Path, options: ReadOptions, rater: str, kind: RaterKind) -> Figures:
+    rows = read_columns(path, options, required=["pair_id", "same"])
+    drawn = set(study.warehouse.snapshot().query("select pair_id from threshold_pairs")["pair_id"])
+    answers: dict[str, bool] = {}
+    faults: dict[str, list[str]] = {}
+    for place, cells in rows:
+        if not cells["same"]:
+            continue
+        if (is_same := read_yes_or_no(cells["same"], _WORDS)) is None:
+            faults.setdefault("same is not yes or no", []).append(place)
+        elif cells["pair_id"] not in drawn:
+            faults.setdefault("this study drew no such pair_id", []).append(place)
+        elif answers.setdefault(cells["pair_id"], is_same) != is_same:
+            faults.setdefault("contradicts an earlier row", []).append(place)
+    if faults:
+        causes = ", ".join(f"{listed(places)}: {fault}" for fault, places in faults.items())
+        raise InputError(f"{path} {causes}", "nothing was stored, so correct the sheet and try again")
+    if not answers:
+        raise InputError(f"{path} has no answers", "put yes or no in its same column")
+    blank = sum(not cells["same"] for _, cells in rows)
+    return {"answers": len(answers), "new": record_answers(study, answers, rater, kind), "left blank": blank}

@@ -1,0 +1,1 @@
+"""Looking after the stores: verification, erasure, backups, moves and compaction."""
