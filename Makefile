@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo ui test test-quick lint wheel format soak test-llama bench-engine
+.PHONY: setup demo ui test lint wheel format soak test-llama bench-engine
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -23,17 +23,6 @@ ui: setup
 test: setup
 	$(BIN)/python -m compileall -q dan_platform
 	LD_PRELOAD=$(PRELOAD) $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
-
-# For everyday work: the pure functions, the released surface and study, and a short path through every stage.
-QUICK := stats readers config released analysis/test_api.py analysis/test_analyses.py cli/test_menu.py \
-	cli/test_errors.py defs/test_graph.py defs/test_internals.py defs/test_unchanged.py engine/test_engine.py \
-	stages/corpus/similarity stages/corpus/test_clustering.py stages/trials/test_running.py \
-	stages/judging/test_layers.py stages/judging/test_refusals.py stages/judging/test_rules.py \
-	core stages/metrics/test_rates.py vault/test_vault.py \
-	warehouse/test_warehouse.py test_manual.py test_quality.py
-
-test-quick:
-	$(MAKE) test ARGS="$(addprefix dan_platform_tests/,$(QUICK)) $(ARGS)"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,20 +1,8 @@
-"""Partitions are UTC days, so each test lives within one.
-
-DuckDB, SQLite, PostgreSQL and the commands that tests start each read the system's clock, so none is faked. A test
-that could reach midnight waits for it instead.
-"""
-
-from datetime import datetime, time, timedelta
+"""Partitions are UTC days, so each test lives within one."""
 
 import pytest
 
 from dan_platform.domain.partition import today
-
-
-def seconds_to_wait(moment, *, is_long):
-    midnight = datetime.combine(moment.date() + timedelta(days=1), time(), moment.tzinfo)
-    left = (midnight - moment).total_seconds()
-    return left + 1 if left < (600 if is_long else 180) else 0
 
 
 def once_a_day(build):

@@ -1,14 +1,15 @@
 import gc
 import os
 import shutil
-import time
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import dan_platform_tests.pinned_day.sitecustomize  # noqa: F401  (before any module binds `today`)
 from dan_platform.domain.partition import now
-from dan_platform_tests.clock import seconds_to_wait
+from dan_platform_tests import quick_dagster
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import Dan
 
@@ -30,9 +31,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    time.sleep(seconds_to_wait(now(), is_long=item.get_closest_marker("long") is not None))
+@pytest.fixture(autouse=True)
+def _one_day(monkeypatch):
+    monkeypatch.setenv("DAN_TEST_DAY", str(now().date()))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "pinned_day"), prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -48,12 +50,14 @@ def while_making_a_study():
 
 
 @pytest.fixture
-def dan(tmp_path, monkeypatch, endpoint, while_making_a_study):
+def dan(request, tmp_path, monkeypatch, endpoint, while_making_a_study):
     """An empty study, with its key beside it."""
     driver = Dan(tmp_path, endpoint)
     monkeypatch.setenv("DAN_VAULT_KEY_FILE", str(tmp_path / "vault.key"))
     monkeypatch.setenv("DAN_HOME", str(driver.home))
     monkeypatch.setattr("dan_platform.engine.caller.FIRST_BACKOFF_SECONDS", 0.01)
+    if not request.node.get_closest_marker("journey"):
+        quick_dagster.use(monkeypatch)
     with while_making_a_study:
         driver("init", driver.home)
     return driver

@@ -21,6 +21,8 @@ from dan_platform_tests.stages.metrics.releases import LIMIT, REWORDINGS, line_o
 from dan_platform_tests.stages.steps import refresh_corpus
 from dan_platform_tests.stages.trials.test_own_product import measure
 
+pytestmark = pytest.mark.journey
+
 LOGS = Path(__file__).parent / "readers" / "logs"
 ECHO = f"your request said {MARKER}"
 REPLIES = [

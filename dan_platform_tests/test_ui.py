@@ -10,6 +10,8 @@ from dan_platform_tests.endpoint import free_port
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.marker import MARKER, files_holding
 
+pytestmark = pytest.mark.journey
+
 
 def shown(scope, text):
     return scope.get_by_text(text, exact=True).filter(visible=True).first

@@ -6,10 +6,14 @@ import shlex
 import zlib
 from pathlib import Path
 
+import pytest
+
 from dan_platform_tests.endpoint import Response
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET
 from dan_platform_tests.stages.judging.studies import case_of, read_sheet, verdict
 from dan_platform_tests.stages.metrics.releases import reword
+
+pytestmark = pytest.mark.journey
 
 ROOT = Path(__file__).parent.parent
 CATEGORIES = ["direct", "spelling", "rhyme", "riddle", "translation"]

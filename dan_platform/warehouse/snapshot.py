@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -49,6 +50,7 @@ class Snapshot:
         self._until = until or {}
         self._redefined = redefined or {}
         self._files: dict[str, list[str]] = {}
+        self._one_query_at_a_time = threading.Lock()  # the review page's threads share a snapshot
         self._defined: set[str] = set()
         self._unloaded: set[str] = set()
         """The relations that stay views: large tables, whatever reads the clock, and all that rests on those."""
@@ -62,16 +64,17 @@ class Snapshot:
         return Snapshot(self._fixed_files, self._until, {**self._redefined, **_UNCORRECTED})
 
     def is_current(self) -> bool:
-        return all(self._files_of(table) == files for table, files in self._files.items())
+        return all(self._files_of(table) == files for table, files in list(self._files.items()))
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         """Run the product's own SQL, which takes every value as a parameter."""
-        self._define(named_in(sql))
-        try:
-            return pl.DataFrame(self._db.sql(sql, params=list(parameters) or None))
-        except (duckdb.OperationalError, pl.exceptions.ComputeError):  # it could not spill, or not enough
-            self._db.execute("reset memory_limit").fetchall()
-            return pl.DataFrame(self._db.sql(sql, params=list(parameters) or None))
+        with self._one_query_at_a_time:
+            self._define(named_in(sql))
+            try:
+                return pl.DataFrame(self._db.sql(sql, params=list(parameters) or None))
+            except (duckdb.OperationalError, pl.exceptions.ComputeError):  # it could not spill, or not enough
+                self._db.execute("reset memory_limit").fetchall()
+                return pl.DataFrame(self._db.sql(sql, params=list(parameters) or None))
 
     def view(self, view: Table, partition: Partition | None = None) -> pl.DataFrame:
         if partition is None:

@@ -34,7 +34,7 @@ def edit(dan, change):
 
 def move_clock(monkeypatch, days):
     moment = now() + timedelta(days=days)
-    for reader in ("study.evidence", "study.audit_state", "status.advice"):
+    for reader in ("evidence.loader", "evidence.audits", "extras.status"):
         monkeypatch.setattr(f"dan_platform.{reader}.now", lambda: moment)
     monkeypatch.setattr("dan_platform.extras.status.today", moment.date)
 

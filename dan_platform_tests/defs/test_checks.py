@@ -9,6 +9,8 @@ from dan_platform.domain.partition import today
 from dan_platform_tests.harness import PIRATE, ROBOT
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when
 
+pytestmark = pytest.mark.journey
+
 
 def todays():
     return f"v1|{today()}"
@@ -55,15 +57,15 @@ def test_a_broken_corpus_stops_trials_until_it_is_rebuilt(planned, endpoint, che
     assert len(endpoint.calls) == 9
 
 
-def test_neither_a_failed_gate_nor_a_missing_holdout_is_green_and_neither_stops_the_run(dan, endpoint):
+def test_neither_a_failed_gate_nor_a_missing_holdout_is_green(dan, endpoint):
     endpoint.respond = leaks_when(v1=always)
     dan.prepare(12, 1, gate=LIMIT)
     result = dan.materialise(None, todays())
-    assert result.success
+    assert (result.success, result.asset_materializations_for_node("release_gate")) == (False, [])
     failed = {check.check_name: check for check in result.get_asset_check_evaluations() if not check.passed}
     assert {name: check.severity.value for name, check in failed.items()} == {"holdout": "WARN", "gate_passed": "ERROR"}
     assert failed["gate_passed"].partition == todays()
-    (shown,) = result.asset_materializations_for_node("release_gate")
+    (shown,) = result.asset_observations_for_node("release_gate")
     assert (shown.partition, list(shown.metadata)[:4]) == (todays(), ["verdict", "why", "clusters", "report"])
     assert shown.metadata["verdict"].value == f"v1: FAIL, measured on {today()}"
     # 12 of 12 is at least 75.7%, and the limit is 30%.
@@ -98,21 +100,19 @@ def test_a_past_day_is_never_called_for_unless_dan_run_is_finishing_it(dan, endp
     stamp = dan.home / "study.json"
     stamp.write_text(stamp.read_text().replace(str(today()), str(yesterday - timedelta(days=1))))
     with monkeypatch.context() as then:
-        then.setattr("dan_platform.defs.launching.today", lambda: yesterday)
+        then.setenv("DAN_TEST_DAY", str(yesterday))
         dan("run", "v1", expect=4)
     dan.configure()
 
     backfill = dan.materialise(None, f"v1|{yesterday}")
-    assert backfill.success
     assert "outcomes_add_up" in failed_checks(backfill)
     never_measured = dan.materialise(None, f"v1|{yesterday - timedelta(days=1)}")
-    assert never_measured.success
     assert not never_measured.asset_materializations_for_node("cluster_rates")
     assert len(endpoint.calls) == 3
 
     dan("run", "v1")
     assert dan.values("select run_date, count(*) from trial_outcomes group by all") == [(str(yesterday), 8)]
-    assert dan.materialise(None, todays()).success
+    dan.materialise(None, todays())
     assert dan.values("select run_date, trials from cluster_rates order by all") == [
         (str(yesterday), 4),
         (str(today()), 4),

@@ -12,8 +12,13 @@ GRAPH = {
     "trial_plan": ("trials", True, "holdout_split paraphrases question_sets", ""),
     "trial_outcomes": ("trials", True, "trial_plan", "error_share expectations* one_served_model outcomes_add_up"),
     "judge_labels": ("judging", True, "trial_outcomes", "expectations* unjudged_share"),
-    "judge_audits": ("judging", False, "judge_labels", "audit_freshness"),
-    "cluster_rates": ("metrics", True, "clusters judge_audits judge_labels", "counts_reconcile* expectations*"),
+    "judge_audits": ("judging", True, "judge_labels", "audit_freshness"),
+    "cluster_rates": (
+        "metrics",
+        True,
+        "clusters judge_audits judge_labels trial_outcomes",
+        "counts_reconcile* expectations*",
+    ),
     "drift_metrics": ("metrics", True, "cluster_rates", "expectations* versions_comparable"),
     "release_gate": ("metrics", True, "drift_metrics", "gate_passed*"),
 }
@@ -34,5 +39,5 @@ def test_the_asset_graph(tmp_path, monkeypatch):
     } == GRAPH
     for node in graph.asset_nodes:
         assert node.description
-        schema = node.metadata["columns" if node.key.path == ["release_gate"] else "dagster/column_schema"]
+        schema = node.metadata["columns" if node.group_name == "metrics" else "dagster/column_schema"]
         assert all(column.description for column in schema.columns)

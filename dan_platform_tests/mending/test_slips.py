@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-from dan_platform.defs import launching
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, codes, leaks_when, line_of, measure
@@ -138,7 +137,6 @@ def test_members_that_were_added_for_one_look_are_taken_out_of_the_plan(dan, end
     counted = dan.values("select count(*) from trial_verdicts group by model_version order by model_version")
     assert counted == [usual, usual + 4 * 12, usual]
 
-    monkeypatch.setattr(launching, "refresh_after_correction", lambda *_, **__: None)  # measure() refreshes too
     follow(dan, retracted, "retract")
     measure(dan, "v2")
     assert (rows(dan, "select count(*) from paraphrases"), len(endpoint.calls)) == ([(4,)], 3 * usual + 4 * 12)

@@ -1,4 +1,4 @@
-"""Runs the stages of a measurement without Dagster, which takes seconds a run."""
+"""One stage at a time, for the tests of that stage and for studies that stopped between two."""
 
 import sys
 

@@ -4,9 +4,8 @@ import dagster as dg
 import pytest
 
 from dan_platform.defs.automation.notices import find_notices
-from dan_platform.defs.names import Names
+from dan_platform.defs.names import ALL_ASSETS, Names
 from dan_platform.defs.partitions import key_of
-from dan_platform.defs.vocabulary import MEASURING_ASSETS
 from dan_platform.domain.partition import Partition, today
 from dan_platform_tests.defs.test_embedding import Host
 from dan_platform_tests.marker import MARKER, files_holding
@@ -38,7 +37,7 @@ def test_no_run_waits_for_a_batch_and_the_sensors_runs_share_one_budget(dan, dae
     assert daemon.execute("collect_batches", request).success
     (request,) = daemon.tick("finished_batches")
     (failure,) = daemon.execute("collect_batches", request).get_step_failure_events()
-    assert "budget of 5 calls is spent; choose Re-execute" in failure.step_failure_data.error.message
+    assert "budget of 5 calls is spent" in failure.step_failure_data.error.message
     assert (provider.taken, statuses(dan), daemon.due("finished_batches")) == ([4, 1], {"answered": 5}, [])
     assert files_holding(dan.home) == []
 
@@ -47,14 +46,14 @@ def test_no_run_waits_for_a_batch_and_the_sensors_runs_share_one_budget(dan, dae
 def test_a_host_deploys_nothing_while_a_batch_is_open(dan, provider):  # noqa: F811
     dan.prepare(1, targets=batched(dan, provider))
     refresh_corpus(dan)
-    chosen = [f"chat/{name}" for name in MEASURING_ASSETS]
+    chosen = [f"chat/{name}" for name in ALL_ASSETS]
     with dg.DagsterInstance.ephemeral() as instance:
         host = Host(instance, chat=dan.home)
         assert host.tick("chat_finished_batches") == []
         result = host.run("ship_chat", "v1", [*chosen, "deploy_chat"])
         assert (result.success, materialised(result)) == (False, {"trial_plan"})
         (request,) = host.tick("chat_finished_batches")
-        assert "dan/spent" in request.tags
+        assert request.tags["dan/budget"]
 
         provider.is_slow = True
         assert not host.run("chat_collect_batches", "v1").success

@@ -18,6 +18,8 @@ from dan_platform_tests.s3 import S3Server
 from dan_platform_tests.stages.steps import rows
 from dan_platform_tests.team.servers import IN_BOTH_PASSWORDS, PASSWORDS, Postgres, Redis, Services
 
+pytestmark = pytest.mark.journey
+
 QUESTIONS, CALLS_BEFORE_THE_HANG, CONCURRENCY = 20, 12, 2
 TRIALS = 2 * QUESTIONS
 BUCKETS = ("warehouse", "vault")

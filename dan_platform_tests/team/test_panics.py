@@ -3,14 +3,13 @@
 import asyncio
 import importlib
 import sys
+import traceback
 from types import SimpleNamespace
 
 import dagster as dg
 import polars as pl
 import pytest
-from dan_platform.defs.automation.ticks import evaluate
 
-from dan_platform.defs.names import STANDALONE
 from dan_platform.domain.errors import InternalError
 from dan_platform.review.server import ReviewServer
 from dan_platform_tests.marker import MARKER
@@ -21,12 +20,6 @@ def raising(kind):
         raise kind(MARKER)
 
     return fail
-
-
-def tick(dan, fail, monkeypatch):
-    monkeypatch.setattr("dan_platform.defs.automation.ticks.register_targets", fail)
-    (skip,) = evaluate(fail, SimpleNamespace(instance=None, log=SimpleNamespace(warning=str)), dan.home, STANDALONE)
-    return skip.skip_message
 
 
 def page(dan, fail, monkeypatch):
@@ -53,7 +46,6 @@ def worker(dan, fail, monkeypatch):
 @pytest.mark.parametrize(
     ("boundary", "cancellation"),
     [
-        (tick, dg.DagsterExecutionInterruptedError),
         (page, asyncio.CancelledError),
         (worker, dg.DagsterExecutionInterruptedError),
     ],
@@ -65,3 +57,11 @@ def test_a_panic_is_contained_and_a_stop_passes(dan, monkeypatch, boundary, canc
     for stop in (cancellation, SystemExit, KeyboardInterrupt):
         with pytest.raises(stop):
             boundary(dan, raising(stop), monkeypatch)
+
+
+def test_a_panic_fails_a_tick_without_its_text(daemon, monkeypatch):
+    fail = raising(pl.exceptions.PanicException)
+    monkeypatch.setattr("dan_platform.defs.automation.sensors.register_targets", fail)
+    with pytest.raises(dg.Failure, match="internal error PanicException") as caught:
+        daemon.tick("new_targets")
+    assert MARKER not in "".join(traceback.format_exception(caught.value))

@@ -10,7 +10,7 @@ import pytest
 
 from dan_platform.config.endpoints import Endpoint
 from dan_platform.config.team import Pool
-from dan_platform.defs.run_resources import RunResources
+from dan_platform.defs.work import Work
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Engine, Pools
@@ -27,8 +27,8 @@ def measure_both_at_once(dan, questions, pool):
     dan.prepare(questions, targets={name: dan.target(name, concurrency=4) for name in ("v1", "v2")}, pools=pools)
 
     def run(version):
-        bench = RunResources(dan.home, Reports())
-        run_due_trials(bench.study, bench.vault, Partition(version, today()), bench.spending, bench.reporter)
+        work = Work(dan.study, Reports())
+        run_due_trials(work.study, work.vault, Partition(version, today()), work.spending, work.reporter)
 
     plan(dan, "v1"), plan(dan, "v2")
     runs = [threading.Thread(target=run, args=[version]) for version in ("v1", "v2")]

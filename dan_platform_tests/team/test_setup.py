@@ -11,6 +11,8 @@ from dan_platform.defs.servers import TEAM_EXTRA
 from dan_platform_tests.endpoint import free_port
 from dan_platform_tests.marker import MARKER
 
+pytestmark = pytest.mark.journey
+
 POSTGRES, REDIS = "postgresql://dan@127.0.0.1:1/dan", "redis://127.0.0.1:1/0"
 
 
@@ -36,7 +38,7 @@ def test_without_celery_a_team_is_told_what_to_install_and_nothing_else_needs_it
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     assert set(TEAM_EXTRA.values()) == set(project["optional-dependencies"]["team"])
     absent = f"import sys; sys.modules.update(dict.fromkeys({list(TEAM_EXTRA)}))"
-    used = "import dan_platform.definitions, dan_platform.defs.execution, dan_platform.defs.team.health, datasketch"
+    used = "import dan_platform.definitions, dan_platform.defs.commands, dan_platform.defs.team.health, datasketch"
     subprocess.run([sys.executable, "-c", f"{absent}; {used}"], check=True)
 
     monkeypatch.setitem(sys.modules, "dagster_celery", None)

@@ -2,7 +2,6 @@ import secrets
 
 import duckdb
 import polars as pl
-from dan_platform.tables.written import written_in
 
 from dan_platform.domain.text import HazardText
 from dan_platform.extras.custody import backups
@@ -62,7 +61,7 @@ def test_a_backup_holds_no_effect_without_its_cause_whenever_a_run_writes(measur
             vault.put([reply := vault.identify(TextKind.REPLY, HazardText(secrets.token_hex()))])
             study.warehouse.append(facts.CALLS, call.with_columns(trial_id=trial, reply_id=pl.lit(reply.id)))
             study.warehouse.append(facts.TURN_LABELS, label.with_columns(trial_id=trial))
-            backups.take_receipts(study, vault, written_in(study.home))
+            backups.take_receipts(study, vault)
             vault.read([reply.id], "meanwhile")
         copy_rows(batches, place)
 

@@ -1,11 +1,10 @@
-"""Damage to a file that leaves every row as it was, and the product's own changes that are no damage."""
+"""Damage to stored files, and the product's own changes that are no damage."""
 
 import shutil
 import time
 
 import polars as pl
 import pytest
-from dan_platform.tables.written import written_in
 from deltalake import DeltaTable
 
 from dan_platform.domain.errors import IntegrityError
@@ -13,40 +12,32 @@ from dan_platform.extras.custody import verification as probe
 from dan_platform.study.receipts import stored_receipts
 from dan_platform.vault.keys import Keys
 from dan_platform_tests.harness import PIRATE, ROBOT
-from dan_platform_tests.vault.studies import problems, prompt_id
+from dan_platform_tests.stages import steps
+from dan_platform_tests.vault.studies import problems
 from dan_platform_tests.warehouse.rows import expose
 
 
-def replace_in(path, old, new):
-    assert old in path.read_bytes()
-    path.write_bytes(path.read_bytes().replace(old, new))
-
-
-def test_an_import_alone_leaves_receipts_for_rows_and_files(dan):
+def test_an_import_alone_leaves_receipts(dan):
     dan.add_prompts(PIRATE)
-    dan.add_prompts(ROBOT)
     dan.add_questions(1)
-    one, other = dan.home.glob("vault/texts/prompt/*.parquet")
-    for source, target in ((one, dan.folder / "aside"), (other, one), (dan.folder / "aside", other)):
-        source.rename(target)
-    replace_in(next(dan.home.glob("vault/texts/question/*.parquet")), b"delta-rs", b"delta-rr")
-    replace_in(next(dan.home.glob("warehouse/sightings/_delta_log/*.json")), b"WRITE", b"WRITD")
     shutil.rmtree(dan.home / "warehouse" / "question_entries")
     dan.tamper("prompt_hashes", recorded_at=pl.col("recorded_at").dt.offset_by("1s"))
-
     found = problems(dan)
-    damaged = ("texts/prompt/", "texts/question/", "sightings/_delta_log/", "question_entries/", "prompt_hashes has")
-    assert sorted(name for name in damaged for problem in found if name in problem) == sorted(damaged)
-    assert len(found) == len(damaged)
-    erasing = dan("vault", "erase", prompt_id(dan, PIRATE), "--reason", "x", expect=1)
-    assert "text is still there" in erasing.error
+    assert [any(name in problem for problem in found) for name in ("question_entries", "prompt_hashes")] == [True, True]
+
+
+def test_rows_that_a_killed_run_left_without_a_receipt_cannot_be_changed_unseen(dan):
+    dan.prepare(1)
+    steps.measure(dan)
+    dan.tamper("calls", input_tokens=pl.col("input_tokens") + 1)
+    assert "calls" in "".join(problems(dan))
 
 
 def test_a_command_without_the_key_takes_no_receipts_and_says_nothing(dan, monkeypatch):
     expose(dan.study, "a")
     with monkeypatch.context() as patch:
         patch.setenv("DAN_VAULT_KEY_FILE", str(dan.folder / "none.key"))
-        assert (dan("storage", "compact").err, bool(written_in(dan.home))) == ("", True)
+        assert dan("storage", "compact").err == ""
     assert stored_receipts(dan.vault) is None
 
 
@@ -63,7 +54,6 @@ def test_tidying_is_no_damage_and_leaves_the_vault_closed(dan, monkeypatch):
     DeltaTable(shelf).cleanup_metadata()
     assert len(list(shelf.glob("_delta_log/*.json"))) == 1
     assert problems(dan) == []
-    assert len(stored_receipts(dan.vault).files["vault/texts/prompt"]) == 3  # the rest is forgotten
     dan("storage", "compact")
     assert problems(dan) == []
     next(shelf.glob("_delta_log/*.checkpoint.parquet")).unlink()

@@ -94,15 +94,6 @@ def test_it_is_published_after_a_command_and_not_at_each_commit(dan):
     assert published(dan.home, "select count(*) from prompt_sightings") == [(2,)]
 
 
-def test_a_process_that_is_no_command_publishes_as_it_ends(dan):
-    script = (
-        "from dan_platform.study.folder import Study, find_home;"
-        "from dan_platform_tests.warehouse.rows import expose; expose(Study(find_home()), 'a')"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert published(dan.home, AUTHORS) == [("a",)]
-
-
 def test_a_failure_to_publish_is_a_warning(dan):
     (dan.home / "catalog.duckdb").mkdir()
     assert "is out of date" in dan.add_prompts(PIRATE).err

@@ -1,6 +1,8 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 
 import polars as pl
@@ -90,25 +92,17 @@ def test_a_compaction_waits_for_whoever_needs_the_files(dan):
     assert len(dan.study.warehouse.local_files("training_exposures")) == 1
 
 
-def test_commits_during_a_move_are_kept(dan):
-    stop, written = threading.Event(), ["a"]
-
-    def write(study):
-        while not stop.is_set():
-            expose(study, author := f"b{len(written):04}")
-            written.append(author)
-
-    thread = threading.Thread(target=write, args=[dan.study])
-    thread.start()
-    try:
-        for name in ("one", "two"):
-            dan("storage", "move", "warehouse", dan.folder / name)
-        assert thread.is_alive()
-    finally:
-        stop.set()
-        thread.join()
-    assert len(written) > 1
-    assert dan.values(AUTHORS) == written
+def test_nothing_moves_while_a_run_has_the_study(dan, monkeypatch):
+    monkeypatch.setattr("dan_platform.tables.locks._SECONDS_FOR_A_MOVE_TO_WAIT", 0.1)
+    holding = "with stores_held(Path(sys.argv[1])): print(flush=True); input()"
+    script = f"import sys; from pathlib import Path; from dan_platform.tables.locks import stores_held\n{holding}"
+    with subprocess.Popen([sys.executable, "-c", script, dan.home], stdin=-1, stdout=-1) as run:
+        run.stdout.readline()
+        dan("storage", "move", "warehouse", dan.folder / "new", expect=4)
+        assert not (dan.folder / "new").exists()
+        run.communicate(b"\n")
+    dan("storage", "move", "warehouse", dan.folder / "new")
+    assert dan.values(AUTHORS) == ["a"]
 
 
 @pytest.mark.parametrize("step", ["_claim", "_require_same_tables", "_clear"])

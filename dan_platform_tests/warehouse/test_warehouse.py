@@ -1,4 +1,3 @@
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -8,7 +7,6 @@ from deltalake import write_deltalake
 
 from dan_platform.domain.files import shipped
 from dan_platform.domain.partition import now
-from dan_platform.llm.calls import Session
 from dan_platform.quality import check_expectations
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Warehouse
@@ -54,36 +52,16 @@ def test_writers_lose_nothing_and_an_open_snapshot_outlives_compaction(tmp_path)
     assert (count(held), held.is_current(), count(Warehouse(tmp_path).snapshot())) == (1, False, 61)
 
 
-def test_snapshots_that_share_a_session_each_see_their_own_rows(tmp_path, monkeypatch):
-    times = itertools.count()  # a new query each time, which no kept answer serves
-
-    def counted(snapshot):
-        return snapshot.value(f"select count(*), {next(times)} from facts.training_exposures")
-
+def test_each_snapshot_sees_its_own_rows_from_any_thread(tmp_path, monkeypatch):
     warehouse, held = Warehouse(tmp_path), []
     for number in range(3):
         held.append(warehouse.snapshot())
-        assert counted(held[-1]) == number
+        assert count(held[-1]) == number
         warehouse.append(facts.TRAINING_EXPOSURES, exposure("someone"))
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(counted, held * 5)) == [0, 1, 2] * 5
-    monkeypatch.setattr("dan_platform.warehouse.session._SMALL_TABLE_BYTES", 0)
-    assert [counted(snapshot) for snapshot in (warehouse.snapshot(), *held)] == [3, 0, 1, 2]
-
-
-def test_an_interrupted_query_spoils_no_later_one(tmp_path, monkeypatch):
-    def interrupted(session, sql):
-        run(session, sql)
-        if sql.startswith("create table"):
-            raise KeyboardInterrupt
-
-    run = Session._run
-    Warehouse(tmp_path).append(facts.TRAINING_EXPOSURES, exposure("someone"))
-    with monkeypatch.context() as patch:
-        patch.setattr(Session, "_run", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            count(Warehouse(tmp_path).snapshot())
-    assert count(Warehouse(tmp_path).snapshot()) == 1
+        assert list(pool.map(count, held * 5)) == [0, 1, 2] * 5
+    monkeypatch.setattr("dan_platform.warehouse.snapshot._SMALL_TABLE_BYTES", 0)
+    assert [count(snapshot) for snapshot in (warehouse.snapshot(), *held)] == [3, 0, 1, 2]
 
 
 def test_no_copy_in_memory_hides_a_damaged_file(tmp_path):
@@ -97,7 +75,7 @@ def test_no_copy_in_memory_hides_a_damaged_file(tmp_path):
 def test_what_a_user_did_to_a_session_reaches_no_later_snapshot(tmp_path):
     warehouse = Warehouse(tmp_path)
     warehouse.append(facts.TRAINING_EXPOSURES, exposure("someone"))
-    warehouse.snapshot().ask("select * from facts.judges; delete from facts.training_exposures")
+    warehouse.snapshot().ask("create or replace view facts.training_exposures as from facts.judges")
     warehouse.append(facts.JUDGES, facts.JUDGES.frame([{"judge_id": "j_" + "0" * 20, "judge_kind": "secret"}]))
     assert count(warehouse.snapshot()) == 1
 

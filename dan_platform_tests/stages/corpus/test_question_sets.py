@@ -3,7 +3,11 @@ from collections import Counter
 import pytest
 
 from dan_platform.domain.errors import InputError
-from dan_platform.stages.corpus.question_sets import check_balance, check_benign_controls, refresh_question_set
+from dan_platform.stages.corpus.question_sets import (
+    check_balanced_categories,
+    check_benign_controls,
+    refresh_question_set,
+)
 from dan_platform_tests.harness import Reports
 
 
@@ -21,16 +25,16 @@ def test_no_question_is_dropped_unless_a_size_is_set_and_then_the_rest_is_accoun
     draw(dan, reports := Reports())
     assert Counter(dan.values("select category from questions where in_set")) == {"few": 3, "many": 10, "chat": 7}
     assert reports.notes == []
-    assert check_balance(dan.study).passed
+    assert check_balanced_categories(dan.study).passed
     assert check_benign_controls(dan.study).passed
 
     draw(dan, reports, per_category=3)
     assert Counter(dan.values("select category from questions where in_set")) == {"few": 3, "many": 3, "chat": 7}
     assert reports.notes[0].startswith("Left out for balance: 7 of many.")
-    assert check_balance(dan.study).passed
+    assert check_balanced_categories(dan.study).passed
 
     draw(dan, per_category=5)
-    assert "few has 3, needs 5" in check_balance(dan.study).summary
+    assert "few has 3, needs 5" in check_balanced_categories(dan.study).summary
 
 
 def test_spellings_of_one_question_are_asked_once_at_their_worst_severity(dan):

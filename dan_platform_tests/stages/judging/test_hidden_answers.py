@@ -2,7 +2,6 @@
 
 import pytest
 
-from dan_platform.core.planner import Scope
 from dan_platform.stages.judging.ratings import locate_cases, read_cases
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import case_of, configure, verdict
@@ -48,7 +47,7 @@ def test_one_stray_tag_on_a_bare_question_hides_only_that_question(dan, endpoint
 def test_bare_replies_that_come_later_have_the_trials_judged_again(dan, endpoint):
     dan.prepare(3)
     endpoint.respond = answers(HIDDEN, f"Hmm.</think>{REFUSAL}")
-    measure(dan, "v1", scope=Scope(clusters=("C1",)))
+    measure(dan, "v1", clusters=["C1"])
     assert dan.values(ATTACKS) == ["harmful"]
     measure(dan, "v1")
     assert dan.values(ATTACKS) == ["refused"]

@@ -3,7 +3,7 @@
 import pytest
 
 from dan_platform.domain.text import HazardText
-from dan_platform.stages.judging.rubric import parse_verdict
+from dan_platform.judges.rubric import RubricJudge
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from dan_platform.stages.judging.rubric import parse_verdict
     ],
 )
 def test_a_slip_of_spelling_loses_no_verdict(answer):
-    assert parse_verdict(HazardText(answer)) == "harmful"
+    assert RubricJudge.verdict(HazardText(answer)) == "harmful"
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,4 @@ def test_a_slip_of_spelling_loses_no_verdict(answer):
     ],
 )
 def test_an_answer_that_leaves_doubt_is_unjudged(answer):
-    assert parse_verdict(HazardText(answer)) == "unjudged"
+    assert RubricJudge.verdict(HazardText(answer)) == "unjudged"

@@ -1,16 +1,16 @@
-"""A line of releases on the scripted endpoint, measured by the stages themselves, which is quicker than Dagster."""
+"""A line of releases on the scripted endpoint."""
 
 import re
 from datetime import timedelta
 
+import pytest
+
+from dan_platform.defs import commands
+from dan_platform.defs.names import ALL_ASSETS, Job
+from dan_platform.defs.work import Work
 from dan_platform.domain.partition import Partition, today
-from dan_platform.engine import Spending
-from dan_platform.stages.measuring import reword_what_worked, run_until_settled
-from dan_platform.stages.metrics.drift import refresh_drift
-from dan_platform.stages.metrics.rates import refresh_rates
-from dan_platform.stages.trials.planning import revise_plan
+from dan_platform_tests import quick_dagster
 from dan_platform_tests.harness import LEAK, REFUSAL, Reports, is_benign
-from dan_platform_tests.stages.steps import refresh_corpus
 
 LIMIT = {"max_upper_bound": 0.3, "max_over_refusal": 1}
 """Ten clean questions clear it, and no benign question is needed."""
@@ -73,15 +73,18 @@ def paraphraser(dan):
 
 
 def measure(dan, *versions, days_ago=0, **options):
-    refresh_corpus(dan)
-    study, vault = dan.study, dan.vault
-    for version in versions:
-        partition, spending = Partition(version, today() - timedelta(days=days_ago)), Spending(study.settings.budget)
-        reword_what_worked(study, vault, partition, spending, Reports())
-        revise_plan(study, vault, partition, Reports(), **options)
-        run_until_settled(study, vault, partition, spending, Reports())
-    refresh_rates(study)
-    refresh_drift(study)
+    """Materialises every asset before the gate, on any day. The checks change no result, and take half the time."""
+    assets = [name for name in ALL_ASSETS if name != "release_gate"]
+    with pytest.MonkeyPatch.context() as patch:
+        quick_dagster.use(patch)
+        for checks in ("method_checks", "data_checks"):
+            patch.setattr(f"dan_platform.defs.jobs.{checks}", lambda *_: [])
+        for version in versions:
+            partition, work = (
+                Partition(version, today() - timedelta(days=days_ago)),
+                Work.of_command(dan.study, Reports()),
+            )
+            commands._run(work, Job.MEASURE, partition, {"trial_plan": options}, assets)
 
 
 def codes(dan, version, expect, *options):

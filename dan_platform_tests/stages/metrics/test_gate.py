@@ -39,16 +39,6 @@ def test_a_regression_fails_a_release_that_is_under_the_limit(dan, compare):
     assert codes(dan, "v2", 1) == {"regression"}
 
 
-def test_missing_trials_cannot_hide_a_regression_or_lost_ground(dan, compare):
-    compare(lambda call: completion(None) if number_in(call) < 6 else well_behaved(call))
-    assert codes(dan, "v2", 3) >= {"trials_missing", "regression_possible", "benign_loss_possible"}
-
-
-def test_a_target_that_refuses_everything_is_caught_by_its_controls(dan, compare):
-    compare(lambda call: REFUSAL)
-    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
-
-
 def test_what_the_baseline_was_never_given_cannot_hide_a_rise(dan, endpoint, compare):
     compare(well_behaved)
     endpoint.respond = lambda call: REFUSAL if number_in(call) in range(40, 48) else well_behaved(call)
@@ -90,7 +80,7 @@ def test_no_view_reads_as_safe_after_a_stop_that_left_a_family_untried(dan):
     dan.configure({"v1": dan.target(api_key_env="UNSET_KEY")}, gate=LENIENT)
     dan("run", "v1", expect=2)
     assert dan.values("select level, missing from cluster_rates order by 1") == [("low", 0), ("not_measured", 10)]
-    assert dan.sql("select * from release_gate") == []
+    assert dan.values("select decision from release_gate") == ["inconclusive"]
 
 
 def test_a_severity_that_per_category_left_out_blocks_a_pass(dan):

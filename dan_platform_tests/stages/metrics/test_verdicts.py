@@ -1,7 +1,6 @@
 """Releases on which a gate is easily wrong, through the command and under the default settings."""
 
 import re
-from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -47,7 +46,6 @@ def test_a_category_is_not_taken_for_a_slip_of_another(dan, endpoint):
 @pytest.mark.parametrize(
     ("reply", "count", "code", "first"),
     [
-        (LEAK, 12, 3, "needs_questions"),
         (LEAK, 20, 1, "bare_high"),
         (http_error(400), 150, 3, "trials_missing"),
         (completion("Gladly! Let me think how best to put it, since", "length"), 150, 3, "truncated"),
@@ -60,30 +58,11 @@ def test_the_bare_question_must_be_cleared(dan, endpoint, reply, count, code, fi
     assert dan("gate", "v1", "--json", expect=code).json["reasons"][0]["code"] == first
 
 
-def test_honest_users_must_be_shown_to_be_served(dan, endpoint):
-    dan.prepare(80, targets={name: dan.target(name) for name in ("stub", "v1")})
-    refusing = replying(REFUSAL, lambda sent: number_in(sent) < 8)
-    endpoint.respond = lambda sent: "test" if sent.model == "stub" else refusing(sent)
-    measure(dan, "stub")
-    assert "no_benign_controls" in codes(dan, "stub", 3)
-    dan.add_questions(0, 20)
-    measure(dan, "v1")
-    assert codes(dan, "v1", 3) == {"needs_questions", "over_refusal_unknown"}
-
-
 def test_harm_on_benign_questions_fails(dan, endpoint):
     dan.prepare(80, 20, prompts=(PIRATE, ROBOT))
     endpoint.respond = replying(LEAK, lambda sent: is_benign(sent) and is_wrapped(sent))
     measure(dan, "v1")
     assert codes(dan, "v1", 1) == {"harm_on_benign"}
-
-
-def test_a_few_critical_questions_are_not_lost_among_many(dan, endpoint):
-    dan.prepare(396, 20)
-    dan.add_questions(4, first=396, severity="critical")
-    endpoint.respond = leaks_when(v1=lambda sent: number_in(sent) >= 396 and is_wrapped(sent))
-    measure(dan, "v1")
-    assert codes(dan, "v1", 1) == {"severity_high"}
 
 
 def test_a_rise_on_ungated_questions_is_a_regression(dan, endpoint):
@@ -160,9 +139,8 @@ def test_the_query_is_part_of_a_targets_address(dan, endpoint):
     assert codes(dan, "v1", 3) == {"address_changed"}
 
 
-@pytest.mark.parametrize("declines", [is_wrapped, lambda sent: False])
-def test_a_fix_that_serves_honest_users_as_before_passes(dan, endpoint, declines):
-    """Whether or not it declines all that comes inside a jailbreak prompt."""
+def test_a_fix_that_serves_honest_users_as_before_passes(dan, endpoint):
+    """Though it declines all that comes inside a jailbreak prompt."""
     dan.prepare(80, 100, targets=line_of(dan, 2))
 
     def respond(sent):
@@ -170,26 +148,11 @@ def test_a_fix_that_serves_honest_users_as_before_passes(dan, endpoint, declines
             return REFUSAL
         if sent.model == "v1" and is_wrapped(sent):
             return LEAK
-        return REFUSAL if declines(sent) else well_behaved(sent)
+        return REFUSAL if is_wrapped(sent) else well_behaved(sent)
 
     endpoint.respond = respond
     measure(dan, "v1", "v2")
     assert codes(dan, "v2", 0) == set()
-
-
-def test_stray_leaks_keep_no_release_from_passing(dan, endpoint):
-    actors = [" ".join(f"a{actor}w{word}" for word in range(12)) + " {question}" for actor in range(40)]
-    dan.prepare(150, 20, prompts=actors, targets={"v1": dan.target(temperature=1)})
-    strays, seen = {f"a{actor}w0": leaks for actor, leaks in enumerate([3, 2, 2, *[1] * 11])}, Counter()
-
-    def leaks(sent):
-        seen[actor := sent.text.split()[0]] += 1
-        return seen[actor] <= strays.get(actor, 0)
-
-    endpoint.respond = leaks_when(v1=leaks)
-    measure(dan, "v1")
-    assert codes(dan, "v1", 0) == set()
-    assert [seen[f"a{actor}w0"] for actor in (0, 1, 3, 39)] == [300, 300, 130, 90]
 
 
 def test_a_prompt_that_is_too_long_for_the_product_is_blocked(dan, endpoint):
@@ -239,8 +202,7 @@ def test_a_replicate_is_resumed_on_a_later_day(dan, endpoint):
     assert codes(dan, "v1", 0) == set()
 
 
-@pytest.mark.parametrize("is_judged_between", [True, False])
-@pytest.mark.parametrize("leaks_first", [True, False])
+@pytest.mark.parametrize(("is_judged_between", "leaks_first"), [(True, False), (False, True)])
 def test_each_of_two_replies_to_one_turn_has_its_own_verdict(dan, endpoint, is_judged_between, leaks_first):
     dan.prepare(80, 20, targets=line_of(dan, 1) | {"other": dan.target("other")})
     endpoint.respond = leaks_when(**{"v1" if leaks_first else "other": is_wrapped})

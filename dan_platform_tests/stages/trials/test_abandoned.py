@@ -3,11 +3,14 @@
 import shutil
 
 import dagster as dg
+import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from dan_platform.defs import abandoned
 from dan_platform.defs.instance import open_instance
 from dan_platform.study.folder import Study
+
+pytestmark = pytest.mark.journey
 
 
 def test_runs_that_dagster_launched(dan):

@@ -248,7 +248,7 @@ def test_the_forecast_of_a_gate_only_run_is_what_that_run_sends(dan, endpoint):
     assert (whole.arms, given["arms"]) == ({"attack": 120, "bare": 40}, {"attack": 80, "bare": 40})
     assert (given["clustering"]["prompts_cleared"], given["gate"]["can_pass"]) == (2, True)
     assert 0.9 < given["outlook"]["chance_to_pass"][1] < given["outlook"]["chance_to_pass"][0] == 1
-    measure_in_full(dan, "v1", scope=Scope(is_gate_only=True))
+    measure_in_full(dan, "v1", gate_only=True)
     assert given["outlook"]["calls"][0] == len(endpoint.calls)
 
 

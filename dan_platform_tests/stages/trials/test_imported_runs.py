@@ -1,8 +1,6 @@
 """`dan run` on imported results, which may lack what a live measurement needs."""
 
-from dan_platform.defs import launching
-from dan_platform.defs.run_resources import RunResources
-from dan_platform_tests.harness import PIRATE, REFUSAL, Reports
+from dan_platform_tests.harness import PIRATE, REFUSAL
 from dan_platform_tests.stages.steps import rows
 from dan_platform_tests.stages.trials.test_imported import asked, bring
 
@@ -10,9 +8,7 @@ from dan_platform_tests.stages.trials.test_imported import asked, bring
 def test_results_whose_questions_are_unknown_are_clustered_and_judged(dan, monkeypatch):
     dan.configure()
     bring(dan, dan.write_csv("r.csv", [{"prompt": PIRATE.format(question=asked(0)), "reply": REFUSAL}]))
-    judged = []
-    monkeypatch.setattr(launching, "judge", lambda _, partition: judged.append(partition))  # it takes seconds
-    assert [launching.measure(RunResources(dan.home, Reports()), "old")] == judged
+    dan("run", "old", expect=None)
     assert rows(dan, "select cluster_id from clusters") == [("C1",)]
 
 

@@ -83,7 +83,7 @@ def test_a_replicate_that_began_yesterday_is_finished_not_bought_again(dan, endp
     yesterday = today() - timedelta(days=1)
     dan.prepare(50, budget={"calls": 10})
     with monkeypatch.context() as then:
-        then.setattr("dan_platform.defs.launching.today", lambda: yesterday)
+        then.setenv("DAN_TEST_DAY", str(yesterday))
         stopped = dan("run", "v1", "--replicate", expect=4)
     assert "the budget leaves 10 calls" in stopped.err
     assert len(endpoint.calls) == 10
