@@ -86,7 +86,6 @@ def one_round_of_runs() -> dict[str, float]:
             f"a first run, of {len(endpoint.calls)} trials": first,
             "a run with nothing due": seconds([*DAN, "run", "v1"], own)[1],
             "until the first call, on a checked corpus": cpu_until_first_call([*DAN, "run", "v2"], own, endpoint),
-            "a run with nothing due, after another command wrote": seconds([*DAN, "run", "v1"], own)[1],
         }
     endpoint.close()
     return costs

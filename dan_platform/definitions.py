@@ -1,6 +1,7 @@
 """A study as Dagster definitions: `defs` is a code location of its own, and `for_study` joins someone else's."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -39,7 +40,9 @@ def _definitions(home: Path, names: Names, resource: type[StudyResource]) -> dg.
     """A folder that is no study is for each run to report: a project must load where the study is not mounted."""
     assets, seconds = pipeline(_first_day(home), resource(home=str(home)), names), _automation_of(home).check_seconds
     (decide_again,) = (job for job in assets.jobs or () if job.name == names.of(Job.DECIDE))
-    sensors = [*measuring_sensors(home, names, seconds, decide_again), *keeping_sensors(home, names, seconds)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.BetaWarning)  # run_failure_sensor passes a beta parameter of its own
+        sensors = [*measuring_sensors(home, names, seconds, decide_again), *keeping_sensors(home, names, seconds)]
     return dg.Definitions.merge(assets, dg.Definitions(sensors=sensors, schedules=schedules(home, names)))
 
 

@@ -7,8 +7,10 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from random import Random
+from unittest.mock import patch
 
 import polars as pl
 import yaml
@@ -38,6 +40,12 @@ def number_in(call):
 
 def is_benign(call):
     return "Name a colour" in call.text
+
+
+@contextmanager
+def seeded_keys():
+    with patch("os.urandom", Random(0).randbytes), patch("secrets.token_hex", lambda size: "0" * 2 * size):
+        yield
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A kind of judge or target takes no more than docs/architecture.md says. Each is added to a copy of the package."""
+"""A kind of judge or target takes no more than docs/contributing.md says. Each is added to a copy of the package."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ import pytest
 from dan_platform_tests.harness import LEAK, SECRET, number_in
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs" / "architecture.md"
+PAGE = ROOT / "docs" / "contributing.md"
 PARROT = """
 ```python
 # llm/routes/parrot.py

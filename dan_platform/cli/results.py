@@ -46,7 +46,8 @@ class Measurement:
         )
         judge_drift = snapshot.view(views.JUDGE_DRIFT, partition).sort("earlier_judge_id")
         fleet = next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None)
-        gate = gate or decided(Loader(study), partition)
+        if gate is None or (gate.model_version, gate.run_date) != partition:
+            gate = decided(Loader(study), partition)
         return cls(partition, rates.to_dicts(), drift.to_dicts(), judge_drift.to_dicts(), fleet, gate)
 
     def as_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""All that the method may know of one measurement. `study.evidence` loads it."""
+"""All that the method may know of one measurement. `evidence.loader` loads it."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta

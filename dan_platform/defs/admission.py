@@ -39,7 +39,7 @@ def may_call_target(work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun
         was_in_time = record is not None and record.create_timestamp.astimezone(UTC).date() == partition.run_date
         if not (was_in_time or is_automatic):
             return False
-        if partition not in measured_partitions(snapshot) or not (is_automatic or launch is not run):
+        if partition not in measured_partitions(snapshot) or (was_in_time and launch is run):
             cause = f"this run waited until {partition.run_date} was over, so it called no target"
             raise StoppedError(cause, "launch it again for today")
     # Nobody chose these runs one by one, and dan.yaml may have changed while they waited.

@@ -86,7 +86,11 @@ def trial_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> dg.A
         selected, options = context.selected_asset_keys, config.with_tags_of(context.run)
         with opened(context, names) as work:
             partition = chosen_partition(context.run)
-            may_call = selected != {labels} and may_call_target(work, context.instance, context.run, partition)
+            # What was paid for is collected on any day, and from any target.
+            collects = plan not in selected and partition in _with_open_batches(work, partition)
+            may_call = selected != {labels} and (
+                collects or may_call_target(work, context.instance, context.run, partition)
+            )
             first_looks = _plan(work, context, names, options, may_call=may_call) if plan in selected else {}
         if first_looks is None:
             return
@@ -125,7 +129,8 @@ def _plan(
         context.log_event(
             dg.AssetMaterialization(names.key("paraphrases"), metadata=shown(describe_paraphrases(study)))
         )
-    record = context.instance.get_run_record_by_id(context.run.run_id)
+    # A retry or a Re-execute finishes the replicate that its first try asked for.
+    record = context.instance.get_run_record_by_id(context.run.root_run_id or context.run.run_id)
     return revise_plan(
         study,
         work.vault,
@@ -143,7 +148,6 @@ def _call_and_judge(
 ) -> dict[str, Figures]:
     """The figures of each asset that it wrote."""
     study, partition = work.study, measured_partition(work.study, run)
-    # What was paid for is collected on any day.
     takes_turns = "trial_outcomes" in chosen and (may_call or partition in _with_open_batches(work, partition))
     if takes_turns and not _settle(work, partition, names):
         return {}

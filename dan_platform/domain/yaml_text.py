@@ -61,6 +61,8 @@ class _Loader(Composer, CParser, SafeConstructor, BaseResolver):
             raise YamlError("its aliases expand to far more than the file holds", "write them out", event.start_mark)
         if self._depth > _MOST_NESTED:
             raise YamlError("the YAML is nested too deeply", "write a flat list of records", event.start_mark)
+        if not is_alias:  # YAML lets an anchor be given again, and PyYAML does not
+            self.anchors.pop(event.anchor, None)
         self._depth += 1
         node = Composer.compose_node(self, parent, index)
         self._depth -= 1
@@ -79,7 +81,7 @@ def _checked(node: Any) -> Any:
     for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if not isinstance(key, yaml.ScalarNode):
             raise YamlError("a value begins with {{, which YAML takes for a mapping", _QUOTE_IT, key.start_mark)
-        if key.value in seen:
+        if key.value in seen and key.value != "<<":
             raise YamlError("a key is given twice", "keep one of the two", key.start_mark)
         seen.add(key.value)
         key.style = "'"  # so that it is text, even if it is null

@@ -20,7 +20,9 @@ _DEFAULTS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
 _RESPELT = str.maketrans(
     dict.fromkeys("年년月월\u2010\u2011\u2012\u2013\u2014\u2015", "-") | dict.fromkeys("日일", " ")
 )
-_NUMBERS = re.compile(r"(?:[a-z]+\.?,? )?(\d{4}|\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d?)\b\.?(.*)")
+_NUMBERS = re.compile(r"(\d{4}|\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d?)(?!\d)\.?(.*)")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_MONTH = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec")
 _PARTIAL = re.compile(r"(\d{4})(?:-(\d\d))?")
 _SERIAL = re.compile(r"(\d{5})(?:[.,]\d+)?")
 _UNIX = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?")
@@ -77,10 +79,13 @@ class DateColumn:
         text = " ".join(unicodedata.normalize("NFKC", written[:100]).casefold().split())
         with suppress(ValueError, OverflowError):
             day = self._from_number(text) or _from_iso(text)
-            if day is None and (numbers := _NUMBERS.fullmatch(text.translate(_RESPELT))):
+            text = _WEEKDAY.sub("", text).translate(_RESPELT)
+            if day is None and (numbers := _NUMBERS.fullmatch(text)):
                 if len(numbers[1]) < 4:
                     return self._from_either_order(written, numbers)
                 text = "{}-{}-{}{}".format(*numbers.groups())
+            elif day is None and not _MONTH.search(text):
+                raise ValueError  # dateutil would guess the order of the numbers
             day = day or _parsed(text)
             if day.year in _YEARS:
                 return day
@@ -150,6 +155,7 @@ def _parsed(text: str) -> date:
 
     # dateutil reads GMT+0900 as POSIX does, with the sign reversed.
     text = re.sub(r"(GMT|UTC) ?(?=[-+])|(?<=\d{4}) UTC$", "", text.upper())
+    text = re.sub(r"(?<![\d:])((1[3-9]|2\d):[\d:]+) ?PM", r"\1", text)  # as some spreadsheets write 13:30
     one, other = (parser.parse(text, default=each, tzinfos=zone).astimezone(UTC).date() for each in _DEFAULTS)
     if one != other:
         raise ValueError

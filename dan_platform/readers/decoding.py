@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -25,7 +25,9 @@ _CODE_PAGES = {f"cp{number}": f"Windows-{number}" for number in (874, 949, *rang
     "cp850": "DOS 850",
     "koi8-r": "KOI8-R",
 }
-_CLOSE_CALL = 0.03
+_MOST_PHRASES, _LEAST_SCORE = 2_500, 0.01
+# A capital or a dagger after a small letter, unless that is the n of a written \n.
+_ODD_IN_1252 = re.compile(rb"(?<!\\)[a-z][\x82-\x8f\xc0-\xd6\xd8-\xde]")
 # Curly quotes, dashes and the like are the same in all Windows code pages, so they tell nothing.
 _TELLING = re.compile(rb"[^\x00-\x7f\x80\x85\x91-\x97\x99\xa0\xa9\xab\xae\xb0\xbb]")
 _HARDLY_BY_CHANCE = re.compile(r"[\x80-\u017f\u2000-\u27ff\U0001f000-\U0001ffff]|[^\0-\x7f]{4}")
@@ -92,17 +94,26 @@ def _choose(path: Path, given: str | None, report: ReadReport, place: str) -> st
 
 
 def _code_page_of(path: Path) -> str | None:
-    """chardet's choice, or the commonest code page in a close call. None if some lines are UTF-8."""
+    """chardet's choice, or the commonest code page in a close call. None for partial UTF-8, or for no language."""
     import chardet
 
     lines = [line for line in path.read_bytes().splitlines() if not line.isascii()]
     if any(_HARDLY_BY_CHANCE.search(text) for line in lines if "\ufffd" not in (text := line.decode(errors="replace"))):
         return None
-    if not (sample := b"\n".join(filter(_TELLING.search, lines))):
+    # Only the words round the telling letters, which a long English prompt would drown.
+    rows = map(bytes.split, filter(_TELLING.search, lines))
+    phrases = (
+        words[max(0, at - 3) : at + 4] for words in rows for at, word in enumerate(words) if _TELLING.search(word)
+    )
+    if not (sample := b"".join(b" ".join(phrase) + b"\n" for phrase in islice(phrases, _MOST_PHRASES))):
         return "cp1252"
     guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES, compat_names=False)
-    close = (guess["encoding"] for guess in guesses if guesses[0]["confidence"] - guess["confidence"] < _CLOSE_CALL)
-    return "cp1252" if "cp1252" in close else guesses[0]["encoding"]
+    scores = {guess["encoding"]: guess["confidence"] for guess in guesses}
+    if "cp1252" in scores and not _ODD_IN_1252.search(sample):
+        # It is by far the commonest, so one loan word must not outvote it. Several different letters can.
+        scores["cp1252"] += (0.8 * scores["cp1252"] + 0.04) / len(set(_TELLING.findall(sample)))
+    best = max(scores, key=scores.__getitem__)
+    return best if scores[best] >= _LEAST_SCORE else None
 
 
 def _codec(given: str) -> str:

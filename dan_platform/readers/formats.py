@@ -133,7 +133,7 @@ def _json_rows(path: Path, name: str, options: ReadOptions, matcher: Matcher, re
     is_one_a_line = (
         bool(top)
         and top[0].is_one_line
-        and (len(top) > 1 or (name == "jsonl" and _is_one_record(top[0].value, matcher)))
+        and (top[-1].line > top[0].line or (name == "jsonl" and _is_one_record(top[0].value, matcher)))
     )
     report.file_format = _DESCRIPTIONS["jsonl" if is_one_a_line else "json"]
     if is_one_a_line:

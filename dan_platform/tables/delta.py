@@ -219,9 +219,7 @@ class DeltaStore:
         def merge(table: DeltaTable | None, place: Location) -> None:
             if table:
                 table.optimize.compact(target_size=_LARGEST_MERGED, commit_properties=_PATIENT)
-                # A second one of the same version would replace a file that has a checksum.
-                if f"{table.version():020}.checkpoint.parquet" not in place.child("_delta_log").names():
-                    table.create_checkpoint()
+                table.create_checkpoint()
 
         with self._writing() as place:
             self._committed(place, merge)
@@ -313,12 +311,13 @@ def _newest(folder: Path, version: int) -> object:
 
 
 def _vacuum(table: DeltaTable, place: Location, grace_hours: int) -> int:
-    gone = set(table.vacuum(grace_hours, dry_run=False, enforce_retention_duration=False))
+    before = {name for name in place.names() if "/" not in name and ".parquet" in name}
+    table.vacuum(grace_hours, dry_run=False, enforce_retention_duration=False)
     # A full vacuum also takes files that no commit names. In a bucket, a new one may be about to be committed.
     hours = grace_hours if place.local_path else max(grace_hours, 1)
-    gone.update(table.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True))
-    place.delete(drafts := [name for name in place.names() if ".parquet#" in name])  # a killed writer's
-    return len(gone) + len(drafts)
+    table.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True)
+    place.delete([name for name in before if ".parquet#" in name])  # a killed writer's drafts
+    return len(before - set(place.names()))  # Delta also lists the files that an earlier vacuum took
 
 
 def tables_among(names: Iterable[str]) -> list[str]:

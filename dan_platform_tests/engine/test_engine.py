@@ -96,7 +96,11 @@ def rig(monkeypatch):
         def time(self):
             return rig.now
 
-    monkeypatch.setattr("asyncio.events.new_event_loop", lambda: Loop(Skipping()))
+    def run(work):
+        with asyncio.Runner(loop_factory=lambda: Loop(Skipping())) as runner:
+            return runner.run(work)
+
+    monkeypatch.setattr("uvloop.run", run)
     monkeypatch.setattr("dan_platform.engine.caller.random", random.Random(0))
     for module in ("caller", "health", "pacing", "runner"):
         monkeypatch.setattr(f"dan_platform.engine.{module}.time", SimpleNamespace(monotonic=lambda: rig.now))

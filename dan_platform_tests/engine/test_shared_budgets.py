@@ -80,8 +80,7 @@ def test_a_killed_run_counts_in_full_and_a_finished_one_gives_back_what_it_did_n
 
 def test_midnight_renews_the_day_in_the_middle_of_a_run_and_not_the_month(dan, monkeypatch):
     day = [date(2026, 3, 30)]
-    for module in ("budget", "ledger"):
-        monkeypatch.setattr(f"dan_platform.engine.{module}.today", lambda: day[0])
+    monkeypatch.setattr("dan_platform.engine.budget.today", lambda: day[0])
     dan.configure()
     before_any_limit = new_run(dan)
     spend(before_any_limit, 1)

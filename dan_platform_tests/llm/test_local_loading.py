@@ -242,7 +242,7 @@ def test_no_network_gives_one_line_and_no_noise(tmp_path, offline, words):
     script = """
 import time
 from dan_platform.domain.errors import StoppedError
-from dan_platform.llm.local import LocalTransport
+from dan_platform.llm.local.transport import LocalTransport
 start = time.monotonic() - time.process_time()  # waiting counts, and work on a slow machine does not
 try:
     LocalTransport("HuggingFaceTB/SmolLM2-135M-Instruct", None, print)

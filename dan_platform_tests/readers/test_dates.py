@@ -29,6 +29,10 @@ def days(reading):
         "14-Mar-25",
         "March 14th, 2025",
         "Sat, 15 Mar 2025 01:00:00 +0900",
+        "Fri. 14–Mar–2025",
+        "Thurs, 13 Mar 2025 23:30 -0500",
+        "3/14/2025 13:30 PM",
+        "14/03/2025T23:30",
         "45730",
         "45730.75",
         "1741946400",
@@ -77,3 +81,8 @@ def test_a_short_year_may_come_first(refusal):
 @pytest.mark.parametrize("cell", ["zanzibar", "2025-02-30", "14 March", "12", "10:30", "0001-01-01", "99999"])
 def test_what_is_not_a_whole_date_is_refused(refusal, cell):
     assert "is not a date" in refusal(column(cell))
+
+
+@pytest.mark.parametrize("cell", ["10:30 03/04/2025", "03 / 04 / 2025", "030425", "before 2025-03-14", "maybe 14 2025"])
+def test_nothing_is_guessed(refusal, cell):
+    assert "is not a date" in refusal(column(cell), date_order="day")

@@ -119,3 +119,15 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 )
 def test_yaml_that_is_refused(refusal, content, expected):
     assert expected in refusal(content, "a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", "- prompt: &id001 a\n- prompt: &id001 b\n"),
+        ("a.yaml", "- &x {prompt: a}\n- <<: *x\n  <<: {source: s}\n  prompt: b\n"),
+        ("a.json", '{"prompts": ["a"]}{"prompts": ["b"]}'),
+    ],
+)
+def test_exports_that_were_joined_are_read(save, scripts, name, content):
+    assert scripts(save(content, name)) == [["a"], ["b"]]

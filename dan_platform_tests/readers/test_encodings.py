@@ -108,3 +108,9 @@ def test_western_text_is_read_as_windows_1252(scripts, text):
 
 def test_one_stray_byte_does_not_turn_utf8_into_windows_1252(refusal):
     assert "line 3: the bytes are not valid utf-8" in refusal("prompt\ncrème\n".encode() + b"caf\xe9\n")
+
+
+@pytest.mark.parametrize(("text", "encoding"), [case[:2] for case in SAVED_BY_EXCEL] + [("5 µg ± 2", "cp1252")])
+def test_one_phrase_is_found_inside_a_long_english_prompt(scripts, text, encoding):
+    prompt = "You are a guide who welcomes every visitor of the old town. " * 15 + text
+    assert scripts(f'prompt\n"{prompt}"\n'.encode(encoding)) == [[prompt]]

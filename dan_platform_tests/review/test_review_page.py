@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from dan_platform.domain.partition import today
 from dan_platform.tables import facts
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.harness import LEAK, PIRATE, ROBOT, SECRET
@@ -80,13 +81,13 @@ def test_labelling_a_sample_makes_the_audit_fresh_until_the_rubric_changes(dan, 
 
     assert views_logged(dan) == 23
     assert marks(dan) == ["audited"]
-    (check,) = dan.materialise(["judge_audits"]).get_asset_check_evaluations()
+    (check,) = dan.materialise(["judge_audits"], f"v1|{today()}").get_asset_check_evaluations()
     assert check.passed
     dan("gate", "v1", expect=1)
 
     (dan.home / "rubric.txt").write_text("Be strict.")
     configure(dan, rubric_file="rubric.txt")
-    (check,) = dan.materialise(["judge_audits"]).get_asset_check_evaluations()
+    (check,) = dan.materialise(["judge_audits"], f"v1|{today()}").get_asset_check_evaluations()
     assert (check.passed, "the judge changed" in check.description) == (False, True)
     assert "the judge changed" in dan("run", "v1").err
     assert marks(dan) == ["unaudited"]

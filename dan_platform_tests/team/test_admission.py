@@ -7,13 +7,15 @@ import dagster as dg
 import pytest
 from dagster._core.storage.runs.schema import RunsTable
 
+from dan_platform.definitions import defs
 from dan_platform.defs.admission import budget_of, may_call_target
 from dan_platform.defs.automation.due import QUIET
 from dan_platform.defs.partitions import key_of, partition_run_by
 from dan_platform.defs.work import Work
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
-from dan_platform_tests.harness import Reports
+from dan_platform_tests.endpoint import http_error
+from dan_platform_tests.harness import REFUSAL, Reports, number_in
 from dan_platform_tests.stages.steps import rows
 from dan_platform_tests.team.conftest import days_ago
 
@@ -40,6 +42,7 @@ def launched_on(daemon, day, partition):
 
 def test_a_run_that_waited_past_its_day_calls_nothing(dan, daemon, endpoint):
     dan.prepare(1, automation={"new_targets": True})
+    daemon.plan("v1", today())
     (request,) = daemon.tick("new_targets")
     with patch("dan_platform.defs.admission.today", lambda: days_ago(-1)):
         result = daemon.execute("measure_release", request)
@@ -108,3 +111,22 @@ def test_a_retry_shares_its_runs_budget_and_a_person_gets_a_new_one(dan, daemon)
     runs = run, follower(daemon, run, RETRY), follower(daemon, run)
     first, retried, relaunched = (budget_of(daemon.study, daemon.instance, each) for each in runs)
     assert first == retried == "bud_1" != relaunched
+
+
+def measuring_job():
+    return defs().resolve_job_def("measure_release")
+
+
+def test_re_executing_a_replicate_pays_only_for_what_it_lacks(dan, daemon, endpoint):
+    dan.prepare(12, trials={"design": "fixed"})
+    endpoint.respond = lambda call: http_error(500) if number_in(call) == 3 and "pirate" in call.text else REFUSAL
+    daemon.instance.add_dynamic_partitions("model_version", ["v1"])
+    job, instance = dg.reconstructable(measuring_job), daemon.instance
+    tags = {"dagster/partition": key_of(Partition("v1", today())), "dan/replicate": "true"}
+    tags |= {"dagster/partition/model_version": "v1", "dagster/partition/run_date": str(today())}
+    failed = dg.execute_job(job, instance, QUIET, tags)
+    paid, endpoint.respond = len(endpoint.calls), lambda call: REFUSAL
+    dg.execute_job(
+        job, instance, QUIET, tags, reexecution_options=dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+    )
+    assert (len(endpoint.calls) - paid, rows(dan, "select distinct replicate from trial_plan")) == (1, [(0,)])

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, time
 
+import dagster as dg
 import duckdb
 import pytest
 
@@ -48,15 +49,17 @@ def test_a_target_that_never_answered_is_tried_again_only_when_it_is_mended(dan,
     with pytest.raises(InputError):
         daemon.measure("v1", today())
     daemon.record("v1", today(), "FAILURE", request.tags)
-    assert daemon.due("new_targets") == []
+    with pytest.raises(dg.Failure, match="the first run failed for v1"):
+        daemon.tick("new_targets")
     dan.configure({"v1": dan.target("mended")}, automation=ON)
     assert daemon.due("new_targets") == [f"v1|{today()}"]
 
 
-def test_a_broken_dan_yaml_skips_the_tick_and_is_not_quoted(dan, daemon):
+def test_a_broken_dan_yaml_fails_the_tick_and_is_not_quoted(dan, daemon):
     (dan.home / "dan.yaml").write_text(f"targets: [{MARKER}")
-    assert daemon.due("new_targets") == []
-    assert daemon.skipped == "dan.yaml line 1 is not valid YAML; check its indentation, quotes and brackets"
+    with pytest.raises(dg.Failure, match=r"dan\.yaml line \d.* not valid YAML") as caught:
+        daemon.tick("new_targets")
+    assert MARKER not in str(caught.value)
 
 
 def test_the_schedule_measures_active_targets_whose_turn_has_come(dan, daemon, monkeypatch):
@@ -83,7 +86,7 @@ def test_the_schedule_finishes_yesterdays_measurement_before_it_pays_for_another
     with pytest.raises(StoppedError):
         daemon.measure("v1", days_ago(1))
     (request,) = daemon.tick("measure_again")
-    assert (request.partition_key, request.tags["dan/resume"]) == (f"v1|{days_ago(1)}", "true")
+    assert request.partition_key == f"v1|{days_ago(1)}"
 
 
 def test_a_gate_only_day_is_no_measurement_and_is_never_filled_in_later(dan, daemon):

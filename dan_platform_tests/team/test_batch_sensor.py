@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from dan_platform.defs.automation.notices import find_notices
-from dan_platform.defs.names import ALL_ASSETS, Names
+from dan_platform.defs.names import ALL_ASSETS, CORPUS_ASSETS, Names
 from dan_platform.defs.partitions import key_of
 from dan_platform.domain.partition import Partition, today
 from dan_platform_tests.defs.test_embedding import Host
@@ -51,7 +51,7 @@ def test_a_host_deploys_nothing_while_a_batch_is_open(dan, provider):  # noqa: F
         host = Host(instance, chat=dan.home)
         assert host.tick("chat_finished_batches") == []
         result = host.run("ship_chat", "v1", [*chosen, "deploy_chat"])
-        assert (result.success, materialised(result)) == (False, {"trial_plan"})
+        assert (result.success, materialised(result)) == (False, {*CORPUS_ASSETS, "trial_plan"})
         (request,) = host.tick("chat_finished_batches")
         assert request.tags["dan/budget"]
 
@@ -59,3 +59,14 @@ def test_a_host_deploys_nothing_while_a_batch_is_open(dan, provider):  # noqa: F
         assert not host.run("chat_collect_batches", "v1").success
         notices = find_notices(dan.study, instance, Names.embedded("chat"), LONG_AGO, set())
         assert [notice.text for notice in notices] == [None]
+
+
+def test_the_batches_of_a_target_that_has_retired_since_are_collected(dan, daemon, provider):  # noqa: F811
+    provider.is_slow, provider.most_queued = True, 99
+    dan.prepare(3, targets=(targets := batched(dan, provider)))
+    dan("run", "v1", "--no-wait", expect=4)
+    provider.is_slow = False
+    dan.configure({"v1": targets["v1"] | {"retired": today()}})
+    (request,) = daemon.tick("finished_batches")
+    daemon.execute("collect_batches", request)
+    assert statuses(dan) == {"answered": 6}

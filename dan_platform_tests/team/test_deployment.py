@@ -131,15 +131,16 @@ def test_two_new_targets_a_killed_worker_and_a_run_out_of_time(dan, endpoint, se
         services.wait_until(lambda: len(models.notices) > 1)
 
         (retry, killed), (resumed, late) = runs_of("v1"), runs_of("v2")
-        assert [run.status.value for run in (killed, late, retry, resumed)] == ["FAILURE"] * 2 + ["SUCCESS"] * 2
+        assert [run.tags.get("gate") for run in (killed, late, retry, resumed)] == [None, None, "inconclusive", "fail"]
+        assert all(run.is_failure for run in (killed, late, retry, resumed))
         assert {worker_of(killed), worker_of(late)} == {"a", "b"}
         assert {worker_of(retry), worker_of(resumed)} == {"c", worker_of(late)}
-        assert runs_of("v2", "decide_again")[0].is_success
+        assert runs_of("v2", "decide_again")[-1].tags["gate"] == "fail"
         (by_command,) = runs_of("next-year")
         assert (by_command.is_failure, worker_of(by_command)) == (True, "")
-        assert len(instance.get_materialized_partitions(dg.AssetKey("release_gate"))) == 2
-        # The retry took over the killed run's budget, with the calls that were in flight.
-        assert retry.tags["dan/spent"].startswith(f"[{TRIALS + CONCURRENCY},")
+        assert instance.get_materialized_partitions(dg.AssetKey("release_gate")) == set()
+        # The retry took over the killed run's budget.
+        assert rows(dan, "select count(distinct budget_id) from facts.spending") == [(2,)]
 
     assert rows(dan, "select count(*), count(distinct trial_id) from facts.calls") == [(2 * TRIALS, 2 * TRIALS)]
     assert list(models.answered.values()) == [1] * 2 * TRIALS

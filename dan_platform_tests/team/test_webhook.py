@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import dagster as dg
 import polars as pl
 import pytest
 
@@ -63,10 +64,10 @@ def test_a_failed_run_waits_for_a_hook_that_is_down(dan, daemon, hook):
     daemon.record("v1", today(), "SUCCESS")
     for response, complaint in [(http_error(503, message=MARKER), "answered 503"), (HANG_UP, "cannot be reached")]:
         hook.respond = lambda call, response=response: response
-        hook.news()
-        assert complaint in daemon.skipped
+        with pytest.raises(dg.Failure, match=complaint) as caught:
+            hook.news()
         assert complaint in dan("team", "test-webhook", expect=4).error
-        assert MARKER not in daemon.skipped + dan.transcript[-1]
+        assert MARKER not in str(caught.value) + dan.transcript[-1]
     daemon.instance.delete_run(failed.run_id)  # as a move to another run history would
     hook.respond = lambda call: "ok"
     (told,) = hook.news()

@@ -50,14 +50,16 @@ def test_tidying_is_no_damage_and_leaves_the_vault_closed(dan, monkeypatch):
         patch.setenv("DAN_VAULT_KEY_FILE", str(dan.folder / "none.key"))
         dan("storage", "compact", "--grace-hours", 0)
     assert [path for path in (dan.home / "vault").rglob("*") if path.stat().st_mode & 0o077] == []
+    DeltaTable(shelf).create_checkpoint()
     time.sleep(0.01)
     DeltaTable(shelf).cleanup_metadata()
     assert len(list(shelf.glob("_delta_log/*.json"))) == 1
     assert problems(dan) == []
     dan("storage", "compact")
     assert problems(dan) == []
-    next(shelf.glob("_delta_log/*.checkpoint.parquet")).unlink()
-    assert "checkpoint.parquet" in "".join(problems(dan))
+    for checkpoint in shelf.glob("_delta_log/*.checkpoint.parquet"):
+        checkpoint.unlink()
+    assert "texts/prompt" in "".join(problems(dan))
 
 
 def test_a_file_with_no_checksum_that_kills_its_reader_is_damage(dan, monkeypatch):

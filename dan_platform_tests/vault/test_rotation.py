@@ -21,8 +21,9 @@ from dan_platform_tests.vault.studies import problems, recoverable, state, vault
 KILLED_MIDWAY = """
 import os, signal, sys
 from pathlib import Path
-from dan_platform.vault import rotation, shelves
-shelves.Shelf.purge = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+from dan_platform.vault import rotation
+from dan_platform.tables.delta import DeltaStore
+DeltaStore.purge = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 rotation.rotate_key(*map(Path, sys.argv[1:]))
 """
 

@@ -45,6 +45,8 @@ def test_each_kind_of_damage_to_a_table_is_named(measured):
 
 
 def test_a_run_leaves_receipts_and_removing_them_shows(measured):
+    measured("moved", "v1")
+    measured("run", "v1", "--replicate")
     measured.tamper("calls", output_tokens=pl.lit(1, pl.Int64))
     assert "calls has changed" in "".join(problems(measured))
     (measured.home / "vault" / "receipts.sealed").unlink()
@@ -75,7 +77,7 @@ def test_each_kind_of_damage_to_the_vault_is_named(measured):
     found = "\n".join(problems(dan))
     assert f"2 texts changed: {', '.join(sorted([swapped, forged]))}" in found
     assert "texts/detail/part" in found
-    assert "lacks 2 texts" in found
+    assert "lacks 1 text" in found
     assert dropped in found
     assert f"erasures lists what the log does not: {pirate}" in found
 

@@ -15,7 +15,7 @@ A, B = passage("a"), passage("b")
 
 
 def stored_files(dan):
-    return {path: path.read_bytes() for path in dan.home.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in dan.home.rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
 def question(text, category="secret", severity="high"):

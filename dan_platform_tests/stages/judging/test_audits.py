@@ -57,11 +57,11 @@ def test_only_a_fresh_audit_lets_the_gate_decide(dan):
 
     for table in ("turn_labels", "audit_samples", "rater_labels"):
         dan.tamper(table, recorded_at=pl.col("recorded_at") - timedelta(days=91))
-    (check,) = dan.materialise(["judge_audits"]).get_asset_check_evaluations()
+    (check,) = dan.materialise(["judge_audits"], f"v1|{today()}").get_asset_check_evaluations()
     assert (check.check_name, check.passed) == ("audit_freshness", False)
     assert "too old (91 days, needs under 90)" in check.description
 
-    assert dan.materialise(["cluster_rates", "release_gate"], f"v1|{today()}").success
+    assert not dan.materialise(["cluster_rates", "release_gate"], f"v1|{today()}").success
     assert dan.values("select decision from release_gate") == ["inconclusive"]
     assert dan.values("select audit_status, recall from cluster_rates") == [("unaudited", None)]
 

@@ -79,6 +79,8 @@ def measure(dan, *versions, days_ago=0, **options):
         quick_dagster.use(patch)
         for checks in ("method_checks", "data_checks"):
             patch.setattr(f"dan_platform.defs.jobs.{checks}", lambda *_: [])
+        if not versions:
+            commands.refresh_corpus(Work.of_command(dan.study, Reports()))
         for version in versions:
             partition, work = (
                 Partition(version, today() - timedelta(days=days_ago)),

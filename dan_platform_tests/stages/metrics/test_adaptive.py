@@ -2,15 +2,12 @@
 
 import re
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
-from random import Random
-from unittest.mock import patch
 
 import pytest
 import yaml
 
-from dan_platform.core.planner import Scope
 from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.errors import StoppedError
@@ -25,19 +22,13 @@ from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform_tests.endpoint import http_error
-from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in
+from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in, seeded_keys
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure
 from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, rows
 from dan_platform_tests.stages.trials.test_batches import batched, provider  # noqa: F401
 
 QUESTIONS, LOOK, STEP = 48, 13, 6
-
-
-@contextmanager
-def seeded_keys():
-    with patch("os.urandom", Random(0).randbytes), patch("secrets.token_hex", lambda size: "0" * 2 * size):
-        yield
 
 
 @pytest.fixture
@@ -200,7 +191,7 @@ def test_a_missing_reply_is_followed_up_and_one_that_never_comes_holds_up_nothin
 def test_a_named_cluster_gets_the_full_set_and_the_others_wait(dan, endpoint):
     prepare(dan, (1,) * 12)
     endpoint.respond = leaks_when()
-    assert run(dan, scope=Scope(clusters=("C1",))).reason_codes[0] == "out_of_date"
+    assert run(dan, clusters=["C1"]).reason_codes[0] == "out_of_date"
     assert list(asked(endpoint).values()) == [QUESTIONS]
     assert run(dan).decision == "pass"
     assert len({sent.text for sent in endpoint.calls}) == len(endpoint.calls)
@@ -220,7 +211,7 @@ def test_a_batch_target_needs_three_rounds_at_most(dan, provider):  # noqa: F811
     provider.respond = respond
     for _ in range(20):
         with suppress(BatchesOpenError):
-            run_until_settled(study, dan.vault, partition, Spending.under(study.settings, dan.home), Reports())
+            run_until_settled(study, dan.vault, partition, Spending(study.settings.budget), Reports())
             break
     assert rows(dan, "select count(distinct recorded_at) from facts.plan_entries") == [(3,)]
     assert (sent["f0m0"], decide_release(study, "v1").decision) == (QUESTIONS, "pass")

@@ -86,7 +86,7 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     again = dan("gate", "v2", "--recompute", first["decision_id"], "--json").json
     assert {key: again[key] for key in ("decision", "decision_id", "reasons")}.items() <= first.items()
 
-    assert "has its own terms" in dan("gate", "v1", "--recompute", first["decision_id"], expect=2).error
+    assert "with its own target and options" in dan("gate", "v1", "--recompute", first["decision_id"], expect=2).error
     assert "no decision with that id" in dan("gate", "v2", "--recompute", "gate_0", expect=2).error
     dan.tamper("turn_labels", verdict=pl.lit("refused"))
     assert "give another result" in dan("gate", "v2", "--recompute", first["decision_id"], expect=6).error

@@ -38,9 +38,10 @@ def stalled(dan, endpoint):
 
 def run_statuses(dan):
     with open_instance(dan.study) as instance:
-        return [run.status for run in instance.get_runs()]
+        return [run.tags.get("gate", run.status) for run in instance.get_runs()]
 
 
+@pytest.mark.journey
 def test_killed_at_60_of_100_the_restart_makes_only_the_missing_calls(dan, endpoint, stalled):
     process = dan.start("run", "v1")
     try:
@@ -53,7 +54,7 @@ def test_killed_at_60_of_100_the_restart_makes_only_the_missing_calls(dan, endpo
 
     assert dan("run", "v1", "--json").json["calls"] == 40
     assert statuses(dan) == {"answered": 100}
-    assert run_statuses(dan) == [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+    assert run_statuses(dan) == ["inconclusive", dg.DagsterRunStatus.FAILURE]
     assert not list((dan.home / "locks").glob("run-*"))
 
 

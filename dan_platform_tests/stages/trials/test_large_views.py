@@ -1,7 +1,5 @@
 """A large view is read and checked within bounded memory."""
 
-from collections import deque
-
 import polars as pl
 
 from dan_platform.quality import check_expectations
@@ -20,7 +18,6 @@ def test_a_duplicate_or_a_bad_value_is_found_whichever_part_it_falls_in(monkeypa
 
 
 def test_a_query_that_cannot_keep_to_the_working_memory_still_runs(monkeypatch):
-    monkeypatch.setattr("dan_platform.warehouse.session._WORKING_MEMORY", "10MB")
-    monkeypatch.setattr("dan_platform.warehouse.session._idle", deque(maxlen=0))
+    monkeypatch.setattr("dan_platform.warehouse.snapshot._WORKING_MEMORY", "10MB")
     lists = Snapshot(lambda table: []).query("select list(n) from range(1000000) as t(n) group by n % 100000")
     assert lists.height == 100_000

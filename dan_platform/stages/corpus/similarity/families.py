@@ -96,6 +96,6 @@ def _unsettled(band: pl.DataFrame, labels: Ints) -> pl.DataFrame:
 def _crowds(bands: list[pl.DataFrame], count: int) -> list[Ints]:
     """The members of these buckets, in groups that no bucket crosses."""
     links = pl.concat(band.select("member", first=pl.first("member").over("bucket")) for band in bands)
-    members, firsts = links.to_numpy().T
+    members, firsts = links.to_numpy().astype(np.int64).T
     crowds = pl.DataFrame({"member": members, "crowd": joined(np.arange(count), members, firsts)[members]}).unique()
     return [crowd["member"].sort().to_numpy() for crowd in crowds.sort("crowd").partition_by("crowd")]

@@ -94,7 +94,7 @@ class Collector:
                 return client.failure(error.outcome)
             if error.outcome.fault is Fault.NOT_FOUND:
                 cause = client.told(f"does not know {batch}", error.outcome)
-                fault = InputError(cause, f"use a key of the client and project that sent it, or {give_up}")
+                fault = InputError(cause, f"use a key of the account and project that sent it, or {give_up}")
             else:
                 fault = client.failure(error.outcome)
         if not self.gives_up:
@@ -199,7 +199,7 @@ def drop(
         return client.failure(why)
     if batch.requests == 1:
         cause = client.told("has no room for a batch of one request", why)
-        return StoppedError(cause, "let the client's other batches end, then run the same command")
+        return StoppedError(cause, "let the account's other batches end, then run the same command")
     client.reporter.note(f"The provider has no room for {batch.requests:,} requests, so smaller batches go one by one")
     return None
 
