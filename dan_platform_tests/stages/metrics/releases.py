@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from dan_platform.defs import commands
-from dan_platform.defs.names import ALL_ASSETS, Job
+from dan_platform.defs.names import ANALYSIS_ASSETS, CORPUS_ASSETS, TRIAL_ASSETS, Job
 from dan_platform.defs.work import Work
 from dan_platform.domain.partition import Partition, today
 from dan_platform_tests import quick_dagster
@@ -74,19 +74,16 @@ def paraphraser(dan):
 
 def measure(dan, *versions, days_ago=0, **options):
     """Materialises every asset before the gate, on any day. The checks change no result, and take half the time."""
-    assets = [name for name in ALL_ASSETS if name != "release_gate"]
     with pytest.MonkeyPatch.context() as patch:
         quick_dagster.use(patch)
         for checks in ("method_checks", "data_checks"):
             patch.setattr(f"dan_platform.defs.jobs.{checks}", lambda *_: [])
         if not versions:
             commands.refresh_corpus(Work.of_command(dan.study, Reports()))
-        for version in versions:
-            partition, work = (
-                Partition(version, today() - timedelta(days=days_ago)),
-                Work.of_command(dan.study, Reports()),
-            )
-            commands._run(work, Job.MEASURE, partition, {"trial_plan": options}, assets)
+        for number, version in enumerate(versions, 1):
+            assets = CORPUS_ASSETS * (number == 1) + TRIAL_ASSETS + ANALYSIS_ASSETS * (number == len(versions))
+            work, day = Work.of_command(dan.study, Reports()), today() - timedelta(days=days_ago)
+            commands._run(work, Job.MEASURE, Partition(version, day), {"trial_plan": options}, assets)
 
 
 def codes(dan, version, expect, *options):

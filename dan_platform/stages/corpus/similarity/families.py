@@ -15,12 +15,12 @@ from dan_platform.stages.corpus.similarity.shingles import Ints, Sets, jaccard, 
 Signatures: TypeAlias = NDArray[np.uint32]
 """A row for each set, and a column for each permutation."""
 
-PERMUTATIONS = 120
-MAX_MISS_CHANCE = 1e-4
+PERMUTATIONS = 96
+MAX_MISS_CHANCE = 5e-4
 """The chance that a pair exactly at the threshold shares no bucket. It falls steeply above the threshold."""
 
 _SEED, _SCHEME = 1, "affine32"
-_BANDS_AT_ONCE = 10  # an index of all bands takes 13 kB a prompt
+_BANDS_AT_ONCE = 16  # an index of all bands takes 10 kB a prompt
 _CROWDED = 32
 """A larger bucket has too many pairs to try one by one."""
 
@@ -37,7 +37,7 @@ def sign(sets: Sets) -> Signatures:
 def band_width(threshold: float) -> int | None:
     """The widest bands, so the fewest false candidates, that keep recall. None if no bands do."""
     keep_recall = (
-        width for width in range(1, 7) if (1 - threshold**width) ** (PERMUTATIONS // width) <= MAX_MISS_CHANCE
+        width for width in (1, 2, 3, 4, 6) if (1 - threshold**width) ** (PERMUTATIONS // width) <= MAX_MISS_CHANCE
     )
     return max(keep_recall, default=None)
 
@@ -49,8 +49,10 @@ def buckets(signatures: Signatures, width: int) -> Iterator[pl.DataFrame]:
     for start in range(0, PERMUTATIONS, width * _BANDS_AT_ONCE):
         part = signatures[:, start : start + width * _BANDS_AT_ONCE]
         index = MinHashLSH(num_perm=part.shape[1], params=(part.shape[1] // width, width))
+        sketch = LeanMinHash(seed=_SEED, hashvalues=np.zeros(part.shape[1], np.uint32), scheme=_SCHEME)
         for number, values in enumerate(part):
-            index.insert(number, LeanMinHash(seed=_SEED, hashvalues=values, scheme=_SCHEME), check_duplication=False)
+            sketch.hashvalues = values  # the index keeps no sketch, so one serves for all
+            index.insert(number, sketch, check_duplication=False)
         for table, counts in zip(index.hashtables, index.get_counts(), strict=True):
             shared = [sorted(table.get(key)) for key, count in counts.items() if count > 1]
             numbers = np.repeat(np.arange(len(shared)), [len(each) for each in shared])
