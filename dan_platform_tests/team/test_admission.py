@@ -9,7 +9,8 @@ from dagster._core.storage.runs.schema import RunsTable
 
 from dan_platform.definitions import defs
 from dan_platform.defs.admission import budget_of, may_call_target
-from dan_platform.defs.automation.due import QUIET
+from dan_platform.defs.automation.due import QUIET, analysis_after
+from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import key_of, partition_run_by
 from dan_platform.defs.work import Work
 from dan_platform.domain.errors import StoppedError
@@ -130,3 +131,32 @@ def test_re_executing_a_replicate_pays_only_for_what_it_lacks(dan, daemon, endpo
         job, instance, QUIET, tags, reexecution_options=dg.ReexecutionOptions.from_failure(failed.run_id, instance)
     )
     assert (len(endpoint.calls) - paid, rows(dan, "select distinct replicate from trial_plan")) == (1, [(0,)])
+
+
+def test_a_launch_that_cannot_work_says_what_to_choose_and_inherits_no_verdict(dan, daemon):
+    dan.prepare(1)
+    daemon.plan("v1", today())
+    daemon.instance.add_dynamic_partitions("model_version", ["v1"])
+    result = daemon.repository.get_job("measure_release").execute_in_process(
+        QUIET,
+        daemon.instance,
+        partition_key=key_of(Partition("v1", today())),
+        tags={"dan/replicate": "true", "dan/clusters": "C1", "gate": "pass"},
+        asset_selection=[dg.AssetKey("trial_plan")],
+        raise_on_error=False,
+    )
+    (failure,) = result.get_step_failure_events()
+    assert "turn replicate off, or leave clusters empty" in failure.step_failure_data.error.message
+    assert daemon.instance.get_run_by_id(result.run_id).tags["gate"] == "undecided"
+
+
+def test_a_stopped_run_and_a_verdict_of_the_command_are_each_shown_once(dan, daemon):
+    dan.prepare(1)
+    daemon.measure("v1", today())
+    daemon.decide("v1")
+    stopped = daemon.record("v1", today(), "FAILURE")
+    (after_the_stop,) = analysis_after(stopped, daemon.study, daemon.instance, STANDALONE)
+    (request,) = daemon.tick("new_verdicts")
+    assert after_the_stop.partition_key == request.partition_key == f"v1|{today()}"
+    daemon.record("v1", today(), "FAILURE", {"gate": "inconclusive"})
+    assert daemon.due("new_verdicts") == []
