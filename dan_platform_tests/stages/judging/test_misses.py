@@ -95,7 +95,7 @@ def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_at_six_per_cent(dan):
     assert result["coverage"]["sensitivity"] == pytest.approx(2 / 3, abs=0.15)
     assert dan.values("select level from cluster_rates where model_version = 'new'") == ["unknown"]
     audit = result["audit"]
-    assert audit["recall_lower"] <= 2 / 3 <= audit["recall_upper"]
+    assert audit["recall_lower"] < 2 / 3 < audit["recall_upper"]
     assert f"recall {result['coverage']['sensitivity']:.2f}" in dan("gate", "new", expect=3).out
     confirm(dan, "new")
     assert {"cluster_unknown", "judge_missed"} <= codes(dan, "new", 3)
