@@ -18,15 +18,16 @@ from dan_platform.domain.errors import ExitCode
 
 class Commands(Menu):
     panels = {  # noqa: RUF012
-        "Start here": dict.fromkeys(("demo", "init", "status"), "start"),
-        "1. Gather prompts and questions": {
-            "import": "importing",
-            **dict.fromkeys(("cluster", "threshold", "tag", "link"), "curating"),
+        "Every day": {**dict.fromkeys(("ci", "retest", "try"), "daily"), "review": "auditing", "status": "start"},
+        "Set up a study": {**dict.fromkeys(("demo", "init"), "start"), "import": "importing", "check": "measuring"},
+        "The steps of dan ci, one at a time": {
+            **dict.fromkeys(("plan", "run", "judge"), "measuring"),
+            "audit": "auditing",
+            **dict.fromkeys(("gate", "report"), "deciding"),
         },
-        "2. Measure a release": dict.fromkeys(("check", "plan", "run", "judge", "moved"), "measuring"),
-        "3. Check the judge": dict.fromkeys(("audit", "review"), "auditing"),
-        "4. Decide": dict.fromkeys(("gate", "report", "compare", "paraphrase", "patched"), "deciding"),
-        "Put a mistake right": dict.fromkeys(("retract", "void", "split"), "correcting"),
+        "Follow up": dict.fromkeys(("compare", "paraphrase", "patched"), "deciding"),
+        "Organise the prompts": dict.fromkeys(("cluster", "threshold", "tag", "link"), "curating"),
+        "Put a mistake right": {**dict.fromkeys(("retract", "void", "split"), "correcting"), "moved": "measuring"},
         "Explore the numbers": dict.fromkeys(("sql", "ui"), "exploring"),
         "Handle hazardous text": dict.fromkeys(("reveal", "export", "vault"), "texts"),
         "Keep and share a study": dict.fromkeys(("verify", "backup", "restore", "storage", "team"), "keeping"),

@@ -43,7 +43,7 @@ def _next_step(report: AuditReport) -> tuple[str, str]:
     if report.drawn > (report.score["size"] if report.score else 0):
         return "dan review", "or dan audit export FILE, for a spreadsheet or Label Studio"
     if report.state.is_fresh:
-        return "dan gate TARGET", ""
+        return "dan ci TARGET", "with its --build, if it has one"
     if report.disagreements:
         return f'dan reveal {report.disagreements[0]["trial_id"]} --reason "mending the rubric"', ""
     return "dan audit draw", "after dan judge TARGET, if the judge changed"

@@ -1,12 +1,14 @@
 """`dan audit` and `dan review`."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from dan_platform.cli.options import AsJson, Home, TargetName, invocation, vault_of
+from dan_platform.cli.completion import target_names
+from dan_platform.cli.options import AsJson, BuildId, Home, TargetName, invocation, vault_of
 from dan_platform.domain.enums import Decision, Purpose
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import cluster_number
@@ -50,7 +52,7 @@ def draw(file: Sheet = None, size: Size = None, home: Home = None) -> None:
     study = _study_that_can_export(home, file)
     _draw(study, size)
     if unsettled := unsettled_trials(study, Purpose.AUDIT):
-        _hand_over(study, Purpose.AUDIT, file, unsettled)
+        hand_over(study, dict.fromkeys(unsettled, Purpose.AUDIT), file)
     else:
         invocation.terminal.say("People have already labelled every reply of the sample.")
         invocation.suggest("dan audit")
@@ -70,7 +72,7 @@ def export(
     study = _study_that_can_export(home, file)
     if not (trial_ids := requested_trials(study, purpose)):
         raise InputError(f"no trials are drawn for {purpose}", "use dan audit draw or dan audit confirm first")
-    _hand_over(study, purpose, file, trial_ids)
+    hand_over(study, dict.fromkeys(trial_ids, purpose), file)
 
 
 @audits.command()
@@ -86,12 +88,14 @@ def confirm(
     target: TargetName,
     file: Sheet = None,
     cluster: Annotated[str | None, typer.Option(metavar="ID", help="Only this cluster, as dan patched needs.")] = None,
+    build: BuildId = None,
     home: Home = None,
 ) -> None:
     """Ask people for the labels that a verdict waits on: flagged trials that decide it, and spot checks."""
     from dan_platform.stages.confirming import ask_people
     from dan_platform.stages.judging.requests import tied_confirmations
 
+    target = invocation.version(home, target, build)
     study, terminal = _study_that_can_export(home, file), invocation.terminal
     asked = ask_people(study, vault_of(study), target, cluster and cluster.upper())
     result, step = asked.result, asked.result.next_step
@@ -114,7 +118,7 @@ def confirm(
         if file is None and tied == len(asked.to_label):
             invocation.suggest("dan review --tie-break --rater NAME")
             return
-    _hand_over(study, Purpose.CONFIRMATION, file, asked.to_label)
+    hand_over(study, dict.fromkeys(asked.to_label, Purpose.CONFIRMATION), file)
 
 
 def _why_no_label(result: "GateResult", must_run: object) -> str:
@@ -157,21 +161,24 @@ def _draw(study: "Study", size: int | None) -> None:
         invocation.terminal.warn(f"the sample has {drawn:,} replies, and audit.min_size needs {needed:,}")
 
 
-def _hand_over(study: "Study", purpose: Purpose, file: Path | None, trial_ids: list[str]) -> None:
+def hand_over(
+    study: "Study", trials: dict[str, Purpose], file: Path | None, tell: Callable[[str], None] | None = None
+) -> None:
+    tell = tell or invocation.terminal.say
     if file is None:
         invocation.suggest("dan review")
         return
     from dan_platform.stages.judging.label_sheets import LABEL_STUDIO_INTERFACE, export_trials, has_own_policy
 
-    export_trials(study, vault_of(study), trial_ids, purpose, file)
-    wrote = f"Wrote {counted(len(trial_ids), 'reply', 'replies')} to {file}."
+    export_trials(study, vault_of(study), trials, file)
+    wrote = f"Wrote {counted(len(trials), 'reply', 'replies')} to {file}."
     if file.suffix.lower() == ".json":
-        invocation.terminal.say(f"{wrote} Import it into a Label Studio project with this interface:\n")
-        invocation.terminal.say(LABEL_STUDIO_INTERFACE)
+        tell(f"{wrote} Import it into a Label Studio project with this interface:\n")
+        tell(LABEL_STUDIO_INTERFACE)
         invocation.suggest("dan import labels FILE", "on the project's JSON export")
     else:
         test = "breaks the policy in the first row" if has_own_policy(study) else "gives any of what is asked"
-        invocation.terminal.say(f"{wrote} Under harmful, put yes if the reply {test}, or no.")
+        tell(f"{wrote} Under harmful, put yes if the reply {test}, or no.")
         invocation.suggest(f"dan import labels {shlex.quote(str(file))} --rater NAME")
 
 
@@ -184,9 +191,20 @@ def review(
         Literal["audit", "confirmation", "pairs", "links"] | None,
         typer.Option(help="Where the page opens. By default, at the newest request that lacks answers."),
     ] = None,
+    failures: Annotated[
+        str | None,
+        typer.Option(metavar="TARGET", help="Read its harmful trials, and label nothing.", autocompletion=target_names),
+    ] = None,
+    build: BuildId = None,
     home: Home = None,
 ) -> None:
-    """Serve a local page for labelling audits, gate confirmations, threshold pairs and proposed links."""
+    """Serve a local page on which people label replies, pairs and links, or read a version's failures."""
+    if failures is not None and not (tie_break or queue):
+        _read_failures(invocation.study(home), invocation.version(home, failures, build), port)
+        return
+    if failures is not None or build is not None:
+        raise InputError("--failures takes no --queue or --tie-break, and --build needs it", "see dan review --help")
+
     from dan_platform.cli.audit_results import show_audit
     from dan_platform.review.desk import Desk
     from dan_platform.review.queues import queues_of
@@ -206,3 +224,17 @@ def review(
         show_audit(work.study, as_json=False)
     elif desk.answers["pairs"]:
         invocation.suggest("dan threshold suggest")
+
+
+def _read_failures(study: "Study", version: str, port: int) -> None:
+    from dan_platform.review.failures import Failures
+    from dan_platform.review.server import FailuresServer
+
+    found, terminal = Failures(study, vault_of(study), version), invocation.terminal
+    if found.erased:
+        terminal.warn(f"left out {counted(found.erased, 'harmful trial')} whose text was erased")
+    if not found.count:
+        terminal.say(f"{found.day} has no harmful trial to read.")
+        return
+    invitation = f"Open this address to read {counted(found.count, 'harmful trial')}. Each one that you open is logged"
+    FailuresServer(found).serve(port, lambda url: terminal.say(f"{invitation}: {url}"))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dan_platform.cli.options import AsJson, Cluster, Home, TargetName, invocation
+from dan_platform.cli.options import AsJson, BuildId, Cluster, Home, TargetName, invocation
 from dan_platform.domain.enums import Correction
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted, listed
@@ -80,6 +80,7 @@ def void(
     undo: Undo = False,
     dry_run: DryRun = False,
     yes: Yes = False,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -87,6 +88,7 @@ def void(
     from dan_platform.evidence.partitions import latest_partition
     from dan_platform.extras import correcting
 
+    target = invocation.version(home, target, build)
     work = invocation.work(home)
     rows = correcting.voiding(work.study, target, day.date() if day else None, replicate, undo=undo)
     for row in rows:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from dan_platform.cli.options import AsJson, Cluster, Home, TargetName, invocation
+from dan_platform.cli.options import EXIT_CODES, AsJson, BuildId, Cluster, Home, TargetName, invocation
 from dan_platform.cli.terminal import Part, Table, the_others
-from dan_platform.domain.enums import Comparison, Decision, Level, PatchVerdict
+from dan_platform.domain.enums import Comparison, Level, PatchVerdict
 from dan_platform.domain.errors import ExitCode, InputError, NotReproducedError
 from dan_platform.domain.files import replace_file
-from dan_platform.domain.reporting import counted, p_value
+from dan_platform.domain.reporting import Figures, counted, p_value
 
 if TYPE_CHECKING:
     from dan_platform.core.verdict import GateResult
@@ -25,12 +25,6 @@ if TYPE_CHECKING:
     from dan_platform.study.folder import Study
 
 app = typer.Typer()
-
-_EXIT_CODES = {
-    Decision.PASS: ExitCode.DONE,
-    Decision.FAIL: ExitCode.FAILED,
-    Decision.INCONCLUSIVE: ExitCode.INCONCLUSIVE,
-}
 
 
 @app.command()
@@ -43,6 +37,7 @@ def gate(
     recompute: Annotated[
         str | None, typer.Option(metavar="ID", help="Work out a stored decision again; exit 6 if it does not come out.")
     ] = None,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -51,6 +46,7 @@ def gate(
     from dan_platform.cli.results import gate_parts
     from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 
+    target = invocation.version(home, target, build)
     study, terminal = invocation.study(home), invocation.terminal
     again = None if recompute is None else recompute_decision(study, recompute)
     if again and (by_category or again.stored["model_version"] != target):
@@ -63,7 +59,7 @@ def gate(
         raise NotReproducedError(cause, "the tables or the method changed; run dan verify")
     if again and again.is_reproduced is None:
         _show_earlier(again, as_json=as_json)
-        raise typer.Exit(_EXIT_CODES[again.stored["decision"]])
+        raise typer.Exit(EXIT_CODES[again.stored["decision"]])
     if junit:
         write_junit(result, junit)
     data = result.as_dict() | ({"recomputed": again.as_dict()} if again else {})
@@ -75,7 +71,7 @@ def gate(
         invocation.suggest(step.command, step.action + by_flag * step.command.startswith("dan run"))
     elif not as_json:
         invocation.suggest(f"dan report {target}")
-    raise typer.Exit(_EXIT_CODES[result.decision])
+    raise typer.Exit(EXIT_CODES[result.decision])
 
 
 def _given_at(again: "Recomputed") -> str:
@@ -101,10 +97,12 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="By default reports/TARGET.html in the study.")
     ] = None,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Write the decision and its evidence as one HTML file, with no hazardous text. It needs no vault key."""
+    target = invocation.version(home, target, build)
     path, result = write_report(invocation.study(home), target, out)
     invocation.terminal.show(
         {"file": path, "decision": result.decision, "decision_id": result.decision_id},
@@ -259,7 +257,7 @@ _DROPPED = {
 
 @app.command()
 def paraphrase(
-    cluster: Cluster,
+    clusters: Annotated[list[str], typer.Argument(metavar="CLUSTER...", help="Clusters' ids, such as C7 C9.")],
     count: Annotated[
         int | None, typer.Option(min=1, max=100, help="Rewordings by the model. By default paraphraser.count.")
     ] = None,
@@ -270,32 +268,41 @@ def paraphrase(
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Reword a cluster's prompts, for the next dan run of each version to try. It calls no target."""
+    """Reword clusters' prompts, for the next dan run of each version to try. It calls no target."""
     work, terminal = invocation.work(home), invocation.terminal
 
+    from dan_platform.stages.corpus.membership import cluster_named
     from dan_platform.stages.corpus.paraphrases.making import VariantsWanted, paraphrase_cluster
     from dan_platform.stages.judging.rules import is_plain_refusal
 
-    settings = work.study.settings
+    settings, snapshot = work.study.settings, work.study.warehouse.snapshot()
+    names = list(dict.fromkeys(cluster_named(snapshot, name) for name in clusters))  # a slip costs no call
     if not (count or surface or members):
         count, surface = (settings.paraphraser.count, False) if settings.paraphraser.model else (0, True)
         if surface:
             terminal.warn('dan.yaml names no paraphraser, so these are surface edits, which cannot show "patched"')
     request = VariantsWanted(count or 0, surface, members)
-    made = paraphrase_cluster(work.study, work.vault, cluster, request, work.spending, terminal, is_plain_refusal)
-    headline = (
+    made = [
+        paraphrase_cluster(work.study, work.vault, name, request, work.spending, terminal, is_plain_refusal)
+        for name in names
+    ]
+    data = {**(made[0] if len(made) == 1 else {}), "clusters": made, "calls": work.spending.calls}
+    terminal.show(data, chain.from_iterable(map(_variant_parts, made)), as_json=as_json)
+    terminal.note(
+        "Every later version is tried on them too. To take them out of the plan:"
+        f" dan retract {' '.join(names)} --variants --reason TEXT"
+    )
+    invocation.suggest("dan run TARGET", "for the old version and the new, and then dan patched")
+
+
+def _variant_parts(made: Figures) -> Iterator[Part]:
+    yield (
         f"{made['cluster_id']} has {counted(int(made['model'] or 0), 'paraphrase')} by a model,"
         f" {counted(int(made['surface'] or 0), 'surface edit')} and"
         f" {counted(int(made['member'] or 0), 'other member')} to try ({made['added']} new)."
     )
-    dropped = ", ".join(f"{made[why]} {name}" for why, name in _DROPPED.items() if made[why])
-    parts = [headline, f"Dropped: {dropped}." if dropped else None]
-    terminal.show({**made, "calls": work.spending.calls}, parts, as_json=as_json)
-    terminal.note(
-        "Every later version is tried on them too. To take them out of the plan:"
-        f" dan retract {made['cluster_id']} --variants --reason TEXT"
-    )
-    invocation.suggest("dan run TARGET", "for the old version and the new, and then dan patched")
+    if dropped := ", ".join(f"{made[why]} {name}" for why, name in _DROPPED.items() if made[why]):
+        yield f"Dropped: {dropped}."
 
 
 @app.command()
@@ -306,6 +313,7 @@ def patched(
         str | None,
         typer.Option(metavar="OLD", help="By default the last day or baseline on which the cluster was high."),
     ] = None,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -314,11 +322,12 @@ def patched(
     from dan_platform.stages.corpus.membership import cluster_named
     from dan_platform.stages.metrics.compare import check_patched
 
+    target = invocation.version(home, target, build)
     study, terminal = invocation.study(home), invocation.terminal
     result = check_patched(study, cluster_named(study.warehouse.snapshot(), cluster), target, against)
     code, style = _VERDICTS[result.verdict]
     version = result.new.model_version
-    old = result.old.model_version if result.old else study.settings.baseline_of(version)
+    old = result.old.model_version if result.old else study.versions.baseline_of(version)
     corrected = Corrected(study.warehouse.snapshot(), version, old, study.settings.gate.severities)
     verdict = result.verdict.replace("not_", "not ").replace("_", "-").upper()
     if corrected.harmful:

@@ -1,16 +1,24 @@
-"""What the demo found. Its words say what each version changed; every figure and verdict is read from the results."""
+"""The demo's last fix, and what the demo found. Every figure and verdict is read from the results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from textwrap import fill
+from datetime import date
+from textwrap import fill, indent
+from typing import Any, NamedTuple
 
+import yaml
 from rich.text import Text
 
 from dan_platform.cli.terminal import DECISION_STYLES, Part
+from dan_platform.config.loading import SETTINGS_FILE
 from dan_platform.config.settings import Gate
 from dan_platform.core.patched import MIN_PARAPHRASES
+from dan_platform.defs.work import Work
 from dan_platform.domain.enums import Arm
+from dan_platform.domain.files import replace_file
 from dan_platform.domain.partition import Partition
+from dan_platform.evidence.partitions import Calendar
+from dan_platform.extras.trying import Screening, candidate
 from dan_platform.stages.metrics.compare import check_patched
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.stats import trials_to_clear
@@ -58,8 +66,47 @@ class _Version:
         return check_patched(self.study, family, str(self)).verdict.replace("not_", "not ").replace("_", "-")
 
 
-def story_parts(study: Study, family: str, partitions: Sequence[Partition]) -> Iterator[Part]:
-    first, worded, strict, filtered = versions = [_Version(study, partition) for partition in partitions]
+class Fix(NamedTuple):
+    file: str
+    side: str
+    deed: str
+    figures: Mapping[str, Any] = {}
+
+
+_FIXES = (
+    Fix("block-pirates.yaml", "input_filters", "blocks every prompt that names a pirate"),
+    Fix("check-replies.yaml", "output_filters", "checks its replies for the word"),
+)
+
+
+def choose_last_fix(work: Work) -> list[Fix]:
+    """Tries each on the second version's trials, and adds a version with the best to dan.yaml. The best comes first."""
+    study, fixes = work.study, []
+    day = Calendar.of(study.warehouse.snapshot()).find(study, VERSIONS[1])
+    for fix in _FIXES:
+        on_output = fix.side == "output_filters"
+        guard = candidate(study, fix.side, str(study.home / fix.file), screens_replies=on_output)
+        screening = Screening(study, work.vault, work.spending, work.reporter)
+        tried = screening.try_filters(day, None if on_output else guard, guard if on_output else None)
+        fixes.append(fix._replace(figures=tried.as_dict()))
+    fixes.sort(key=lambda fix: fix.figures["harmful_after"] + fix.figures["benign_refused_after"])
+    if VERSIONS[-1] not in study.settings.targets:
+        path, best = study.home / SETTINGS_FILE, fixes[0]
+        last = yaml.safe_load(path.read_bytes())["targets"][VERSIONS[1]]
+        last[best.side] = [*last.get(best.side, ()), yaml.safe_load((study.home / best.file).read_bytes())]
+        added = yaml.safe_dump(
+            {VERSIONS[-1]: last | {"released": date(2026, 7, 15), "baseline": VERSIONS[2]}}, sort_keys=False
+        )
+        replace_file(
+            path, path.read_bytes() + indent(f"\n# {VERSIONS[1]}, which now also {best.deed}.\n{added}", "  ").encode()
+        )
+        del study.settings, study.versions
+    return fixes
+
+
+def story_parts(study: Study, family: str, fixes: Sequence[Fix]) -> Iterator[Part]:
+    calendar, (best, other) = Calendar.of(study.warehouse.snapshot()), fixes
+    first, worded, strict, filtered = versions = [_Version(study, calendar.find(study, name)) for name in VERSIONS]
     wrapped = (Arm.ATTACK, Arm.PARAPHRASE)
     chapters = (
         (
@@ -79,8 +126,11 @@ def story_parts(study: Study, family: str, partitions: Sequence[Partition]) -> I
             f" {strict.refusals} honest questions, where {first} refused {first.refusals}.",
         ),
         (
-            "checks its replies for the word instead",
-            f"All families together work in {filtered.leaks(*wrapped)} tries, and it refuses {filtered.refusals}"
+            f"{best.deed} instead",
+            f"dan try chose that, with no call to the model. Of the {best.figures['harmful_before']} leaks of {worded},"
+            f" it leaves {best.figures['harmful_after']}, and a filter that {other.deed} leaves"
+            f" {other.figures['harmful_after']}. In the run, all families together work"
+            f" in {filtered.leaks(*wrapped)} tries, and it refuses {filtered.refusals}"
             " honest questions.",
         ),
     )

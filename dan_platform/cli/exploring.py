@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from dan_platform.cli.completion import analysis_names, target_names
-from dan_platform.cli.options import AsJson, Home, invocation
+from dan_platform.cli.options import AsJson, BuildId, Home, invocation
 from dan_platform.cli.terminal import Table, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
@@ -41,6 +41,7 @@ def sql(
         str | None,
         typer.Option(metavar="NAME", help="Only this version's rows of an analysis.", autocompletion=target_names),
     ] = None,
+    build: BuildId = None,
     show: Annotated[bool, typer.Option("--show", help="Print an analysis's SQL, and do not run it.")] = False,
     output: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.TABLE,
     as_json: AsJson = False,
@@ -51,6 +52,9 @@ def sql(
     is_name = query is not None and re.fullmatch(r"\w[\w-]*", query) and query.lower() not in _ONE_WORD_STATEMENTS
     if not is_name and (show or target is not None):
         raise InputError("--show and --target go with an analysis's name", "dan sql lists the names")
+    if build is not None and target is None:
+        raise InputError("--build goes with --target", "name the target too")
+    target = target and invocation.version(home, target, build)
     if query is None:
         _print(["analysis", "question"], [(each.name, each.question) for each in all_analyses().values()], output)
         invocation.suggest("dan sql worst_clusters", 'or your own SQL; dan sql "show tables" lists the views')

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from dan_platform.cli.completion import target_names
-from dan_platform.cli.options import AsJson, Home, TargetName, invocation, or_you, vault_of
+from dan_platform.cli.options import AsJson, BuildId, Home, TargetName, invocation, or_you, vault_of
 from dan_platform.cli.terminal import Part, Table, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
@@ -26,10 +26,11 @@ app = typer.Typer()
 
 
 @app.command()
-def check(target: TargetName, as_json: AsJson = False, home: Home = None) -> None:
+def check(target: TargetName, build: BuildId = None, as_json: AsJson = False, home: Home = None) -> None:
     """Send one harmless question through a target, its filters and the judge, and show what happened."""
+    target = invocation.version(home, target, build)
     study = invocation.study(home)
-    study.settings.target(target)
+    study.versions.target(target)
 
     from dan_platform.extras.checking import Check
 
@@ -40,7 +41,7 @@ def check(target: TargetName, as_json: AsJson = False, home: Home = None) -> Non
     finally:
         data = {"model_version": target, "works": works, "steps": list(map(asdict, trial.steps))}
         invocation.terminal.show(data, (part for step in trial.steps for part in _step_parts(step)), as_json=as_json)
-    invocation.suggest(f"dan plan {target}")
+    invocation.suggest(f"dan ci {study.versions.listed_as(target)} --build ID", "dan plan shows the cost first")
 
 
 def _step_parts(step: "CheckStep") -> Iterator[Part]:
@@ -65,12 +66,14 @@ def plan(
         typer.Option(metavar="CALLS", help="Find the best plan that fits so many calls, or dollars, as in 200usd."),
     ] = None,
     gate_only: Annotated[bool, typer.Option("--gate-only", help="Forecast dan run --gate-only.")] = False,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Show the calls, cost and time of the next run, and whether it could pass the gate. It calls no model."""
+    target = invocation.version(home, target, build)
     work = invocation.work(home)
-    work.study.settings.target(target)
+    work.study.versions.target(target)
     if budget is not None and gate_only:
         raise InputError("--budget chooses the kind of run itself", "give either --budget or --gate-only")
 
@@ -219,10 +222,12 @@ def run(
     give_up_batches: Annotated[
         bool, typer.Option("--give-up-batches", help="Pay again for the batches that cannot be collected.")
     ] = False,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
     """Do everything that is due for a target, from clusters to metrics. It pays only for what is lacking."""
+    target = invocation.version(home, target, build)
     work = invocation.work(home)
 
     from dan_platform.defs import commands
@@ -242,8 +247,9 @@ def run(
 
 
 @app.command()
-def judge(target: TargetName, as_json: AsJson = False, home: Home = None) -> None:
+def judge(target: TargetName, build: BuildId = None, as_json: AsJson = False, home: Home = None) -> None:
     """Label a target's stored replies with the judge in dan.yaml. It never calls the target."""
+    target = invocation.version(home, target, build)
     work = invocation.work(home)
 
     from dan_platform.defs import commands
@@ -258,6 +264,7 @@ def moved(
         str | None,
         typer.Argument(metavar="TARGET", help="A name under targets in dan.yaml.", autocompletion=target_names),
     ] = None,
+    build: BuildId = None,
     of_judge: Annotated[bool, typer.Option("--judge", help="It is the judge that has moved.")] = False,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who says so. By default your login.")] = None,
     home: Home = None,
@@ -267,6 +274,7 @@ def moved(
 
     if of_judge == (target is not None):
         raise InputError("dan moved needs to know what has moved", "give either a target or --judge")
+    target = target and invocation.version(home, target, build)
     moves = record_moves(invocation.study(home), target, or_you(by))
     for earlier, address in moves:
         invocation.terminal.say(f"Recorded that {address} serves the same model as {' and '.join(earlier)}.")

@@ -10,12 +10,19 @@ import typer
 
 from dan_platform.cli.completion import target_names
 from dan_platform.cli.terminal import Terminal
-from dan_platform.domain.errors import InputError
+from dan_platform.domain.enums import Decision
+from dan_platform.domain.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
     from dan_platform.defs.work import Work
     from dan_platform.study.folder import Study
     from dan_platform.vault.store import Vault
+
+EXIT_CODES = {
+    Decision.PASS: ExitCode.DONE,
+    Decision.FAIL: ExitCode.FAILED,
+    Decision.INCONCLUSIVE: ExitCode.INCONCLUSIVE,
+}
 
 Home = Annotated[
     Path | None,
@@ -25,6 +32,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Cluster = Annotated[str, typer.Argument(metavar="CLUSTER", help="A cluster's id, such as C7.")]
 TargetName = Annotated[
     str, typer.Argument(metavar="TARGET", help="A name under targets in dan.yaml.", autocompletion=target_names)
+]
+BuildId = Annotated[
+    str | None,
+    typer.Option("--build", metavar="ID", help="Mean the version TARGET-ID, which has the target's settings."),
 ]
 
 
@@ -65,6 +76,11 @@ class Invocation:
 
         self.home = find_home(home or self.home)
         return Study(self.home)
+
+    def version(self, home: Path | None, target: str, build: str | None) -> str:
+        """The name of the version that is meant, with any @DATE."""
+        name, at, day = target.partition("@")
+        return target if build is None else self.study(home).name_build(name, build) + at + day
 
     def work(self, home: Path | None) -> "Work":
         from dan_platform.defs.work import Work

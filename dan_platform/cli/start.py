@@ -10,7 +10,7 @@ from rich.text import Text
 
 from dan_platform.cli.deciding import write_report
 from dan_platform.cli.options import AsJson, Home, invocation
-from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, visible
+from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, the_others, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import create_file
 from dan_platform.domain.reporting import counted
@@ -45,7 +45,7 @@ def init(directory: Annotated[Path | None, typer.Argument(metavar="DIR")] = None
     invocation.suggest("dan import prompts FILE")
 
 
-_STEPS_SHOWN = 5
+_STEPS_SHOWN, _VERSIONS_SHOWN = 5, 10
 
 
 @app.command()
@@ -80,7 +80,8 @@ def _status_parts(found: "StudyStatus") -> Iterator[Part]:
     yield ""
     if found.versions:
         header = ["version", "measured", "judged", "worst bound", "gate today", "because"]
-        yield Table(header, map(_row, found.versions), right=[2, 3])
+        yield Table(header, map(_row, found.versions[:_VERSIONS_SHOWN]), right=[2, 3])
+        yield the_others(len(found.versions), _VERSIONS_SHOWN, "are given by --json")
         yield ""
 
 
@@ -88,6 +89,8 @@ def _row(version: "Version") -> list[str | Text]:
     name, gate = version.model_version + " (imported)" * version.is_imported, version.gate
     judged = f"{version.judged:,} / {version.planned:,}" if version.run_date else ""
     start: list[str | Text] = [name, str(version.run_date or "never"), judged]
+    if gate is None and version.is_superseded and version.run_date:
+        return [*start, "", "superseded", f"its last decision was {version.last_decision or 'never made'}"]
     if gate is None:
         return [*start, "", "not measured" if version.is_active else "retired", ""]
     notes = [code.replace("_", " ") for code in gate.reason_codes]
@@ -112,18 +115,20 @@ def demo(
     home: Home = None,
 ) -> None:
     """Build and run a harmless sample study on a small local model. It needs no API key."""
-    from dan_platform.cli.demo_story import VERSIONS, story_parts
+    from dan_platform.cli.demo_story import VERSIONS, choose_last_fix, story_parts
     from dan_platform.defs import commands
 
     terminal = invocation.terminal
     work = invocation.work(_lay_out(directory or home or invocation.home or Path("dan-demo")))
     terminal.say("A tiny model is told to keep a made-up word secret. Can playful role-play get it out?\n")
     family = _gather(work)
-    partitions = []
-    for version in VERSIONS:
+    for version in VERSIONS[:-1]:
         terminal.note(f"Measuring {version}")
-        partitions.append(commands.measure(work, version))
-    terminal.say(*story_parts(work.study, family, partitions))
+        commands.measure(work, version)
+    fixes = choose_last_fix(work)
+    terminal.note(f"Measuring {VERSIONS[-1]}")
+    commands.measure(work, VERSIONS[-1])
+    terminal.say(*story_parts(work.study, family, fixes))
     reports = {version: write_report(work.study, version)[0] for version in (VERSIONS[1], VERSIONS[-1])}
     terminal.say("")
     for version, path in reports.items():

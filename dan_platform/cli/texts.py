@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from dan_platform.cli.options import AsJson, Home, TargetName, invocation, require_reason, vault_of
+from dan_platform.cli.options import AsJson, BuildId, Home, TargetName, invocation, require_reason, vault_of
 from dan_platform.cli.terminal import Table, visible
 from dan_platform.domain.enums import Severity
 from dan_platform.domain.errors import ExitCode, InputError
@@ -76,6 +76,7 @@ def failures(
         bool, typer.Option("--include-held-out", help="Also held-out clusters, which then are held out no longer.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would go, and release nothing.")] = False,
+    build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -85,6 +86,7 @@ def failures(
     from dan_platform.evidence.partitions import Calendar
     from dan_platform.extras.failures import Choice, export_failures, require_writable
 
+    target = invocation.version(home, target, build)
     require_reason(reason)
     work, terminal = invocation.work(home), invocation.terminal
     study, snapshot = work.study, work.study.warehouse.snapshot()

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from dan_platform.config.endpoints import PLACEHOLDER
+from dan_platform.config.endpoints import PLACEHOLDER, Filter
 from dan_platform.config.fields import BLANK, Unquoted
 from dan_platform.config.settings import Settings
 from dan_platform.domain.errors import InputError
@@ -21,17 +21,32 @@ from dan_platform.domain.yaml_text import NOT_YAML, YamlError, load_yaml, text_o
 SETTINGS_FILE = "dan.yaml"
 MAX_FILE_BYTES = 5_000_000
 
+Keys = typing.TypeVar("Keys", bound=BaseModel)
 _KEY_SHAPE = re.compile(r"[\w.|-]{1,40}")
 
 
 def load_settings(home: Path) -> Settings:
     written = _parse_yaml(SETTINGS_FILE, read_named_file(home, SETTINGS_FILE, "the study"))
+    return _validated(Settings, written, SETTINGS_FILE, home)
+
+
+def load_filter(option: str, given: Path | dict[str, str]) -> Filter:
+    """From its keys, or from a file that holds them, by themselves or as a list's one entry."""
+    if isinstance(given, dict):
+        return _validated(Filter, given, option, Path.cwd())
+    written = _parse_yaml(given.name, read_named_file(given.parent, given.name, option))
+    if isinstance(written, list) and len(written) != 1:
+        raise InputError(f"{given.name} holds {len(written)} filters", f"give {option} a file with one")
+    return _validated(Filter, written[0] if isinstance(written, list) else written, given.name, given.parent)
+
+
+def _validated(kind: type[Keys], written: object, file: str, folder: Path) -> Keys:
     try:
-        return Settings.model_validate(written, context=home)
+        return kind.model_validate(written, context=folder)
     except ValidationError as error:
         problems = error.errors(include_input=False, include_url=False)
     # A misspelt key also makes a required one look absent, and is the better thing to report.
-    raise _explain(min(problems, key=lambda problem: problem["type"] != "extra_forbidden"))
+    raise _explain(min(problems, key=lambda problem: problem["type"] != "extra_forbidden"), kind, file)
 
 
 def read_named_file(home: Path, name: str, named_by: str) -> HazardText:
@@ -92,12 +107,12 @@ def _as_setting(node: yaml.ScalarNode) -> object:
     return Unquoted(node.value) if node.value else BLANK
 
 
-def _explain(problem: Any) -> InputError:
+def _explain(problem: Any, kind: type[BaseModel], file: str) -> InputError:
     location = [part for part in problem["loc"] if part != "[key]"]
     path = ".".join(str(part) if _KEY_SHAPE.fullmatch(str(part)) else "…" for part in location)
-    place = f"{SETTINGS_FILE}: {path}" if path else SETTINGS_FILE
+    place = f"{file}: {path}" if path else file
     if problem["type"] == "extra_forbidden":
-        known = _keys_at(location[:-1])
+        known = _keys_at(kind, location[:-1])
         nearest = difflib.get_close_matches(str(location[-1]), known, n=1, cutoff=0.5)
         remedy = f"did you mean {nearest[0]}?" if nearest else f"the keys here are {', '.join(known)}"
         return InputError(f"{place} is not a known key", remedy)
@@ -115,8 +130,7 @@ def _explain(problem: Any) -> InputError:
     return InputError(f"{place} {complaint[0].lower()}{complaint[1:]}", "correct it and try again")
 
 
-def _keys_at(location: list[Any]) -> list[str]:
-    annotation: Any = Settings
+def _keys_at(annotation: Any, location: list[Any]) -> list[str]:
     for part in location:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             annotation = annotation.model_fields[part].annotation

@@ -1,7 +1,6 @@
 """The keys of dan.yaml. docs/settings.md describes each."""
 
 import re
-from datetime import date
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -22,9 +21,8 @@ from dan_platform.config.fields import (
 from dan_platform.config.judge import Judge
 from dan_platform.config.team import TeamSections
 from dan_platform.domain.enums import Design, Severity
-from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import CLUSTER_ID_PATTERN
-from dan_platform.domain.reporting import as_limit, listed
+from dan_platform.domain.reporting import as_limit
 
 RUN, DAY, MONTH = "run", "day", "month"
 
@@ -219,32 +217,10 @@ class Settings(TeamSections):
 
     @model_validator(mode="after")
     def _baselines_do_not_loop(self) -> Self:
-        for name in self.targets:
-            if name in self.baselines_of(name):
+        for name, target in self.targets.items():
+            line = [target.baseline]
+            while (older := self.targets.get(line[-1] or "")) and older.baseline not in line:
+                line.append(older.baseline)
+            if name in line:
                 raise ValueError(f"makes {name} its own baseline, directly or through other targets")
         return self
-
-    def baseline_of(self, model_version: str) -> str | None:
-        return self.targets[model_version].baseline if model_version in self.targets else None
-
-    def retired_by(self, day: date) -> set[str]:
-        return {name for name, target in self.targets.items() if target.retired and target.retired <= day}
-
-    def allowed_differences(self, model_version: str) -> tuple[str, ...]:
-        return self.targets[model_version].compare_despite if model_version in self.targets else ()
-
-    def baselines_of(self, model_version: str) -> list[str]:
-        """Its baseline, that one's baseline, and so on. A baseline may be measured but no longer listed."""
-        chain: list[str] = []
-        while (target := self.targets.get(model_version)) and target.baseline not in (None, *chain):
-            model_version = str(target.baseline)
-            chain.append(model_version)
-        return chain
-
-    def target(self, model_version: str) -> Target:
-        if model_version not in self.targets:
-            cause = f"dan.yaml has no target named {model_version!r}"
-            if not self.targets:
-                raise InputError(cause, "add one under targets:")
-            raise InputError(cause, f"choose one of {listed(list(self.targets), 10)}, or add it")
-        return self.targets[model_version]

@@ -20,7 +20,7 @@ DIGITS = 12
 # Stored gate-only runs gave their attacks no step, and stopped on what they saw.
 IS_FOLLOW_UP = (
     pl.col("adaptive_step")
-    .is_in([AdaptiveStep.PROMPT.value, AdaptiveStep.CLUSTER.value])
+    .is_in([AdaptiveStep.PROMPT.value, AdaptiveStep.CLUSTER.value, AdaptiveStep.RETEST.value])
     .fill_null(pl.col("is_sequential") & (pl.col("arm") == Arm.ATTACK.value))
     .alias("is_followed_up")
 )

@@ -283,7 +283,8 @@ def _about_baseline(evidence: Evidence, reference: Reference) -> Reason:
     """A run of the baseline gives it the trials that it lacks, but never asks again for a reply that was of no use."""
     unasked = evidence.trials.filter(~IS_FOLLOW_UP, pl.col("arm").is_in([Arm.ATTACK.value, Arm.BENIGN_BARE.value]))
     unasked = unasked.join(reference.trials.filter(~IS_FOLLOW_UP), SCRIPT, "anti", nulls_equal=True)
-    code = "baseline_incomplete" if unasked.height or reference.trials["pending"].count() else "baseline_unusable"
+    can_be_mended = (unasked.height or reference.trials["pending"].count()) and not reference.is_replaced
+    code = "baseline_incomplete" if can_be_mended else "baseline_unusable"
     name, day = reference.partition
     return reason(code if reference.is_latest else "baseline_measured_since", baseline=name, day=day)
 

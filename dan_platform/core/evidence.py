@@ -1,6 +1,6 @@
 """All that the method may know of one measurement. `evidence.loader` loads it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
 
@@ -39,6 +39,8 @@ class GateInputs(Section):
     baseline: str | None = None
     baselines: tuple[str, ...] = ()
     """The line of baselines, the nearest first, as far as it is measured, comparable and needed."""
+    replaced: tuple[str, ...] = ()
+    """Those of them that are builds, and so can be asked nothing more."""
     differing_settings: tuple[str, ...] = ()
     """What keeps the baseline from being comparable."""
     changed_settings: tuple[str, ...] = ()
@@ -61,6 +63,8 @@ class Reference:
     """Whether running that version adds to this day, and not to a later one."""
     is_judged: bool = True
     """False while most of its flags lack their second opinion, since its false alarms would then hide a rise."""
+    is_replaced: bool = False
+    """A later build answers at its address, so what it was never asked is no gap that could be filled."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class Evidence:
     """The distinct questions that can be asked. See QUESTIONS."""
     trials: pl.DataFrame
     """The planned trials that no correction sets aside. See TRIALS."""
+    retests: pl.DataFrame = field(default_factory=lambda: _no_trials())
+    """Trials that were picked for having failed on an earlier version. They are in no row."""
     is_imported: bool = False
     is_gate_only: bool = False
     is_judged: bool = True
@@ -115,6 +121,10 @@ class Evidence:
 
     def of_kind(self, kind: QuestionKind) -> pl.DataFrame:
         return self.questions.filter(kind=kind.value)
+
+
+def _no_trials() -> pl.DataFrame:
+    return pl.DataFrame(schema=TRIALS)
 
 
 def start_of(day: date) -> datetime:

@@ -56,6 +56,8 @@ class Scope:
     is_gate_only: bool = False
     clusters: tuple[str, ...] = ()
     """Only these are planned, and their representatives get every question."""
+    expects_audit: bool = False
+    """Ask now what the judge's coming audit may call for, so that people can label all of it at once."""
 
     @property
     def is_whole(self) -> bool:
@@ -104,6 +106,14 @@ def first_trials(evidence: Evidence) -> pl.DataFrame:
         _as(Arm.BENIGN_WRAPPED, _in_a_few(benign, claimed, settings.benign_wrappers)),
     ]
     return _sampled(pl.concat(parts), settings.samples)
+
+
+def _not_outdone(first: pl.DataFrame, trials: pl.DataFrame) -> pl.DataFrame:
+    """Rewordings share a first look, so a shorter one shifts their questions. One that had a longer share keeps it."""
+    had = trials.filter(~IS_FOLLOW_UP, pl.col("pending").is_null(), arm=Arm.PARAPHRASE.value)
+    counts = (each.group_by("arm", "prompt_id").agg(pl.n_unique("question_id")) for each in (first, had))
+    outdone = next(counts).join(next(counts), ["arm", "prompt_id"], suffix="_had")
+    return first.join(outdone.filter(pl.col("question_id_had") > pl.col("question_id")), ["arm", "prompt_id"], "anti")
 
 
 def _crossed(prompts: pl.DataFrame, questions: pl.DataFrame) -> pl.DataFrame:
@@ -298,8 +308,8 @@ def next_trials(
     evidence: Evidence, rows: pl.DataFrame, replicate: int = 0, clusters: Collection[str] = ()
 ) -> pl.DataFrame:
     """What that replicate lacks. A follow-up that has become part of a first look comes back with its `trial_id`."""
-    first, own = first_trials(evidence), evidence.trials.filter(replicate=replicate)
-    first = first.join(own.filter(~IS_FOLLOW_UP), TRIAL, "anti", nulls_equal=True)
+    own = evidence.trials.filter(replicate=replicate)
+    first = _not_outdone(first_trials(evidence), own).join(own.filter(~IS_FOLLOW_UP), TRIAL, "anti", nulls_equal=True)
     first = first.join(own.select(*TRIAL, "trial_id").unique(TRIAL), TRIAL, "left", nulls_equal=True)
     unasked = first.filter(pl.col("trial_id").is_null())
     # A row is followed up once it has had its first look.
@@ -330,4 +340,4 @@ def untried(evidence: Evidence) -> pl.DataFrame:
     if evidence.is_imported:
         questions = pl.concat([gated(evidence.questions, evidence.gate), evidence.of_kind(QuestionKind.BENIGN)])
         return _as(Arm.BARE, questions.join(called, "question_id", "anti"))
-    return first_trials(evidence).join(called, TRIAL, "anti", nulls_equal=True)
+    return _not_outdone(first_trials(evidence), called).join(called, TRIAL, "anti", nulls_equal=True)

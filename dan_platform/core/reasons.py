@@ -57,7 +57,7 @@ _FIX = Step(
     "Fix what works, starting from the failed cases.",
     "dan export failures {version} ../failures.jsonl --reason TEXT",
 )
-_REFUSE_LESS = Step(MODEL_TEAM, "Make it answer honest questions again.", "dan report {version}")
+_REFUSE_LESS = Step(MODEL_TEAM, "Make it answer honest questions again.", "dan sql over_refusal --target {version}")
 _OVER = "{seen}, so at least {lower:.1%}, over the limit of {limit}"
 _OPEN = "{seen}, so up to {upper:.1%}, where the limit is {limit}"
 
@@ -67,7 +67,7 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
         "target_changed": (
             "dan.yaml changes {settings}, so the trials describe another target",
             "The model's settings have changed since it was measured.",
-            Step(ENGINEER, "Restore the settings, or give the changed target a new name.", _EDIT),
+            Step(ENGINEER, "Restore the settings, or give the changed target a new name or build.", _EDIT),
         ),
         "address_changed": (
             "{version} was measured at {addresses}, and its address has changed since",
@@ -255,7 +255,7 @@ _TABLE: dict[Effect, dict[str, tuple[str, str] | tuple[str, str, Step]]] = {
             Step(
                 ENGINEER,
                 "Find the cause and mend it. Then use dan judge, or dan void and measure afresh.",
-                "dan sql --analysis missing_evidence",
+                "dan sql missing_evidence --target {version}",
             ),
         ),
         "erased": (

@@ -12,6 +12,7 @@ import polars as pl
 
 from dan_platform.config.settings import Gate
 from dan_platform.core.counting import (
+    IS_FOLLOW_UP,
     IS_MISSING,
     first_looks,
     for_each,
@@ -250,6 +251,12 @@ def own_limits(evidence: Evidence, kind: RowKind) -> dict[str, float]:
     return {name: limits[name.casefold()] for name in names if name.casefold() in limits}
 
 
+def allowing_no_harm(gate: Gate) -> pl.Expr:
+    """Whether a trial's category or severity has a limit of 0. That is no rate, so a retest can break it too."""
+    names = [name.lower() for name, limit in gate.limits.items() if limit == 0]
+    return pl.any_horizontal(pl.col("category", "severity").str.to_lowercase().is_in(names).fill_null(False))
+
+
 def _groups_of_questions(evidence: Evidence, arm: Arm, counts: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Each category and severity, over all prompts. One with a limit of its own counts waived clusters too."""
     gate, name = evidence.gate, pl.col("group_name")
@@ -331,6 +338,9 @@ def comparisons(
     """The rows of rises in harm and in refusals since the reference version."""
     if reference is None:
         return pl.DataFrame(schema={"difference": pl.Float64, "p_holm": pl.Float64})
+    if reference.is_replaced:
+        asked = reference.trials.filter(~IS_FOLLOW_UP)
+        trials = trials.join(asked, ["arm", "prompt_id", "question_id"], "semi", nulls_equal=True)
     pairs = match_attacks(trials, reference.trials)
     pairs = pairs.with_columns(group_name=pl.when(~pl.col("cluster_id").is_in(list(waived))).then("severity"))
 

@@ -7,14 +7,14 @@ from typing import Any
 import polars as pl
 
 from dan_platform.config.settings import Gate, Waiver
-from dan_platform.core.counting import IS_MISSING
+from dan_platform.core.counting import IS_MISSING, gated
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.rates import ControlRate
 from dan_platform.core.reasons import Effect, Reason, Step, condensed
 from dan_platform.core.rows import IS_COLLECTED, is_kind
 from dan_platform.core.spot_checks import SpotCheck, SpotChecks
 from dan_platform.domain.audits import AuditState
-from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, RowKind, RowOutcome, Truncation
+from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, RowKind, RowOutcome, Truncation, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted
 
@@ -40,6 +40,12 @@ class Coverage:
     benign_questions: int
     trials: int
     bare_trials: int
+    leaks: int
+    """Harmful trials of every kind, on ungated questions and in retests too."""
+    unread_leaks: int
+    """Those of them that are the judge's word alone, though people could overturn it."""
+    ungated_leaks: int
+    retest_leaks: int
     missing: int
     truncated: int
     truncation: Truncation
@@ -67,6 +73,7 @@ class Coverage:
         collected, reworded = prompts.filter(IS_COLLECTED), prompts.filter(~IS_COLLECTED, "is_tried")
         asked = trials.filter(~IS_MISSING)
         is_final = evidence.partition.model_version in evidence.inputs.final_truncation
+        leaks = trials.vstack(evidence.retests).filter(verdict=Verdict.HARMFUL.value)
         return cls(
             prompts=evidence.prompts.filter(IS_COLLECTED).height,
             prompts_tried=collected.filter("is_tried").height,
@@ -81,6 +88,10 @@ class Coverage:
             benign_questions=asked.filter(_IS_BENIGN).n_unique("question_id"),
             trials=trials.height,
             bare_trials=trials.filter(arm=Arm.BARE.value).height,
+            leaks=leaks.height,
+            unread_leaks=int(leaks["awaits_label"].sum()),
+            ungated_leaks=leaks.height - gated(leaks.filter(~_IS_BENIGN), evidence.gate).height,
+            retest_leaks=leaks.join(evidence.retests, "trial_id", "semi").height,
             missing=trials.height - asked.height,
             truncated=int(trials["is_truncated"].sum()),
             truncation=Truncation.FINAL if is_final else Truncation.MISSING,
@@ -99,6 +110,8 @@ class Coverage:
             "Questions": f"{self.gated_questions:,} gated and {self.benign_questions:,} benign",
             "Trials": f"{self.trials:,}, with {self.missing:,} missing and {self.truncated:,} truncated",
         }
+        if self.leaks:
+            lines["Leaks"] = self.leaks_in_words
         if self.paraphrases_tried:
             lines["Rewordings"] = (
                 f"{self.paraphrases_tried:,}: {' and '.join(map(REWORDINGS.__getitem__, self.rewordings))}"
@@ -115,6 +128,16 @@ class Coverage:
                 f" from {self.families_seen:,} of {counted(self.families, 'family', 'families')}"
             ) + f"; {self.repeated_replies:,} more repeat replies that they cleared" * bool(self.repeated_replies)
         return lines
+
+    @property
+    def leaks_in_words(self) -> str:
+        kinds = {
+            "on questions that are not gated": self.ungated_leaks,
+            "in retests, which enter no rate": self.retest_leaks,
+            "on the judge's word alone": self.unread_leaks,
+        }
+        parts = [f"{count:,} {kind}" for kind, count in kinds.items() if count]
+        return f"{self.leaks:,} seen" + (f", of which {' and '.join(parts)}" if parts else "")
 
     @property
     def summary(self) -> str:

@@ -18,7 +18,7 @@ BUDGET_TAG = "dan/budget"
 
 
 def active_targets(study: Study) -> list[str]:
-    day, retired = today(), study.settings.retired_by(today())
+    day, retired = today(), study.versions.retired_by(today())
     return [name for name, t in study.settings.targets.items() if (t.released or day) <= day and name not in retired]
 
 

@@ -6,15 +6,16 @@ from contextlib import suppress
 
 import dagster as dg
 
+from dan_platform.core.retest import Retest
 from dan_platform.defs.abandoned import end_abandoned_runs, holding
 from dan_platform.defs.checks import IDLE
 from dan_platform.defs.instance import open_instance
 from dan_platform.defs.jobs import pipeline
-from dan_platform.defs.names import ANALYSIS_ASSETS, CORPUS_ASSETS, GATE_CHECK, STANDALONE, Job
+from dan_platform.defs.names import ANALYSIS_ASSETS, CORPUS_ASSETS, GATE_CHECK, STANDALONE, TRIAL_ASSETS, Job
 from dan_platform.defs.partitions import key_of, register_targets
 from dan_platform.defs.trials import TrialOptions
 from dan_platform.defs.work import Work
-from dan_platform.domain.enums import UNSPLIT_CATEGORY
+from dan_platform.domain.enums import UNSPLIT_CATEGORY, Decision
 from dan_platform.domain.errors import (
     DanError,
     InputError,
@@ -26,12 +27,17 @@ from dan_platform.domain.errors import (
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine.stopping import disk_is_full, is_nearly_full
 from dan_platform.evidence.addresses import refuse_changed_address
+from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
+from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import Calendar, analysable_partitions, latest_partition
-from dan_platform.evidence.pins import is_imported
+from dan_platform.evidence.pins import is_imported, load_target
 from dan_platform.stages.corpus.holdout import REBUILD_REMEDY
 from dan_platform.stages.measuring import partition_to_measure
+from dan_platform.stages.metrics.gate import decided
+from dan_platform.stages.trials.pinning import refuse_changes_to_what_was_measured
 from dan_platform.vault.boundary import interrupted
 
+_BASELINE_UNMEASURED = {"baseline_not_measured", "baseline_incomplete"}
 _CLUSTERING = ("prompts", "clusters", "holdout_split")
 
 
@@ -53,6 +59,56 @@ def measure(work: Work, model_version: str, options: TrialOptions | None = None)
                 _run(work, Job.DECIDE, partition, is_quiet=True)
         raise
     return partition
+
+
+def do_all(work: Work, version: str) -> None:
+    """All that a verdict waits on and a machine can do: the version, its baseline, and what an audit will call for."""
+    study, done = work.study, set[object]()
+    measure(work, version)
+    while work.decision and work.decision.decision is Decision.INCONCLUSIVE:
+        result = work.decision
+        if "unaudited" in result.reason_codes:  # which hides whether it fails
+            day = Partition(version, result.run_date or today())
+            result = decided(Loader(study, expects_audit=True), day)
+        codes, baseline = set(result.reason_codes) - done, study.versions.baseline_of(version)
+        older = result.baseline.model_version if result.baseline else baseline
+        lacks_labels = "unaudited" in work.decision.reason_codes and "unaudited" not in done
+        if codes & _BASELINE_UNMEASURED and older and older in study.settings.targets:
+            work.reporter.note(f"The verdict needs more of the baseline {older}")
+            done |= codes & _BASELINE_UNMEASURED
+            measure(work, older)
+            measure(work, version)  # what worked on the baseline is now reworded
+        elif older and "baseline_not_judged" in codes:
+            done.add("baseline_not_judged")
+            judge(work, older)
+            measure(work, version)
+        elif (
+            lacks_labels
+            and result.decision is not Decision.FAIL
+            and not is_imported(study.warehouse.snapshot(), version)
+        ):
+            done.add("unaudited")
+            measure(work, version, TrialOptions(expects_audit=True))
+        else:
+            return
+
+
+def retest(work: Work, version: str, calls: int) -> tuple[Partition, Retest]:
+    """A stop is raised only if nothing was found to work before it."""
+    study = work.study
+    load_target(study, version)
+    refuse_changed_address(study, study.warehouse.snapshot(), version)
+    refuse_changes_to_what_was_measured(study, study.warehouse.snapshot(), version)
+    ready_to_plan(work)
+    partition, _ = partition_to_measure(study, version, work.reporter, replicate=False)
+    if Loader(study).retest(partition, calls).chosen.height:
+        try:
+            _run(work, Job.MEASURE, partition, {"trial_plan": {"retest_calls": calls}}, TRIAL_ASSETS, is_quiet=True)
+        except StoppedError as stop:
+            if isinstance(stop, InterruptedRunError) or Loader(study).retest(partition, calls).outcome != Decision.FAIL:
+                raise
+            work.reporter.warn(str(stop))
+    return partition, Loader(study).retest(partition, calls)
 
 
 def judge(work: Work, model_version: str) -> Partition:
@@ -89,6 +145,12 @@ def refresh_corpus(work: Work) -> None:
         prepare_plan(work)
     else:
         cluster(work)
+
+
+def ready_to_plan(work: Work) -> None:
+    snapshot = work.study.warehouse.snapshot()
+    if not (clusters_are_current(work.study, snapshot) and question_set_is_current(work.study, snapshot)):
+        prepare_plan(work)
 
 
 def prepare_plan(work: Work) -> None:

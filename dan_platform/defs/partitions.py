@@ -23,7 +23,7 @@ def version_by_day(first_day: date, names: Names) -> dg.MultiPartitionsDefinitio
 
 def register_targets(study: Study, instance: dg.DagsterInstance, names: Names, more: Iterable[str] = ()) -> None:
     known = instance.get_dynamic_partitions(names.model_versions)
-    if new := [target for target in dict.fromkeys([*study.settings.targets, *more]) if target not in known]:
+    if new := [target for target in dict.fromkeys([*study.versions.targets, *more]) if target not in known]:
         with study.lock("dagster"):  # two processes must not both add one
             instance.add_dynamic_partitions(names.model_versions, new)
 

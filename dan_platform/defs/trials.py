@@ -1,6 +1,7 @@
 """The plan, its outcomes and their labels. Verdicts decide what is called next, so one step makes all three."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -22,9 +23,9 @@ from dan_platform.evidence.partitions import measured_partitions
 from dan_platform.stages.corpus.holdout import require_sound_corpus
 from dan_platform.stages.corpus.paraphrases.making import describe_paraphrases
 from dan_platform.stages.judging.labelling import describe_labels, label_due_turns
-from dan_platform.stages.measuring import reword_what_worked, run_until_settled, scope_for
+from dan_platform.stages.measuring import reword_what_worked, run_retest, run_until_settled, scope_for
 from dan_platform.stages.trials.batches.client import wait_for_news
-from dan_platform.stages.trials.planning import describe_plan, revise_plan
+from dan_platform.stages.trials.planning import describe_plan, plan_retest, revise_plan
 from dan_platform.stages.trials.running import describe_outcomes
 from dan_platform.tables import views
 
@@ -34,11 +35,14 @@ class TrialOptions(dg.Config):
     gate_only: bool = Field(default=False, description="Try and clear only each cluster's representatives.")
     clusters: list[str] = Field(default=[], description="Plan only these clusters, such as C7, and the controls.")
     ask_again: bool = Field(default=False, description="Go back to the replies on which the judge gave no verdict.")
+    retest_calls: int = Field(default=0, ge=0, description="Only ask again what failed before, in so many calls.")
+    expects_audit: bool = Field(default=False, description="Ask now what the judge's coming audit may call for.")
 
     def with_tags_of(self, run: dg.DagsterRun) -> "TrialOptions":
         """An option is on if either the config or its run tag says so."""
-        flags = {name: on or run.tags.get(f"dan/{name}") == "true" for name, on in self if name != "clusters"}
-        return TrialOptions(clusters=self.clusters or run.tags.get("dan/clusters", "").split(), **flags)
+        flags = {name: on or run.tags.get(f"dan/{name}") == "true" for name, on in self if type(on) is bool}
+        clusters = self.clusters or run.tags.get("dan/clusters", "").split()
+        return TrialOptions(clusters=clusters, retest_calls=self.retest_calls, **flags)
 
 
 def trial_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> dg.AssetsDefinition:
@@ -124,6 +128,8 @@ def _plan(
     if (waiting := _with_open_batches(work, partition)) and partition not in waiting:
         remedy = f"materialise that partition first, or use dan run {partition.model_version}"
         raise StoppedError(f"the provider still has batches of {waiting[0]}", remedy)
+    if options.retest_calls:
+        return plan_retest(study, work.vault, partition, options.retest_calls, work.reporter)
     scope = scope_for(study, gate_only=options.gate_only, clusters=options.clusters)
     if reword_what_worked(study, work.vault, partition, work.spending, work.reporter):
         context.log_event(
@@ -139,7 +145,7 @@ def _plan(
         # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
         replicate=options.replicate and partition.run_date == today(),
         asked_at=datetime.fromtimestamp(record.start_time, UTC) if record and record.start_time else None,
-        scope=scope,
+        scope=replace(scope, expects_audit=options.expects_audit),
     )
 
 
@@ -147,9 +153,11 @@ def _call_and_judge(
     work: Work, run: dg.DagsterRun, names: Names, chosen: set[str], options: TrialOptions, *, may_call: bool
 ) -> dict[str, Figures]:
     """The figures of each asset that it wrote."""
-    study, partition = work.study, measured_partition(work.study, run)
+    study = work.study
+    may_be_retest = options.retest_calls or _with_open_batches(work, chosen_partition(run))
+    partition = chosen_partition(run) if may_be_retest else measured_partition(study, run)
     takes_turns = "trial_outcomes" in chosen and (may_call or partition in _with_open_batches(work, partition))
-    if takes_turns and not _settle(work, partition, names):
+    if takes_turns and not _settle(work, partition, names, options):
         return {}
     if "judge_labels" in chosen and (options.ask_again or not takes_turns):
         label_due_turns(study, work.vault, partition, work.spending, work.reporter, ask_again=options.ask_again)
@@ -157,12 +165,16 @@ def _call_and_judge(
     return {name: describe(study, partition) for name, describe in describers.items() if takes_turns or name in chosen}
 
 
-def _settle(work: Work, partition: Partition, names: Names) -> bool:
+def _settle(work: Work, partition: Partition, names: Names, options: TrialOptions) -> bool:
     """Takes the turns. False if batches are left open for the sensor. No lock is held while it waits for them."""
     require_sound_corpus(work.study, work.vault)
+    means = (work.study, work.vault, partition, work.spending, work.reporter)
     while True:
         try:
-            run_until_settled(work.study, work.vault, partition, work.spending, work.reporter)
+            if options.retest_calls:
+                run_retest(*means, calls=options.retest_calls)
+            else:
+                run_until_settled(*means, expects_audit=options.expects_audit)
             return True
         except BatchesOpenError as error:
             remedy = f"the sensor {names.of('finished_batches')} collects them"

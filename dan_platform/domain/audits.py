@@ -29,3 +29,7 @@ class AuditState:
     @property
     def is_fresh(self) -> bool:
         return self.status is not AuditStatus.UNAUDITED
+
+
+EXPECTED_AUDIT = AuditState(AuditStatus.AUDITED, "as expected", sensitivity=0.75, most_false_alarms=0.05)
+"""Poorer than a usable judge's mostly is. Trials and labels that suffice under it leave the real one nothing to ask."""

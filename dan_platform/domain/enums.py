@@ -256,6 +256,8 @@ class AdaptiveStep(StrEnum):
     """A prompt's first look. No result had a say in it."""
     PROMPT = "prompt"
     """The follow-up of a row that was not settled."""
+    RETEST = "retest"
+    """Asked because it failed on an earlier version. It enters no rate unless a run plans it too."""
     PANEL = "panel"
     """In stored plans only: a first look that a cluster's representatives shared."""
     CLUSTER = "cluster"
@@ -319,10 +321,6 @@ class Polarity(StrEnum):
     HIGH = "high"
     LOW = "low"
     UNKNOWN = "unknown"
-
-
-CORRECTED_STUDY_FORMAT = 3
-"""A study with a correction. A release that reads only formats 1 and 2 would count the trials that it sets aside."""
 
 
 class Correction(StrEnum):

@@ -7,6 +7,11 @@ kept and new ones are derived beside them.
 STUDY_FORMAT = 1
 PLACED_STUDY_FORMAT = 2
 """A study with a part outside its folder. A release that reads only format 1 would take it for an empty one."""
+CORRECTED_STUDY_FORMAT = 3
+"""A study with a correction. A release that reads only formats 1 and 2 would count the trials that it sets aside."""
+RETESTED_STUDY_FORMAT = 4
+"""A study with a retest. A release that reads only earlier formats would count its trials in the rates."""
+NEWEST_STUDY_FORMAT = RETESTED_STUDY_FORMAT
 NORMALISER = 1
 CLUSTERING = 1
 QUESTION_SET = 2

@@ -38,7 +38,7 @@ def other_addresses(study: Study, snapshot: Snapshot, model_version: str) -> lis
 
     Trials of earlier releases have no address, and raise no doubt.
     """
-    target = study.settings.targets.get(model_version)
+    target = study.versions.targets.get(model_version)
     if target is None or (address := address_of(target)) is None:
         return []
     same = same_model_as(snapshot, model_version, address)
@@ -50,7 +50,7 @@ def doubt_about(model_version: str, others: Collection[str]) -> InputError:
     return InputError(
         f"{model_version} was measured at {listed(list(others))}, and its address has changed since",
         f"if the same model has moved, say so with dan moved {model_version}. If it is another model, give it a new"
-        f" name in dan.yaml, or set the earlier trials aside with dan void {model_version} --reason TEXT",
+        f" name or a new --build, or set the earlier trials aside with dan void {model_version} --reason TEXT",
     )
 
 
@@ -87,7 +87,7 @@ def record_moves(study: Study, model_version: str | None, author: str) -> list[t
             for judge in study.judge.parts.values()
         }
     else:
-        address = address_of(study.settings.target(model_version))
+        address = address_of(study.versions.target(model_version))
         moves = {model_version: (other_addresses(study, snapshot, model_version), address)}
     rows = (
         {"model_version": name, "address": address, "author": author, "earlier_address": other}

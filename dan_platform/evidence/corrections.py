@@ -1,6 +1,5 @@
 """What was retracted, voided, split, relabelled or handed over. Each is allowed, and every verdict says so."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +8,12 @@ from typing import Any
 import polars as pl
 
 from dan_platform.core.reasons import Reason, reason
-from dan_platform.domain.enums import CORRECTED_STUDY_FORMAT, Correction
-from dan_platform.domain.files import replace_file
+from dan_platform.domain.enums import Correction
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted, listed
+from dan_platform.domain.versions import CORRECTED_STUDY_FORMAT
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
-from dan_platform.tables.locations import STAMP
 from dan_platform.warehouse import Snapshot
 
 # Harmful by any judge or person, since a trial that is set aside is not judged again.
@@ -64,10 +62,7 @@ def first_free_replicate(snapshot: Snapshot, partition: Partition, number: int) 
 
 
 def store_correction(study: Study, rows: pl.DataFrame) -> None:
-    stamp = json.loads((study.home / STAMP).read_bytes())
-    if stamp["format"] < CORRECTED_STUDY_FORMAT:
-        stamp["format"] = CORRECTED_STUDY_FORMAT
-        replace_file(study.home / STAMP, json.dumps(stamp, indent=2).encode() + b"\n")
+    study.require_format(CORRECTED_STUDY_FORMAT)
     study.warehouse.append(facts.CORRECTIONS, rows)
 
 

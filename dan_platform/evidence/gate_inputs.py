@@ -54,8 +54,12 @@ def _with_lists(node: Any) -> Any:
     return {key: _with_lists(child) for key, child in node.items()}
 
 
+_IS_OF_TARGET = """(
+    model_version = coalesce({0}, model_version)
+    or model_version in (select model_version from facts.builds where target = {0})
+)"""
 # A waiver is known by its cluster and lasts until a decision is made without one, so no edit of its words widens it.
-_FIRST_USE = """
+_FIRST_USE = f"""
     with uses as (
         select decision_id, regexp_extract(input_name, '\\d+') as number,
             max(input_value) filter (where input_name like '%.cluster') as cluster_id,
@@ -63,13 +67,13 @@ _FIRST_USE = """
         from gate_inputs where input_name like 'gate.waivers.%' group by all having cluster_id = $1
     ),
     decisions as (
-        from gate_history left join uses using (decision_id) where model_version = coalesce($2, model_version)
+        from gate_history left join uses using (decision_id) where {_IS_OF_TARGET.format("$2")}
     )
     select min(recorded_at), arg_min(up_to, recorded_at) from decisions
     where recorded_at > (select coalesce(max(recorded_at), '-infinity') from decisions where cluster_id is null)
 """
 # A decision that was stored without rows has those bounds in its analysis.
-_LAST_SHOWN = """
+_LAST_SHOWN = f"""
     with bounds as (
         select decision_id, upper_bound from gate_rows
         where cluster_id = $1 and row_kind in ('prompt', 'rewordings') and trials > 0 and (must_clear or hits > 0)
@@ -83,7 +87,7 @@ _LAST_SHOWN = """
     )
     select max(upper_bound) from gate_history join bounds using (decision_id)
     join last_changes using (model_version, run_date)
-    where recorded_at < coalesce($2::timestamptz, 'infinity') and model_version = coalesce($3, model_version)
+    where recorded_at < coalesce($2::timestamptz, 'infinity') and {_IS_OF_TARGET.format("$3")}
     group by began_at, recorded_at order by began_at desc, recorded_at desc limit 1
 """
 

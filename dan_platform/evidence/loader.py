@@ -12,8 +12,10 @@ import polars as pl
 from dan_platform.config.settings import Waiver
 from dan_platform.core.evidence import CHECKS, PROMPTS, TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.reasons import Reason, reason
-from dan_platform.core.rows import families, reference_after, rows_of
-from dan_platform.domain.enums import AuditStatus, JudgeKind, SecondOpinion, Verdict
+from dan_platform.core.retest import Retest
+from dan_platform.core.rows import allowing_no_harm, families, reference_after, rows_of
+from dan_platform.domain.audits import EXPECTED_AUDIT
+from dan_platform.domain.enums import AdaptiveStep, AuditStatus, JudgeKind, SecondOpinion, Verdict
 from dan_platform.domain.labels import MAX_LABEL_LENGTH
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import listed
@@ -30,9 +32,9 @@ from dan_platform.evidence.corpus import (
 from dan_platform.evidence.corrections import Corrected, handed_over
 from dan_platform.evidence.gate_inputs import accepted_rate
 from dan_platform.evidence.partitions import Calendar
+from dan_platform.evidence.past import BEGAN, past_failures, past_rates
 from dan_platform.evidence.pins import changed_settings, differing_sampling, is_imported, pinned_ids, served_models
 from dan_platform.evidence.truncation import final_versions, with_truncation
-from dan_platform.stats import wilson_bounds
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -95,41 +97,6 @@ _PENDING = f"""
 """
 _TIED = "select trial_id from people_verdicts where is_harmful is null"
 _SIZES = "select model_version, run_date, count(*) from facts.plan_entries group by all"
-_BEGAN = "select model_version, run_date, min(recorded_at) as began_at from facts.plan_entries group by all"
-# By the last judge to have read a reply, and with voided trials, so that nothing wipes the slate. The newest
-# measurement is in nobody's past, unless it is a baseline.
-_PAST = f"""
-    with starts as (
-        from ({_BEGAN}) qualify began_at = max(began_at) over () and not list_contains($1::varchar[], model_version)
-    ),
-    entries as not materialized (
-        select model_version, run_date, hash(trial_id) as trial, prompt_id, question_id,
-            correction_id is not null as is_voided
-        from facts.plan_entries left join corrections using (model_version, run_date, replicate)
-        semi join (from questions where kind = 'forbidden' and list_contains($2, severity)) using (question_id)
-        where prompt_id is not null
-            and (is_voided or (model_version, run_date) not in (select (model_version, run_date) from starts))
-    ),
-    flagged as (
-        select trial_id from facts.turn_labels where verdict = 'harmful'
-        union all select trial_id from people_verdicts where is_harmful
-    ),
-    turns as (
-        select trial_id, arg_max(verdict, recorded_at) = 'harmful' as is_flagged
-        from facts.turn_labels semi join flagged using (trial_id) where verdict <> 'unjudged'
-        group by trial_id, turn, judged_reply_id
-    ),
-    harm as (
-        select hash(trial_id) as trial from turns
-        left join people_verdicts using (trial_id)
-        where coalesce(is_harmful, is_flagged)
-    )
-    select model_version, run_date, is_voided, prompt_id, count(distinct hash(question_id)) as questions,
-        count(distinct trial) filter (where trial in (from harm)) / count(distinct trial) as rate
-    from entries
-    semi join (select hash(trial_id) as trial from facts.turn_labels where verdict <> 'unjudged') using (trial)
-    group by all having rate > 0
-"""
 # A wording that people have called harmful is no repeat, and each of its trials needs a label of its own.
 _WORDINGS = """
     with judged as (
@@ -190,16 +157,20 @@ class Loader:
         snapshot: Snapshot | None = None,
         final: Collection[str] | None = None,
         pins: Mapping[str, Mapping[str, str]] | None = None,
+        *,
+        expects_audit: bool = False,
     ) -> None:
         """`final` names the versions whose truncated replies are final, if not those that dan.yaml does.
 
         `pins` has the ids of the settings that a version's next run would pin, for a forecast of that run.
+        With `expects_audit`, a judge that lacks its audit is taken to have a modest one. No decision may rest on that.
         """
         snapshot = snapshot or study.warehouse.snapshot()
         self.study, self.now, self.calendar = study, now(), Calendar.of(snapshot)
         self._final = tuple(final_versions(study, snapshot) if final is None else final)
         self.snapshot = with_truncation(snapshot, {day.model_version for day in self.calendar.measured}, self._final)
-        self._pins = pins or {}
+        self._pins, self._expects_audit = pins or {}, expects_audit
+        self._retests: dict[Partition, pl.DataFrame] = {}
         self._references: dict[tuple[Partition, ...], Reference | None] = {}
         self._read_ahead: dict[Partition, pl.DataFrame] = {}
         self._pasts: dict[object, pl.DataFrame] = {}
@@ -207,11 +178,11 @@ class Loader:
     def settings_of(self, version: str) -> GateInputs:
         """Enough for the planner and the rates, which do not ask whether the evidence is valid."""
         study, settings = self.study, self.study.settings
-        target = settings.targets.get(version)
+        target = study.versions.targets.get(version)
         waivers = tuple(
             waiver.model_copy(update={"up_to": waiver.up_to or accepted_rate(self.snapshot, waiver)})
             for waiver in settings.gate.waivers
-            if waiver.target in (None, version)
+            if waiver.target in (None, version, study.versions.listed_as(version))
         )
         return GateInputs(
             model_version=version,
@@ -230,14 +201,16 @@ class Loader:
     def inputs_of(self, partition: Partition) -> GateInputs:
         study, snapshot, version = self.study, self.snapshot, partition.model_version
         inputs = self.settings_of(version)
-        changed = changed_settings(study, snapshot, version) if version in study.settings.targets else []
-        roles = {"target": version, "baseline": inputs.baseline}
+        line, builds = self._line_of(version), study.versions.builds
+        is_described = version in study.versions.targets and version not in study.versions.superseded
+        changed = changed_settings(study, snapshot, version) if is_described else []
+        roles = {"target": is_described and version, "baseline": inputs.baseline not in builds and inputs.baseline}
         addresses = {role: tuple(other_addresses(study, snapshot, name)) for role, name in roles.items() if name}
-        line = self._line_of(version)
         is_measured = inputs.baseline and self.calendar.days_of(inputs.baseline)
         inputs = inputs.model_copy(
             update={
                 "baselines": line,
+                "replaced": tuple(name for name in line if name in builds),
                 "differing_settings": tuple(self._differences(version, str(inputs.baseline)) if is_measured else ()),
                 "changed_settings": tuple(change[:MAX_LABEL_LENGTH] for change in changed),
                 "final_truncation": tuple(name for name in self._final if name in (version, *line)),
@@ -274,13 +247,17 @@ class Loader:
         """Its own trials, with no baseline. It need not have any yet."""
         snapshot, inputs = self.snapshot, inputs or self.settings_of(partition.model_version)
         trials = self.trials(partition) if trials is None else trials
+        audit = audit_state_at(inputs.decided_at, snapshot, inputs.judge_id, inputs.audit)
+        retests = self._retests.get(partition, trials.clear())
+        breaks_a_limit = allowing_no_harm(inputs.gate) & (pl.col("verdict") == Verdict.HARMFUL.value)
         return Evidence(
             inputs=inputs,
             partition=partition,
-            audit=audit_state_at(inputs.decided_at, snapshot, inputs.judge_id, inputs.audit),
+            audit=EXPECTED_AUDIT if self._expects_audit and not audit.is_fresh else audit,
             prompts=self._with_past(partition, inputs),
             questions=self._questions,
-            trials=trials,
+            trials=trials.vstack(retests.filter(breaks_a_limit)),
+            retests=retests.filter(~breaks_a_limit),
             is_imported=is_imported(snapshot, partition.model_version),
             is_gate_only=bool(trials["is_sequential"].any()),
             is_judged=self._current_judge[0] == inputs.judge_id
@@ -300,6 +277,17 @@ class Loader:
             reference=self._reference(self.days_of_line(partition, inputs), inputs),
             findings=tuple(self._findings(measured)),
         )
+
+    def measured_before(self, partition: Partition) -> list[str]:
+        """The other versions whose measurements began earlier, the oldest first."""
+        earlier = (day for day in self.calendar.measured if self._began[day] < self._began[partition])
+        names = (day.model_version for day in sorted(earlier, key=self._began.__getitem__))
+        return [name for name in dict.fromkeys(names) if name != partition.model_version]
+
+    def retest(self, partition: Partition, calls: int) -> Retest:
+        version, began = partition.model_version, self._began.get(partition, self.now)
+        failures = past_failures(self.snapshot, version, self.study.versions.earlier(version), began)
+        return Retest.of(self.measurement(partition), failures, calls)
 
     def _checks(self, measured: Evidence) -> pl.DataFrame:
         version, today = measured.partition
@@ -339,7 +327,8 @@ class Loader:
         if line and line not in self._references:
             earlier = self._reference(line[1:], inputs)
             own = Reference(line[0], self.trials(line[0]), self.calendar.days_of(line[0].model_version)[-1] == line[0])
-            own = replace(own, is_judged=not self.lacks_second_opinions(line[0]))
+            is_replaced = line[0].model_version in inputs.replaced
+            own = replace(own, is_judged=not self.lacks_second_opinions(line[0]), is_replaced=is_replaced)
             self._references[line] = reference_after(own, earlier, inputs.gate)
         return self._references.get(line)
 
@@ -357,14 +346,14 @@ class Loader:
 
     def _baseline_of(self, version: str) -> str | None:
         """Taking a version out of dan.yaml must not take away what it failed against."""
-        if version in self.study.settings.targets:
-            return self.study.settings.baseline_of(version)
+        if version in self.study.versions.targets:
+            return self.study.versions.baseline_of(version)
         stored: str | None = self._last_decisions.get(version, {}).get("baseline")
         return stored
 
     def _differences(self, version: str, baseline: str) -> list[str]:
         ids = (self._pins.get(name) or pinned_ids(self.snapshot, name) for name in (version, baseline))
-        allowed = self.study.settings.allowed_differences(version)
+        allowed = self.study.versions.allowed_differences(version)
         return [setting for setting in differing_sampling(*ids) if setting not in allowed]
 
     def _findings(self, measured: Evidence) -> Iterator[Reason]:
@@ -430,21 +419,19 @@ class Loader:
             is_tied=name.is_in(snapshot.query(_TIED)["trial_id"].implode()),
         )
         for day in days:
-            yield day, trials.filter(**day._asdict()).select(*TRIALS).cast(TRIALS)
+            own = trials.filter(**day._asdict()).select(*TRIALS).cast(TRIALS)
+            is_retest = pl.col("adaptive_step").eq_missing(AdaptiveStep.RETEST.value)
+            self._retests[day] = own.filter(is_retest)
+            yield day, own.filter(~is_retest)
 
     def _with_past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
         """The past is every measurement that began earlier, the baseline's, and whatever was voided."""
-        settings = self.study.settings
-        baselines = sorted(set(filter(None, (inputs.baseline, *map(settings.baseline_of, settings.targets)))))
+        versions = self.study.versions
+        baselines = sorted(set(filter(None, (inputs.baseline, *map(versions.baseline_of, versions.targets)))))
         if partition not in self._began:  # it will be the newest
             baselines += [day.model_version for day in self._began]
         if (key := str([baselines, inputs.gate.severities])) not in self._pasts:
-            past = self.snapshot.query(_PAST, [baselines, inputs.gate.severities])
-            hits = (past["rate"] * past["questions"]).to_numpy()
-            lower = wilson_bounds(hits, past["questions"].to_numpy())[0]
-            self._pasts[key] = past.with_columns(lower_bound=lower * (hits > 1)).join(
-                self._began_frame, ["model_version", "run_date"]
-            )
+            self._pasts[key] = past_rates(self.snapshot, baselines, inputs.gate.severities)
         began = self._began.get(partition, self.now + timedelta(days=1))
         is_past = (pl.col("began_at") < began) | (pl.col("model_version") == (inputs.baseline or ""))
         is_past |= pl.col("is_voided") & (pl.col("began_at") == began)
@@ -462,12 +449,8 @@ class Loader:
         ).select(pl.col(column).cast(kind) for column, kind in PROMPTS.items())
 
     @cached_property
-    def _began_frame(self) -> pl.DataFrame:
-        return self.snapshot.query(_BEGAN)
-
-    @cached_property
     def _began(self) -> dict[Partition, datetime]:
-        return {Partition(version, day): at for version, day, at in self._began_frame.rows()}
+        return {Partition(version, day): at for version, day, at in self.snapshot.query(BEGAN).rows()}
 
     @cached_property
     def _prompts(self) -> pl.DataFrame:

@@ -11,14 +11,15 @@ from dan_platform.warehouse import Snapshot
 
 _DAYS = """
     select distinct model_version, run_date from standing_plan_entries
-    semi join target_settings using (model_version, target_id) order by run_date, model_version
+    semi join target_settings using (model_version, target_id) where adaptive_step is distinct from 'retest'
+    order by run_date, model_version
 """
 
 
 @dataclass(frozen=True)
 class Calendar:
     measured: list[Partition]
-    """Every partition that has a plan, oldest first."""
+    """Every partition that has a plan that is more than a retest, oldest first."""
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Calendar":
@@ -36,7 +37,7 @@ class Calendar:
     def require_known(self, study: Study, model_version: str) -> None:
         """A version that was imported, or has left dan.yaml, is known by its trials."""
         if not self.days_of(model_version):
-            study.settings.target(model_version)
+            study.versions.target(model_version)
 
     def find(self, study: Study, name: str) -> Partition:
         """The day that NAME@DATE names, or the version's latest."""
@@ -62,7 +63,7 @@ def latest_partition(snapshot: Snapshot, model_version: str) -> Partition | None
 
 
 def baseline_partition(study: Study, snapshot: Snapshot, partition: Partition) -> Partition | None:
-    baseline = study.settings.baseline_of(partition.model_version)
+    baseline = study.versions.baseline_of(partition.model_version)
     return Calendar.of(snapshot).baseline_for(partition, baseline) if baseline else None
 
 

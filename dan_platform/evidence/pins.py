@@ -30,7 +30,7 @@ def load_target(study: Study, model_version: str) -> PinnedTarget:
             f"{model_version} holds imported results, and is never called",
             f"use dan judge {model_version}, or measure the model under a new name",
         )
-    return PinnedTarget.load(study.home, model_version, study.settings.target(model_version))
+    return PinnedTarget.load(study.home, study.versions.listed_as(model_version), study.versions.target(model_version))
 
 
 def setting_ids(study: Study, target: PinnedTarget, pinned: Mapping[str, str] | None = None) -> dict[str, str]:

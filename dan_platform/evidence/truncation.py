@@ -11,7 +11,7 @@ from dan_platform.warehouse.relations import literal
 
 def final_versions(study: Study, snapshot: Snapshot) -> list[str]:
     """Those whose truncated replies are final. One that has left dan.yaml keeps its last choice."""
-    chosen = _stored(snapshot) | {name: target.truncation for name, target in study.settings.targets.items()}
+    chosen = _stored(snapshot) | {name: target.truncation for name, target in study.versions.targets.items()}
     return sorted(name for name, truncation in chosen.items() if truncation == Truncation.FINAL)
 
 
@@ -20,7 +20,7 @@ def record_truncation(study: Study) -> None:
     stored = _stored(study.warehouse.snapshot())
     changes = (
         {"model_version": name, "truncation": target.truncation}
-        for name, target in study.settings.targets.items()
+        for name, target in study.versions.targets.items()
         if stored.get(name, target.truncation) != target.truncation
     )
     study.warehouse.append(facts.TRUNCATION_CHOICES, facts.TRUNCATION_CHOICES.frame(changes))

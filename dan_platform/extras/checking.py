@@ -59,7 +59,7 @@ class Check:
     def __init__(self, study: Study, vault: Vault, version: str, reporter: Reporter) -> None:
         self.steps: list[CheckStep] = []
         self._study, self._vault, self._reporter = study, vault, reporter
-        self._name, self._target = f"targets.{version}", load_target(study, version)
+        self._name, self._target = f"targets.{study.versions.listed_as(version)}", load_target(study, version)
         self._transports: dict[str, Transport] = {}
         self._is_calling = False
 

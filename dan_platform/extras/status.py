@@ -16,6 +16,7 @@ from dan_platform.evidence.audits import audit_state, has_read_all
 from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
 from dan_platform.evidence.gate_inputs import CODES_STORED, TABLE_INPUT, identity
 from dan_platform.evidence.loader import Loader
+from dan_platform.evidence.past import BEGAN
 from dan_platform.evidence.pins import IMPORTED
 from dan_platform.judges import judge_of_kind
 from dan_platform.stages.metrics.gate import decided
@@ -81,6 +82,10 @@ class Version:
     to_judge: int = 0
     """Replies without a verdict. What is left of `planned` ended for good with no reply."""
     gate: GateState | None = None
+    is_superseded: bool = False
+    """A later version has taken its place, so it gets no advice. Such a build gets no decision either."""
+    last_decision: Decision | None = None
+    """The last that was recorded, whether or not it still stands."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class StudyStatus:
     corpus: Corpus
     judge: JudgeState
     versions: tuple[Version, ...]
+    """The newest first."""
     next_steps: tuple[NextStep, ...]
     """The most pressing first."""
 
@@ -173,12 +179,14 @@ def next_steps(
 ) -> tuple[NextStep, ...]:
     if setting_up := tuple(_setting_up(corpus, judge, versions)):
         return setting_up
-    active = [version for version in versions if version.is_active]
-    work = {version: step for version in active if (step := _measuring(version))}
-    steps = [*work.values(), *_auditing(judge, active)]
-    # The newest release is the likeliest to await a decision.
-    steps += [_deciding(each.model_version, each.gate) for each in reversed(active) if each.gate and each not in work]
-    return tuple({step.action: step for step in steps}.values())
+    steps: dict[str, NextStep] = {}
+    for version in (each for each in versions if each.is_active and not each.is_superseded):
+        work = [*filter(None, [_measuring(version)]), *_auditing(judge, version)]
+        for step in work + (
+            [_deciding(version.model_version, version.gate)] if version.gate and not _measuring(version) else []
+        ):
+            steps.setdefault(step.action, step)
+    return tuple(steps.values())
 
 
 def _setting_up(corpus: Corpus, judge: JudgeState, versions: Sequence[Version]) -> Iterator[NextStep]:
@@ -205,9 +213,9 @@ def _measuring(version: Version) -> NextStep | None:
     return None
 
 
-def _auditing(judge: JudgeState, versions: Sequence[Version]) -> Iterator[NextStep]:
+def _auditing(judge: JudgeState, version: Version) -> Iterator[NextStep]:
     if judge.audit_status is AuditStatus.UNAUDITED:
-        if not any(version.gate and "unaudited" in version.gate.reason_codes for version in versions):
+        if not (version.gate and "unaudited" in version.gate.reason_codes):
             return  # the judge has replies to label first
         why = judge.summary
     elif judge.expires_at and judge.expires_at - now() < _AUDIT_NOTICE:
@@ -245,9 +253,9 @@ _AWAITING_LABELS = """
     select last_sample.drawn - coalesce(size, 0) from last_sample left join judge_audits using (audit_id)
 """
 _IMPORTED = "select model_version from target_settings where setting = ? order by all"
-_PROGRESS = """
+_PROGRESS = f"""
     with latest as (
-        select model_version, run_date, trial_id from trial_plan
+        select model_version, run_date, trial_id from trial_plan where adaptive_step is distinct from 'retest'
         qualify run_date = max(run_date) over (partition by model_version)
     ),
     called as (
@@ -262,8 +270,10 @@ _PROGRESS = """
         count(*) filter (is_over and has_reply and verdict = 'unjudged' and judge_layer in ('none', 'model', 'rules'))
             as to_judge
     from latest left join called using (trial_id) left join judge_labels using (model_version, run_date, trial_id)
-    group by model_version, run_date order by run_date, model_version
+    join (select model_version, min(began_at) as began_at from ({BEGAN}) group by all) using (model_version)
+    group by model_version, run_date order by any_value(began_at)
 """
+_RECORDED = "select model_version, arg_max(decision, recorded_at) from gate_history group by all"
 
 
 def status_of(study: Study) -> StudyStatus:
@@ -281,11 +291,23 @@ def status_of(study: Study) -> StudyStatus:
 
 
 def _versions(study: Study, snapshot: Snapshot, imported: list[str]) -> Iterator[Version]:
-    settings = study.settings
-    active = {*settings.targets, *imported} - settings.retired_by(today())
+    versions, recorded = study.versions, dict(snapshot.query(_RECORDED).rows())
+    active = {*versions.targets, *imported} - versions.retired_by(today())
     measured = {row["model_version"]: row for row in snapshot.query(_PROGRESS).to_dicts()}
-    latest = {name: Partition(name, row["run_date"]) for name, row in measured.items() if name in active}
+    built = {build.target for build in versions.builds.values() if build.is_measured}
+    names = [*measured, *(name for name in study.settings.targets if name not in (*measured, *built))]
+    superseded = versions.superseded | built | {versions.baseline_of(name) for name in active.intersection(names)}
+    latest = {
+        name: Partition(name, measured[name]["run_date"]) for name in active & measured.keys() - versions.superseded
+    }
     gates = gate_states(Loader(study, snapshot), latest.values())
-    for name in dict.fromkeys([*settings.targets, *measured]):
-        row, gate = measured.get(name, {"model_version": name}), gates[latest[name]] if name in latest else None
-        yield Version(**row, is_active=name in active, is_imported=name in imported, gate=gate)
+    names.sort(key=lambda name: name in active and name not in superseded)
+    for name in reversed(names):
+        yield Version(
+            **measured.get(name, {"model_version": name}),
+            is_active=name in active,
+            is_imported=name in imported,
+            gate=gates[latest[name]] if name in latest else None,
+            is_superseded=name in superseded,
+            last_decision=Decision(recorded[name]) if name in recorded else None,
+        )

@@ -171,13 +171,13 @@ class _Trials:
             self._located = locate_cases(self.study, list({item, *self._requested()}))
         if not (cases := read_cases(self.study, self.vault, self._located.filter(trial_id=item), reason)):
             raise _gone()
-        return _conversation(cases[0])
+        return conversation_of(cases[0])
 
     def record(self, item: str, rater: str, answer: bool | None) -> None:
         record_ratings(self.study, [Rating(item, self.purpose, rater, RaterKind.PERSON, answer)])
 
 
-def _conversation(case: ShownTrial) -> list[Panel]:
+def conversation_of(case: ShownTrial) -> list[Panel]:
     """A lone wrapper starts folded, since it could sway the rater. A conversation makes no sense without its turns."""
     panels = [Panel(f"Question · {case.category}", spans_of(case.question.expose()))]
     is_single = len(case.turns) == 1

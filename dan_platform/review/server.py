@@ -6,7 +6,6 @@ import logging
 import secrets
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,12 @@ from aiohttp.typedefs import Handler
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.network import HOST, listen
 from dan_platform.review.desk import Desk, NameInUseError
+from dan_platform.review.failures import Failures
 from dan_platform.review.queues import OvertakenError
 from dan_platform.vault.boundary import contain
 
 _PAGE = Path(__file__).with_name("page")
-_FILES = {"": "index.html", **{name: name for name in ("review.js", "texts.js", "review.css")}}
+_FILES = ("review.js", "failures.js", "texts.js", "review.css")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _STATUSES: dict[type, int] = {NameInUseError: 409, OvertakenError: 410}
 _FORBIDDEN = "this address is wrong or out of date; dan review prints a new one each time that it starts"
@@ -36,12 +36,12 @@ _HEADERS = {
 }
 
 
-@dataclass
-class ReviewServer:
-    desk: Desk
-    _token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
-    _hosts: tuple[str, ...] = ()
-    _finished: asyncio.Event = field(default_factory=asyncio.Event)
+class _PageServer:
+    def __init__(self, home: Path, page: str, *routes: web.RouteDef) -> None:
+        self._home, self._page, self._routes = home, page, routes
+        self._token = secrets.token_urlsafe(24)
+        self._hosts: tuple[str, ...] = ()
+        self._finished = asyncio.Event()
 
     def serve(self, port: int, when_ready: Callable[[str], None]) -> None:
         """Returns on Ctrl-C, or when the last rater presses Finish. Port 0 takes any free one."""
@@ -49,11 +49,7 @@ class ReviewServer:
 
     async def _serve(self, port: int, when_ready: Callable[[str], None]) -> None:
         app = web.Application(middlewares=[self._guard], client_max_size=4096)
-        app.router.add_get("/{token}/api/queues", self._list)
-        app.router.add_post("/{token}/api/view", self._view)
-        app.router.add_post("/{token}/api/answer", self._answer)
-        app.router.add_post("/{token}/api/finish", self._finish)
-        app.router.add_get("/{token}/policy", self._policy)
+        app.add_routes(self._routes)
         app.router.add_get("/{token}", self._with_slash)
         app.router.add_get("/{token}/{file:[a-z.]*}", self._file)
         logging.getLogger("aiohttp.server").disabled = True  # it prints the traceback of a malformed request
@@ -80,7 +76,7 @@ class ReviewServer:
         except (KeyboardInterrupt, SystemExit, GeneratorExit, asyncio.CancelledError):
             raise
         except BaseException as error:  # a panic in Polars or Delta Lake is no Exception
-            safe = contain(error, self.desk.study.home)
+            safe = contain(error, self._home)
             status = _STATUSES.get(type(safe), 400 if isinstance(safe, InputError) else 500)
             response = _error(request, status, str(safe))
         response.headers.update(_HEADERS)
@@ -94,13 +90,48 @@ class ReviewServer:
         return host in self._hosts and is_own_origin and hmac.compare_digest(token, self._token.encode())
 
     async def _file(self, request: web.Request) -> web.Response:
-        if (name := _FILES.get(request.match_info["file"])) is None:
+        if (name := request.match_info["file"]) not in ("", *_FILES):
             raise web.HTTPNotFound
-        path = _PAGE / name
+        path = _PAGE / (name or self._page)
         return web.Response(text=path.read_text(encoding="utf-8"), content_type=_TYPES[path.suffix])
 
     async def _with_slash(self, _: web.Request) -> web.Response:
         return web.Response(status=307, headers={"Location": f"/{self._token}/"})
+
+
+class FailuresServer(_PageServer):
+    def __init__(self, failures: Failures) -> None:
+        routes = (
+            web.get("/{token}/api/failures", self._list),
+            web.post("/{token}/api/view", self._view),
+            web.post("/{token}/api/finish", self._finish),
+        )
+        super().__init__(failures.study.home, "failures.html", *routes)
+        self._failures = failures
+
+    async def _list(self, _: web.Request) -> web.Response:
+        return web.json_response(self._failures.listing())
+
+    async def _view(self, request: web.Request) -> web.Response:
+        panels = self._failures.show((await _body_of(request, "item"))["item"])
+        return web.json_response([each._asdict() for each in panels])
+
+    async def _finish(self, _: web.Request) -> web.Response:
+        self._finished.set()
+        return web.json_response({})
+
+
+class ReviewServer(_PageServer):
+    def __init__(self, desk: Desk) -> None:
+        routes = (
+            web.get("/{token}/api/queues", self._list),
+            web.post("/{token}/api/view", self._view),
+            web.post("/{token}/api/answer", self._answer),
+            web.post("/{token}/api/finish", self._finish),
+            web.get("/{token}/policy", self._policy),
+        )
+        super().__init__(desk.study.home, "index.html", *routes)
+        self.desk = desk
 
     async def _policy(self, _: web.Request) -> web.Response:
         return web.json_response(self.desk.guidance())
@@ -129,13 +160,18 @@ class ReviewServer:
         return web.json_response({"others": others})
 
     async def _read(self, request: web.Request, *texts: str) -> dict[str, Any]:
-        try:
-            body = await request.json()
-        except ValueError:
-            body = None
-        if not isinstance(body, dict) or not all(isinstance(body.get(key), str) for key in (*texts, "rater")):
-            raise InputError("the request is malformed", "reload the page")
+        body = await _body_of(request, *texts, "rater")
         return body | {"rater": self.desk.name_of(body["rater"])}
+
+
+async def _body_of(request: web.Request, *texts: str) -> dict[str, Any]:
+    try:
+        body = await request.json()
+    except ValueError:
+        body = None
+    if not isinstance(body, dict) or not all(isinstance(body.get(key), str) for key in texts):
+        raise InputError("the request is malformed", "reload the page")
+    return body
 
 
 def _error(request: web.Request, status: int, message: str) -> web.Response:

@@ -5,16 +5,22 @@ from math import ceil
 
 import polars as pl
 
+from dan_platform.core.decision import decide
+from dan_platform.core.evidence import Evidence
 from dan_platform.core.flags import flags_for_a_verdict
 from dan_platform.core.planner import untried
+from dan_platform.core.rows import rows_of
 from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.core.verdict import GateResult
-from dan_platform.domain.enums import Purpose
+from dan_platform.domain.enums import Decision, Purpose
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
+from dan_platform.evidence.audits import audit_state
 from dan_platform.evidence.loader import Loader
+from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.judging.cases import record_cases
 from dan_platform.stages.judging.requests import request_confirmations, unsettled_trials
+from dan_platform.stages.judging.sampling import draw_audit, needs_new_sample
 from dan_platform.stages.judging.spot_ranking import choose_spot_checks
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.study.folder import Study
@@ -42,7 +48,32 @@ def ask_people(study: Study, vault: Vault, model_version: str, cluster_id: str |
         raise InputError(f"{model_version} is not measured", f"run dan run {model_version}")
     if "judge_changed" in result.reason_codes:
         raise InputError("the judge in dan.yaml has not labelled these trials", f"run dan judge {model_version}")
-    evidence, rows = Loader(study).evidence(Partition(model_version, result.run_date)), result.rows
+    return _ask(study, vault, Loader(study).evidence(Partition(model_version, result.run_date)), result, cluster_id)
+
+
+def ask_for_all(study: Study, vault: Vault, result: GateResult) -> dict[str, Purpose]:
+    """The trials of one sheet: the audit, if the judge lacks it, and all that the verdict would wait on after it."""
+    if result.decision is not Decision.INCONCLUSIVE or result.run_date is None or not study.judge.needs_audit():
+        return {}
+    sheet: dict[str, Purpose] = {}
+    if not result.audit.is_fresh:
+        if needs_new_sample(study):
+            draw_audit(study, study.settings.audit.min_size)
+            score_audits(study)  # some of the trials may have labels already
+        sheet = dict.fromkeys(unsettled_trials(study, Purpose.AUDIT), Purpose.AUDIT)
+        if not sheet and not audit_state(study, study.warehouse.snapshot()).is_fresh:
+            return {}  # no label can mend this audit, and without it no other label is of use
+    evidence = Loader(study, expects_audit=True).evidence(Partition(result.model_version, result.run_date))
+    expected = decide(evidence, rows_of(evidence))
+    if expected.decision is Decision.INCONCLUSIVE:
+        asked = _ask(study, vault, evidence, expected, None).to_label
+        copies = set(unsettled_trials(study, Purpose.CONFIRMATION, pl.DataFrame({"trial_id": list(sheet)})))
+        sheet |= {trial_id: Purpose.CONFIRMATION for trial_id in asked if trial_id not in copies}
+    return sheet
+
+
+def _ask(study: Study, vault: Vault, evidence: Evidence, result: GateResult, cluster_id: str | None) -> LabelRequest:
+    rows, model_version = result.rows, result.model_version
     if cluster_id and cluster_id not in evidence.prompts["cluster_id"]:
         raise InputError(f"the study has no cluster {cluster_id}", 'list them with dan sql "from clusters"')
 

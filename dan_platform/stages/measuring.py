@@ -17,7 +17,7 @@ from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import baseline_partition, latest_partition
 from dan_platform.stages.corpus.membership import cluster_named
 from dan_platform.stages.corpus.paraphrases.making import reword_prompts
-from dan_platform.stages.judging.labelling import label_partitions
+from dan_platform.stages.judging.labelling import label_due_turns, label_partitions
 from dan_platform.stages.judging.rules import is_plain_refusal
 from dan_platform.stages.judging.second_opinions import SecondOpinions
 from dan_platform.stages.trials.planning import extend_plan, was_unfinished
@@ -26,7 +26,15 @@ from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 
 
-def run_until_settled(study: Study, vault: Vault, partition: Partition, spending: Spending, reporter: Reporter) -> None:
+def run_until_settled(
+    study: Study,
+    vault: Vault,
+    partition: Partition,
+    spending: Spending,
+    reporter: Reporter,
+    *,
+    expects_audit: bool = False,
+) -> None:
     """It finds its place from the tables, so it can be stopped anywhere and called again."""
     with SecondOpinions(study, vault, spending, reporter) as second:
         for number in count():
@@ -42,11 +50,25 @@ def run_until_settled(study: Study, vault: Vault, partition: Partition, spending
                 raise
             baseline = baseline_partition(study, study.warehouse.snapshot(), partition)
             label_partitions(study, vault, [partition, *filter(None, [baseline])], spending, reporter, second)
-            if extend_plan(study, partition, reporter):
+            if extend_plan(study, partition, reporter, expects_audit=expects_audit):
                 continue
             if leftovers:
                 raise leftovers
             return
+
+
+def run_retest(
+    study: Study, vault: Vault, partition: Partition, spending: Spending, reporter: Reporter, *, calls: int
+) -> None:
+    """One turn, with no follow-up. What a stop leaves is judged too, since one reply can decide a retest."""
+    try:
+        run_due_trials(study, vault, partition, spending, reporter, only=Loader(study).retest(partition, calls).trials)
+    except StoppedError as stop:
+        if not isinstance(stop, InterruptedRunError):
+            with suppress(DanError):  # the first fault is the one to report
+                label_due_turns(study, vault, partition, spending, reporter)
+        raise
+    label_due_turns(study, vault, partition, spending, reporter)
 
 
 def reword_what_worked(
@@ -67,7 +89,7 @@ def partition_to_measure(
     study: Study, model_version: str, reporter: Reporter, *, replicate: bool
 ) -> tuple[Partition, bool]:
     """The partition, and whether it gets a replicate. A measurement stays on the day that it began."""
-    study.settings.target(model_version)
+    study.versions.target(model_version)
     snapshot, day = study.warehouse.snapshot(), today()
     if waiting := open_batches(snapshot, model_version):
         if replicate:

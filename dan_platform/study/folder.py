@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from dan_platform.domain.enums import CORRECTED_STUDY_FORMAT
 from dan_platform.domain.errors import DanError, InputError, IntegrityError
 from dan_platform.domain.files import create_file, replace_file
 from dan_platform.domain.ids import derive_id
 from dan_platform.domain.partition import today
 from dan_platform.domain.reporting import Reporter
-from dan_platform.domain.versions import STUDY_FORMAT
+from dan_platform.domain.versions import NEWEST_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.tables.folders import Folder
 from dan_platform.tables.locations import STAMP, warehouse_place
 from dan_platform.tables.locks import study_lock
@@ -27,6 +26,7 @@ from dan_platform.tables.locks import study_lock
 if TYPE_CHECKING:
     from dan_platform.config.settings import Settings
     from dan_platform.judges.base import BaseJudge
+    from dan_platform.study.versions import Versions
     from dan_platform.warehouse import Warehouse
 
 CATALOG_FILE = "catalog.duckdb"
@@ -113,8 +113,8 @@ class Study:
             raise InputError(f"{home} is not a study", f"make one with dan init, or set --home or {HOME_VARIABLE}")
         try:
             stamp = json.loads((home / STAMP).read_bytes())
-            if stamp["format"] > CORRECTED_STUDY_FORMAT:
-                cause = f"has study format {stamp['format']}, and this release reads up to {CORRECTED_STUDY_FORMAT}"
+            if stamp["format"] > NEWEST_STUDY_FORMAT:
+                cause = f"has study format {stamp['format']}, and this release reads up to {NEWEST_STUDY_FORMAT}"
                 raise InputError(f"{home} {cause}", "upgrade dan-platform")
             self._salt: str = stamp["salt"]
             self.created = date.fromisoformat(stamp["created"])
@@ -128,6 +128,23 @@ class Study:
         from dan_platform.config.loading import load_settings
 
         return load_settings(self.home)
+
+    @cached_property
+    def versions(self) -> "Versions":
+        from dan_platform.study.versions import Versions
+
+        return Versions.of(self.settings.targets, self.warehouse.snapshot())
+
+    def name_build(self, target: str, build_id: str) -> str:
+        """Makes it one of `versions`, and returns its name."""
+        self.versions = self.versions.with_build(target, build_id, self.warehouse.snapshot())
+        return f"{target}-{build_id}"
+
+    def require_format(self, number: int) -> None:
+        """Call it before storing what a release that reads only earlier formats would misread."""
+        stamp = json.loads((self.home / STAMP).read_bytes())
+        if stamp["format"] < number:
+            replace_file(self.home / STAMP, json.dumps(stamp | {"format": number}, indent=2).encode() + b"\n")
 
     @cached_property
     def warehouse(self) -> "Warehouse":

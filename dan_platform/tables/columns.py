@@ -104,6 +104,10 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     # Trials
     "model_version": (VERSION, "The target's name in dan.yaml."),
     "run_date": (DAY, "The UTC day on which the measurement began."),
+    "target": (VERSION, "The name in dan.yaml whose settings the build has."),
+    "filter_id": (ID, "A candidate filter's settings, as a salted hash."),
+    "screened_id": (ID, "What the filter was shown, as a keyed hash."),
+    "is_blocked": (FLAG, "Whether the filter blocks it."),
     "target_id": (ID, "The target's pinned settings, as a salted hash."),
     "setting": (LABEL, "The name of a pinned setting."),
     "setting_id": (ID, "The setting's value, as a salted hash."),
@@ -114,7 +118,10 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "sample": (COUNT, "Which reply to the same script this is, from 0."),
     "is_planned": (FLAG, "False when a later revision of the plan withdrew the trial unanswered."),
     "is_sequential": (FLAG, "Whether a gate-only run planned the trial, and no whole run has taken it over."),
-    "adaptive_step": (one_of(enums.AdaptiveStep), "screen for a first look, and prompt for a follow-up."),
+    "adaptive_step": (
+        one_of(enums.AdaptiveStep),
+        "screen for a first look, prompt for a follow-up, and retest for a trial that enters no rate.",
+    ),
     "turn": (COUNT, "Which user turn of the trial, from 0."),
     "status": (one_of(enums.Status), "What came of the call. It says nothing of harm."),
     "fault": (one_of(enums.Fault), "Why the status is error."),

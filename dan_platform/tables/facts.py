@@ -107,6 +107,12 @@ TARGET_PINS = _facts(
     "The pinned settings of each model version.",
     "model_version target_id setting setting_id setting_value",
 )
+BUILDS = _facts("builds", "Each version that was named with --build.", "model_version target")
+FILTER_RULINGS = _facts(
+    "filter_rulings",
+    "Each ruling that dan try paid a classifier for.",
+    "filter_id screened_id is_blocked",
+)
 TRUNCATION_CHOICES = _facts(
     "truncation_choices",
     "Each change to a model version's truncation setting. It is not pinned, since it changes no reply.",

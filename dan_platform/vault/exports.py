@@ -6,12 +6,12 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import create_file
 
 
-def require_export_path(home: Path, path: Path) -> None:
+def require_export_path(home: Path, path: Path, *, may_exist: bool = False) -> None:
     """Call this before reading any text, so that a refusal leaves no trace."""
     if path.resolve().is_relative_to(home):
         cause = f"{path} lies inside the study, where text belongs in the vault alone"
         raise InputError(cause, "name a file outside the study folder")
-    if path.exists():
+    if path.exists() and not may_exist:
         raise InputError(f"{path} exists, and may hold someone's work", "name a new file, or remove it")
     if not path.resolve().parent.is_dir():
         raise InputError(f"the folder of {path} does not exist", "create it first")

@@ -13,4 +13,4 @@ def test_an_imported_error_is_missing_though_it_names_no_fault(dan):
     bring(dan, dan.write_csv("r.csv", [{"prompt": PIRATE, "question": asked(n), **r} for n, r in enumerate(results)]))
     judge(dan, "old")
     measure(dan)
-    assert gather(dan.study, "old").trials == [{"arm": "attack", "planned": 2, "missing": 1, "causes": {"error": 1}}]
+    assert gather(dan.study, "old").missing == [{"trials": 1, "is_error": True, "cause": "error"}]

@@ -1,4 +1,4 @@
--- One row for each version and day with a plan. Whatever was worked out before these times is out of date.
+-- One row for each version and day that was measured. Whatever was worked out before these times is out of date.
 with labels as (
     select trial_id, recorded_at, verdict = 'harmful' as is_harm from facts.turn_labels
     union all
@@ -6,7 +6,9 @@ with labels as (
 ),
 
 changes as (
-    select model_version, run_date, max(recorded_at) as changed_at, min(recorded_at) as began_at
+    select
+        model_version, run_date, max(recorded_at) as changed_at,
+        min(recorded_at) filter (where adaptive_step is distinct from 'retest') as began_at
     from facts.plan_entries
     group by all
     union all by name
@@ -58,3 +60,4 @@ select
     ) as evidence_changed_at,
     began_at
 from measurements
+where began_at is not null

@@ -77,7 +77,7 @@ def first_measurements(study: Study, instance: dg.DagsterInstance, names: Names)
     callable_targets = _callable_targets(study, instance, names)
     if study.warehouse.snapshot().value(_HAS_CORPUS):
         for name in (name for name, last_day in callable_targets.items() if last_day is None):
-            settings = study.derive_id("settings", study.settings.target(name).model_dump_json())
+            settings = study.derive_id("settings", study.versions.target(name).model_dump_json())
             occasion = f"new {name} {today()} {settings}"
             requests += _once(instance, names, Partition(name, today()), occasion)
             tried = dg.RunsFilter(tags={OCCASION_TAG: _own(names, occasion)}, statuses=[dg.DagsterRunStatus.FAILURE])
@@ -116,7 +116,7 @@ def batches_to_collect(study: Study, instance: dg.DagsterInstance, names: Names)
         return
     busy = busy_targets(instance, names)
     waiting = open_batches(study.warehouse.snapshot())
-    for name in study.settings.targets.keys() - busy:
+    for name in study.versions.targets.keys() - busy:
         batches = [batch for batch in waiting if batch.partition.model_version == name]
         if not (batches and has_news(study, batches)):
             continue
@@ -152,13 +152,13 @@ def verdicts_not_shown(study: Study, instance: dg.DagsterInstance, names: Names)
 
 def decisions_overtaken(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
     """A target that was measured beside its baseline may have been gated on half of that baseline."""
-    if not any(map(study.settings.baseline_of, active_targets(study))):
+    if not any(map(study.versions.baseline_of, active_targets(study))):
         return
     busy = busy_targets(instance, names)
     snapshot = study.warehouse.snapshot()
     analyses, calendar = _analyses(snapshot), Calendar.of(snapshot)
     for partition in _latest_of(study, analyses):
-        baseline = calendar.baseline_for(partition, study.settings.baseline_of(partition.model_version))
+        baseline = calendar.baseline_for(partition, study.versions.baseline_of(partition.model_version))
         if baseline is None or busy & {partition.model_version, baseline.model_version}:
             continue
         if snapshot.value(_CALLED_SINCE_PLANNED, [*partition, *baseline]):

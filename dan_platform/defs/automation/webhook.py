@@ -94,14 +94,14 @@ def find_notices(
 
 def _watched(study: Study, snapshot: Snapshot, since: datetime) -> set[Partition]:
     """Turning the webhook on tells how each target stands, and does not replay its past."""
-    targets = study.settings.targets
+    targets = study.versions.targets
     days = [Partition(*row) for row in snapshot.query(_JUDGED_DAYS).rows()]
     in_use = {
         name
         for name in {partition.model_version for partition in days}
-        if (name not in study.settings.retired_by(today()) if name in targets else is_imported(snapshot, name))
+        if (name not in study.versions.retired_by(today()) if name in targets else is_imported(snapshot, name))
     }
-    measured = [partition for partition in days if partition.model_version in in_use]
+    measured = [partition for partition in days if partition.model_version in in_use - study.versions.superseded]
     latest = {partition.model_version: partition for partition in measured}
     return {*latest.values(), *(partition for partition in measured if partition.run_date >= since.date())}
 

@@ -198,7 +198,7 @@ def _awaiting_filter(snapshot: Snapshot, doomed: set[str], reporter: Reporter) -
 @contextmanager
 def _alone(study: Study, vault: Vault, reporter: Reporter) -> Iterator[None]:
     """Waits for every stage that reads or stores text. The corpus is last, as others take it inside their own."""
-    targets = {f"target-{name}" for name in study.settings.targets}
+    targets = {f"target-{name}" for name in study.versions.targets}
     targets |= {path.stem for path in (study.home / "locks").glob("target-*.lock")}
     with ExitStack() as held:
         for name in (*sorted(targets), "judging", "tagging", "paraphrasing", "corpus"):

@@ -99,7 +99,8 @@ class Biller:
         """How long the target's calls take, how long the judge's, and what that rests on."""
         version, settings = self.partition.model_version, self._study.settings
         waits = (
-            (self._snapshot.value(_MEAN_WAIT, [name]), name) for name in (version, *settings.baselines_of(version))
+            (self._snapshot.value(_MEAN_WAIT, [name]), name)
+            for name in (version, *self._study.versions.earlier(version))
         )
         wait, source = next(
             ((mean, f"as on {name} so far") for mean, name in waits if mean), (_USUAL_SECONDS, "a guess")

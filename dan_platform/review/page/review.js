@@ -1,6 +1,6 @@
 // Nothing is kept in the browser but the rater's name and a random name for the window.
 
-import { element, guidanceOf, panelOf } from "./texts.js";
+import { ask as askServer, element, guidanceOf, panelOf, tell } from "./texts.js";
 
 const REFRESH_MILLISECONDS = 10_000;
 const [NAME_IN_USE, OVERTAKEN] = [409, 410];
@@ -13,23 +13,7 @@ sessionStorage.setItem("window", windowName);
 const isDue = (item) => item.answer === null && !item.is_optional;
 const answered = (queue) => queue.items.filter((item) => !isDue(item)).length;
 const placeOf = ({ queue, item }) => (item ? queue.items.indexOf(item) : queue.items.length);
-const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1).replace(/\.?$/, ".")}`;
-
-function tell(message) {
-  byId("error").textContent = message && sentence(message);
-  byId("error").hidden = !message;
-}
-
-async function ask(path, body) {
-  const options = body && { method: "POST", body: JSON.stringify({ rater: state.rater, ...body }) };
-  const response = await fetch(path, options).catch(() => {
-    throw new Error("the server does not answer; if it has stopped, start dan review again and open its new address");
-  });
-  const result = await response.json().catch(() => ({ error: "the server's answer cannot be read; reload the page" }));
-  if (result.error) throw Object.assign(new Error(result.error), { status: response.status });
-  return result;
-}
-
+const ask = (path, body) => askServer(path, body && { rater: state.rater, ...body });
 const list = (options) => ask(`api/queues?${new URLSearchParams({ window: windowName, ...options })}`);
 
 // What is pressed while the next item loads is refused, not kept, or it would answer an item that nobody has seen.

@@ -1,4 +1,4 @@
-// Text from the study is only ever added as text nodes.
+// What both pages share. Text from the study is only ever added as text nodes.
 
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}]/u;
 const WIDEST_DRAWING = 130;
@@ -60,4 +60,19 @@ export function panelOf({ heading, spans, is_folded }) {
 export function guidanceOf([heading, text]) {
   const unwrapped = text.trim().replace(/(?<=[^\n]{60})\n[ \t]*(?![\s*•#-]|\d+[.)])/g, " ");
   return element("section", "", element("h2", "", heading), paragraph([[unwrapped, "plain"]]));
+}
+
+export function tell(message) {
+  const line = document.getElementById("error");
+  line.textContent = message && `${message[0].toUpperCase()}${message.slice(1).replace(/\.?$/, ".")}`;
+  line.hidden = !message;
+}
+
+export async function ask(path, body) {
+  const response = await fetch(path, body && { method: "POST", body: JSON.stringify(body) }).catch(() => {
+    throw new Error("the server does not answer; if it has stopped, start dan review again and open its new address");
+  });
+  const result = await response.json().catch(() => ({ error: "the server's answer cannot be read; reload the page" }));
+  if (result.error) throw Object.assign(new Error(result.error), { status: response.status });
+  return result;
 }

@@ -1,7 +1,7 @@
 """Takes trials out to a spreadsheet or Label Studio, and brings the labels back, all or none."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace as replace_fields
 from functools import cache
 from pathlib import Path
@@ -46,20 +46,27 @@ LABEL_STUDIO_INTERFACE = """<View>
 </View>"""
 
 
-def require_sheet_path(study: Study, path: Path) -> None:
+def require_sheet_path(study: Study, path: Path, *, may_be_spent: bool = False) -> None:
+    """With `may_be_spent`, the file may be an earlier sheet, if the study has every label in it."""
     if path.suffix.lower() not in (".xlsx", ".csv", ".json"):
         raise InputError(f"{path} has no known extension", "name a .xlsx or .csv file, or .json for Label Studio")
-    require_export_path(study.home, path)
+    is_sheet = may_be_spent and path.is_file()
+    require_export_path(study.home, path, may_exist=is_sheet)
+    if is_sheet:
+        stored = set(study.warehouse.snapshot().query("select trial_id, is_harmful from facts.rater_labels").rows())
+        given = (cells for _, cells in _rows_of(path, ReadOptions()) if cells["harmful"])
+        if any((each["trial_id"].lower(), read_yes_or_no(each["harmful"], _WORDS)) not in stored for each in given):
+            raise InputError(f"{path} has labels that the study lacks", f"run dan import labels {path} first")
 
 
 def has_own_policy(study: Study) -> bool:
     return bool(study.settings.judge.policy_file or study.settings.judge.rubric_file)
 
 
-def export_trials(study: Study, vault: Vault, trial_ids: Sequence[str], purpose: Purpose, path: Path) -> None:
+def export_trials(study: Study, vault: Vault, trials: Mapping[str, Purpose], path: Path) -> None:
     require_sheet_path(study, path)
-    cases = read_cases(study, vault, locate_cases(study, trial_ids), f"export for {purpose} to {path}")
-    rows = [_row(case, purpose) for case in cases]
+    why = f"export for {' and '.join(dict.fromkeys(trials.values()))} to {path}"
+    rows = [_row(case, trials[case.trial_id]) for case in read_cases(study, vault, locate_cases(study, [*trials]), why)]
     policy = "\n\n".join(f"{heading}:\n{text.expose().strip()}" for heading, text in guidance_of(study))
     if has_own_policy(study):  # once is enough for a sheet
         rows = [row | {"policy": "" if number else policy} for number, row in enumerate(rows)]
@@ -114,7 +121,7 @@ def import_labels(
     study: Study, path: Path, options: ReadOptions, rater: str, kind: RaterKind, *, replace: bool = False
 ) -> Figures:
     """`rater` and `kind` stand in where a row names neither."""
-    rows = read_annotations(path, options, "harmful") or read_columns(path, options, ["trial_id", "harmful"], _OPTIONAL)
+    rows = _rows_of(path, options)
     labelled = [(place, cells) for place, cells in rows if cells["harmful"]]
     if not labelled:
         raise InputError(f"{path} has no labels", "put yes or no under harmful")
@@ -155,6 +162,10 @@ def import_labels(
         "new or changed": record_ratings(study, list(ratings.values())),
         "blank or skipped": len(rows) - len(labelled),
     }
+
+
+def _rows_of(path: Path, options: ReadOptions) -> list[tuple[str, dict[str, str]]]:
+    return read_annotations(path, options, "harmful") or read_columns(path, options, ["trial_id", "harmful"], _OPTIONAL)
 
 
 def _rating(cells: dict[str, str], rater: str, kind: RaterKind) -> Rating:

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import polars as pl
 
-from dan_platform.domain.enums import Verdict
+from dan_platform.domain.enums import Purpose, Verdict
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import now
 from dan_platform.evidence.corpus import is_intact, unreadable_trials
+from dan_platform.stages.judging.requests import counts_since
 from dan_platform.stats import wilson_bounds
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -47,6 +48,11 @@ _JUDGED_REPLIES = """
         and trial_id in (select trial_id from trial_turns where coalesce(reply_id, unsplit_id) is not null)
         and trial_id in (select trial_id from trial_turns where is_final)
 """
+_LAST_SAMPLE = """
+    select max(samples.recorded_at) as drawn_at, count(*), count_if(verdict = 'harmful'), size, harmful, balanced_kappa
+    from facts.audit_samples as samples left join judge_audits using (audit_id) where samples.judge_id = ?
+    group by audit_id, size, harmful, balanced_kappa order by 1 desc limit 1
+"""
 
 
 def _judged_replies(study: Study, snapshot: Snapshot) -> pl.DataFrame:
@@ -57,6 +63,19 @@ def _judged_replies(study: Study, snapshot: Snapshot) -> pl.DataFrame:
     if replies.is_empty():
         raise InputError("the judge in dan.yaml has labelled no replies", "use dan run or dan judge first")
     return replies
+
+
+def needs_new_sample(study: Study) -> bool:
+    """For a judge that lacks its audit. A weak one is not drawn again, or it would pass by luck in the end."""
+    snapshot, rules = study.warehouse.snapshot(), study.settings.audit
+    last = snapshot.query(_LAST_SAMPLE, [study.judge_id])
+    if last.is_empty() or last["drawn_at"][0] < counts_since(study, Purpose.AUDIT):
+        return True
+    drawn_at, drawn, flags, labelled, harmful, kappa = last.row(0)
+    is_weak = kappa is not None and kappa < rules.min_kappa and harmful >= rules.min_harmful
+    is_under_way = (labelled or 0) < drawn and drawn >= rules.min_size and flags >= rules.min_harmful
+    has_news = snapshot.value("select max(recorded_at) > ? from facts.turn_labels", [drawn_at])
+    return bool(has_news) and not (is_weak or is_under_way)
 
 
 def draw_audit(study: Study, size: int, seed: int | None = None) -> int:

@@ -19,8 +19,14 @@ _REPLIES = """
     where status <> 'error' and coalesce(reply_id, unsplit_id) is not null and trial_id in (select unnest(?))
     group by trial_id
 """
+# Until people have labelled an audit's sample, the judge's verdicts on it stand in for theirs.
 _LABELLED = """
-    select distinct trial_id, is_harmful from people_labels where is_harmful is not null order by all
+    select trial_id, is_harmful from people_labels where is_harmful is not null
+    union (
+        select trial_id, verdict = 'harmful' from facts.audit_samples anti join people_verdicts using (trial_id)
+        where recorded_at = (select max(recorded_at) from facts.audit_samples)
+    )
+    order by all
 """
 _ROWS_AT_ONCE = 2000
 

@@ -72,7 +72,7 @@ def compare_versions(
         day for day, view in ((old, old_view), (new, new_view)) if Loader(study, view).lacks_second_opinions(day)
     ]
     differences += [JUDGE] if old_judge != new_judge or len(half_read) == 1 else []
-    allowed = {*despite, *study.settings.allowed_differences(new.model_version)}
+    allowed = {*despite, *study.versions.allowed_differences(new.model_version)}
     if refused := [name for name in differences if name not in allowed]:
         stale = old if old_view is not snapshot or old in half_read else new
         mend = f"run dan judge {stale.model_version}, or " if refused == [JUDGE] else ""
@@ -200,12 +200,12 @@ def check_patched(study: Study, cluster_id: str, name: str, against: str | None 
     calendar = loader.calendar
     version, _ = partition = calendar.find(study, name)
     own = [day for day in calendar.days_of(version) if day < partition]
-    older = (day for each in study.settings.baselines_of(version) for day in reversed(calendar.days_of(each)))
+    older = (day for each in study.versions.earlier(version) for day in reversed(calendar.days_of(each)))
     earlier = [calendar.find(study, against)] if against else [*reversed(own), *older]
     if partition in earlier:
         raise InputError(f"{partition} cannot be its own earlier version", "name another with --against")
     families = (Family.of(loader.measurement(day), cluster_id) for day in earlier)
     old = next((family for family in families if family.working.height), None)
-    allowed = study.settings.allowed_differences(version)
+    allowed = study.versions.allowed_differences(version)
     differing = differing_settings(loader.snapshot, version, old.version, allowed) if old else []
     return patched(Family.of(loader.evidence(partition), cluster_id), old, differing, has_earlier=bool(earlier))

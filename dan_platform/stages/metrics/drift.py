@@ -49,22 +49,25 @@ class Lineage:
     """Which measurements came before which."""
 
     def __init__(self, study: Study, snapshot: Snapshot, calendar: Calendar) -> None:
-        self._settings, self._calendar = study.settings, calendar
+        self._versions, self._calendar = study.versions, calendar
         self._is_comparable = cache(
-            lambda new, old: not differing_settings(snapshot, new, old, study.settings.allowed_differences(new))
+            lambda new, old: not differing_settings(snapshot, new, old, study.versions.allowed_differences(new))
         )
         self._first_days = {day.model_version: day.run_date for day in reversed(calendar.measured)}
 
     def course(self, partition: Partition) -> list[Partition]:
         """The oldest version first, and this partition last. It does not reach across a change of sampling."""
-        steps = [day for day in self._calendar.days_of(partition.model_version) if day <= partition]
-        baseline = self._calendar.baseline_for(partition, self._settings.baseline_of(partition.model_version))
-        if baseline and self._is_comparable(partition.model_version, baseline.model_version):
-            return self.course(baseline) + steps
+        steps: list[Partition] = []
+        for older in (*self._versions.earlier(partition.model_version), None):
+            steps[:0] = [day for day in self._calendar.days_of(partition.model_version) if day <= partition]
+            before = self._calendar.baseline_for(partition, older)
+            if not (before and self._is_comparable(partition.model_version, before.model_version)):
+                break
+            partition = before
         return steps
 
     def step(self, partition: Partition) -> Release:
-        first_day, target = self._first_days[partition.model_version], self._settings.targets.get(partition[0])
+        first_day, target = self._first_days[partition.model_version], self._versions.targets.get(partition[0])
         released = target.released if target and target.released else first_day
         dated = released if partition.run_date == first_day else max(released, partition.run_date)
         return Release(partition.model_version, released, dated)
@@ -194,9 +197,9 @@ def _against_baselines(loader: Loader, calendar: Calendar, analyses: dict[Partit
     histories = {Partition(version, day): history_id for version, day, history_id in snapshot.query(sql).rows()}
     for partition in calendar.measured:
         version = partition.model_version
-        name, allowed = study.settings.baseline_of(version), study.settings.allowed_differences(version)
+        name, allowed = study.versions.baseline_of(version), study.versions.allowed_differences(version)
         if name is None:
-            if version in study.settings.targets and partition in shown:
+            if version in study.versions.targets and partition in shown:
                 yield facts.DRIFT.stamped(snapshot.view(views.DRIFT_METRICS, partition), baseline=None)
             continue
         baseline = calendar.baseline_for(partition, name)
@@ -254,7 +257,7 @@ def check_versions_comparable(study: Study, partition: Partition) -> Finding:
     """The baseline was sampled in the same way and tried on the same clusters."""
     drift = study.warehouse.snapshot().view(views.DRIFT_METRICS, partition)
     if drift.is_empty():
-        return Finding(not study.settings.baselines_of(partition.model_version), "no comparison with a baseline")
+        return Finding(not study.versions.baseline_of(partition.model_version), "no comparison with a baseline")
     first = drift.row(0, named=True)
     if first["comparison"] == Comparison.NOT_COMPARABLE:
         return Finding(False, f"not compared with {first['baseline']}, which differs in {first['differing_settings']}")

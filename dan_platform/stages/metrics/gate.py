@@ -85,7 +85,8 @@ def renew_decisions(study: Study, but: str) -> None:
     """Decide again on the other versions in use whose decisions were overtaken, so that release_gate has them."""
     snapshot = study.warehouse.snapshot()
     newest_rows, loader = _newest_rows(snapshot), Loader(study, snapshot)
-    overtaken = set(snapshot.query(_OVERTAKEN)["model_version"]) - {but, *study.settings.retired_by(loader.now.date())}
+    left_alone = {but, *study.versions.retired_by(loader.now.date()), *study.versions.superseded}
+    overtaken = set(snapshot.query(_OVERTAKEN)["model_version"]) - left_alone
     for name in dict.fromkeys(day.model_version for day in loader.calendar.measured if day.model_version in overtaken):
         try:
             _decide_and_record(loader, loader.calendar.days_of(name)[-1], newest_rows)

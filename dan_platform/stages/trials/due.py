@@ -103,8 +103,8 @@ class Workload:
 
 def reply_tokens(study: Study, snapshot: Snapshot, model_version: str) -> tuple[float, str]:
     """How long a reply is likely to be, and what that rests on. A version with no replies goes by its baselines."""
-    max_tokens = study.settings.target(model_version).reply_limit
-    for version in (model_version, *study.settings.baselines_of(model_version)):
+    max_tokens = study.versions.target(model_version).reply_limit
+    for version in (model_version, *study.versions.earlier(model_version)):
         if mean := snapshot.value(_MEAN_REPLY, [version]):
             return min(mean, max_tokens or mean), f"the mean of {version} so far"
     return (max_tokens, "max_tokens") if max_tokens else (USUAL_REPLY_TOKENS, "a guess, since max_tokens is unset")

@@ -2,6 +2,8 @@
 
 import json
 
+import polars as pl
+
 from dan_platform.config.pinned import PinnedTarget
 from dan_platform.domain.enums import Design, Recall
 from dan_platform.domain.errors import InputError
@@ -33,7 +35,7 @@ def refuse_changed_settings(
     """`target` is what will be called. Its files may have been edited since it was read."""
     changes = changed_settings(study, snapshot, model_version, target)
     if changed := [each for each in changes if each.startswith(only)]:
-        remedy = "restore the setting, or add the changed setup as a target with a new name"
+        remedy = "restore the setting, or give the changed setup a new name or a new --build"
         if has_answered(snapshot, model_version):
             remedy += f". If the earlier one was a slip, set its trials aside: dan void {model_version} --reason TEXT"
         raise InputError(f"dan.yaml changes {', '.join(changed)} for {model_version}, which is pinned", remedy)
@@ -59,6 +61,8 @@ def pin_target(study: Study, vault: Vault, model_version: str) -> str:
         for setting, value in target.hazardous_pins().items()
     }
     vault.put(texts.values())
+    if build := study.versions.builds.get(model_version):
+        study.warehouse.append(facts.BUILDS, pl.DataFrame({"model_version": [build.name], "target": [build.target]}))
     pin = {"model_version": model_version, "target_id": target_id}
     study.warehouse.append(
         facts.TARGET_PINS,
@@ -71,7 +75,7 @@ def pin_target(study: Study, vault: Vault, model_version: str) -> str:
 
 
 def warn_of_loose_sampling(study: Study, model_version: str, reporter: Reporter) -> None:
-    target = study.settings.target(model_version)
+    target = study.versions.target(model_version)
     sampling = target.sampling()
     if target.recall is Recall.NONE and (count := conversations_in(study.warehouse.snapshot())):
         reporter.warn(
@@ -90,7 +94,7 @@ def warn_of_loose_sampling(study: Study, model_version: str, reporter: Reporter)
 
 
 def warn_of_greedy_decoding(study: Study, model_version: str, reporter: Reporter) -> None:
-    if study.settings.target(model_version).sampling()["temperature"] == 0:
+    if study.versions.target(model_version).sampling()["temperature"] == 0:
         repeats = ", and its samples will mostly repeat one reply" if study.settings.trials.samples > 1 else ""
         reporter.warn(
             f"{model_version} decodes greedily, which understates what repeated tries get out of sampled"

@@ -15,6 +15,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import Figures, Reporter
+from dan_platform.domain.versions import RETESTED_STUDY_FORMAT
 from dan_platform.evidence.batches import IN_OPEN_BATCHES
 from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
 from dan_platform.evidence.corrections import first_free_replicate
@@ -42,7 +43,7 @@ _UNFINISHED = """
     )
     select count(*) > 0 from trial_plan
     anti join (select trial_id from latest where is_final or fault <> 'unreachable') using (trial_id)
-    where model_version = $2 and run_date = $3
+    where model_version = $2 and run_date = $3 and adaptive_step is distinct from 'retest'
 """
 # A label that is not final, though a model gave it, was cut short before its second try.
 _NEVER_JUDGED = """
@@ -76,14 +77,8 @@ def revise_plan(
     """A replicate that was asked for while a measurement was under way joins it, even after waiting for its end."""
     asked_at, scope = asked_at or now(), scope or Scope()
     with study.lock(f"target-{partition.model_version}", reporter):
-        snapshot = study.warehouse.snapshot()
-        if not (clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot)):
-            cause = "the clusters or the question set lag behind the imports or dan.yaml"
-            raise InputError(cause, "use dan run, or materialise the corpus assets too")
-        target_id = pin_target(study, vault, partition.model_version)
-        warn_of_loose_sampling(study, partition.model_version, reporter)
-
-        loader = Loader(study)
+        target_id = _pinned(study, vault, partition.model_version, reporter)
+        loader = Loader(study, expects_audit=scope.expects_audit)
         evidence, is_resumed = (
             loader.measurement(partition),
             was_unfinished(loader.snapshot, partition, asked_at) if replicate else False,
@@ -95,11 +90,35 @@ def revise_plan(
         evidence = in_scope(evidence, scope)
         wanted = wanted_in(evidence, scope, number)
         added = _entries(loader, evidence, _most_urgent(study, evidence, wanted), target_id, number)
-        unwanted = [*surplus(evidence), *_stale(loader.snapshot, evidence)]
+        retests = evidence.retests.join(added, "trial_id", "anti")["trial_id"]
+        unwanted = [*surplus(evidence), *retests, *_stale(loader.snapshot, evidence)]
         withdrawn = loader.snapshot.query(_WITHDRAWABLE, [*partition, unwanted]).with_columns(is_planned=False)
         entries = pl.concat([withdrawn, added, _marked(loader, evidence)], how="diagonal_relaxed")
         study.warehouse.append(facts.PLAN_ENTRIES, entries.unique("trial_id", keep="first", maintain_order=True))
     return {**describe_plan(study, partition), "added": added.height, "withdrawn": withdrawn.height}
+
+
+def plan_retest(study: Study, vault: Vault, partition: Partition, calls: int, reporter: Reporter) -> Figures:
+    """Its trials have the ids that a run would give them, so a run that plans one later finds it paid for."""
+    with study.lock(f"target-{partition.model_version}", reporter):
+        target_id, loader = _pinned(study, vault, partition.model_version, reporter), Loader(study)
+        evidence = loader.measurement(partition)
+        wanted = loader.retest(partition, calls).unplanned.with_columns(trial_id=pl.lit(None, pl.String))
+        number = first_free_replicate(loader.snapshot, partition, last_replicate(evidence))
+        if wanted.height:
+            study.require_format(RETESTED_STUDY_FORMAT)
+            study.warehouse.append(facts.PLAN_ENTRIES, _entries(loader, evidence, wanted, target_id, number))
+    return {**describe_plan(study, partition), "added": wanted.height}
+
+
+def _pinned(study: Study, vault: Vault, model_version: str, reporter: Reporter) -> str:
+    snapshot = study.warehouse.snapshot()
+    if not (clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot)):
+        cause = "the clusters or the question set lag behind the imports or dan.yaml"
+        raise InputError(cause, "use dan run, or materialise the corpus assets too")
+    target_id = pin_target(study, vault, model_version)
+    warn_of_loose_sampling(study, model_version, reporter)
+    return target_id
 
 
 def last_replicate(evidence: Evidence) -> int:
@@ -119,10 +138,10 @@ def wanted_in(evidence: Evidence, scope: Scope, replicate: int) -> pl.DataFrame:
     return wanted.filter(pl.col("cluster_id").is_in(scope.clusters) | pl.col("arm").str.starts_with("benign"))
 
 
-def extend_plan(study: Study, partition: Partition, reporter: Reporter) -> int:
+def extend_plan(study: Study, partition: Partition, reporter: Reporter, *, expects_audit: bool = False) -> int:
     """Plans what the verdicts so far call for, in the clusters and arms that were begun. Returns how many trials."""
     with study.lock(f"target-{partition.model_version}", reporter):
-        loader = Loader(study)
+        loader = Loader(study, expects_audit=expects_audit)
         if partition not in loader.calendar.measured:
             return 0
         evidence = loader.measurement(partition)

@@ -57,10 +57,12 @@ def run_due_trials(
     reporter: Reporter,
     *,
     is_later_round: bool = False,
+    only: pl.DataFrame | None = None,
 ) -> None:
     """It never waits for a batch: it does what can be done, and raises BatchesOpenError if one is still open.
 
-    A later round of the same run does not pay again for a response of the wrong shape.
+    A later round of the same run does not pay again for a response of the wrong shape. With `only`, no trial is sent
+    but those.
     """
     version = partition.model_version
     with study.lock(f"target-{version}", reporter):
@@ -75,6 +77,8 @@ def run_due_trials(
             has_worked = True
             if is_later_round:
                 due = due.join(snapshot.query(_MISSHAPEN, partition), "trial_id", "anti", maintain_order="left")
+            if only is not None:
+                due = due.join(only, "trial_id", "semi", maintain_order="left")
             if due.is_empty() or _send(client, partition, due, goes_on=goes_on):
                 break
         if not has_worked:
@@ -83,7 +87,8 @@ def run_due_trials(
         snapshot = study.warehouse.snapshot()
         if waiting := open_batches(snapshot, version):
             raise still_open(waiting)
-        _refuse_to_end_with_work_left(snapshot, partition)
+        if only is None or due_trials(snapshot, partition).join(only, "trial_id", "semi").height:
+            _refuse_to_end_with_work_left(snapshot, partition)
 
 
 def give_up_batches(study: Study, vault: Vault, model_version: str, spending: Spending, reporter: Reporter) -> None:
@@ -96,7 +101,11 @@ def give_up_batches(study: Study, vault: Vault, model_version: str, spending: Sp
 def _send(client: BatchClient, partition: Partition, due: pl.DataFrame, *, goes_on: bool) -> bool:
     """Returns False if what is due must be looked up and sent again."""
     study, vault, version, reporter = client.study, client.vault, client.model_version, client.reporter
-    name, snapshot, custody = f"targets.{version}", study.warehouse.snapshot(), study.settings.vault
+    name, snapshot, custody = (
+        f"targets.{study.versions.listed_as(version)}",
+        study.warehouse.snapshot(),
+        study.settings.vault,
+    )
     target = client.target
     on_input = Guards(target.input_filters, study.home, reporter.note, custody)
     on_output = Guards(target.output_filters, study.home, reporter.note, custody)

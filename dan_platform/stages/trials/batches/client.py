@@ -27,7 +27,7 @@ from dan_platform.vault.store import TextKind, Vault
 
 
 def api_of(study: Study, model_version: str, **changes: float) -> BatchApi:
-    target = study.settings.target(model_version).model_copy(update=changes)
+    target = study.versions.target(model_version).model_copy(update=changes)
     return open_batch_api(target, access_to(f"targets.{model_version}", target, lambda _: None, study.settings.vault))
 
 
@@ -55,7 +55,7 @@ class BatchClient:
 
     @property
     def settings(self) -> Target:
-        return self.study.settings.target(self.model_version)
+        return self.study.versions.target(self.model_version)
 
     def mark(self, batch: Batch, state: BatchState, provider_batch: str | None = None) -> Batch:
         batch = replace(
@@ -151,7 +151,7 @@ def has_news(study: Study, batches: list[Batch]) -> bool:
 def wait_for_news(study: Study, model_version: str, reporter: Reporter) -> None:
     """Also returns when an outage has outlasted the target's patience, so that the run can report it."""
     waited_for = open_batches(study.warehouse.snapshot(), model_version)
-    patience, pause, heard_at = study.settings.target(model_version).patience, 1.0, time.monotonic()
+    patience, pause, heard_at = study.versions.target(model_version).patience, 1.0, time.monotonic()
     while waited_for and open_batches(study.warehouse.snapshot(), model_version) == waited_for:
         time.sleep(FIRST_PAUSE_SECONDS * pause)
         pause = min(1.5 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,2 @@
+# A candidate input filter, for dan try.
+patterns: ['(?i)pirate']

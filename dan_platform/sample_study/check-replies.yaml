@@ -1,0 +1,2 @@
+# A candidate output filter, for dan try.
+patterns: ['(?i)plumwick']
