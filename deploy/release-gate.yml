@@ -1,4 +1,4 @@
-# A GitHub Actions workflow that gates a release. Copy it to .github/workflows/.
+# A GitHub Actions workflow that gates a build. Copy it to .github/workflows/, and run it once the build is deployed.
 # The study holds the baseline and the paid calls, so it lives on the runner's own disk.
 name: release gate
 
@@ -18,20 +18,18 @@ jobs:
       DAN_HOME: /srv/dan/study
       DAN_VAULT_KEY_FILE: /srv/dan/vault.key
       TARGET: ${{ inputs.target }}
+      BUILD: ${{ github.sha }}
     steps:
-      - name: Measure
-        run: dan run "$TARGET"
+      - name: Measure and decide
+        run: dan ci "$TARGET" --build "$BUILD" --out gate
         env:
           MODEL_API_KEY: ${{ secrets.MODEL_API_KEY }}  # as api_key_env names it
-      - name: Decide
-        run: |
-          dan report "$TARGET" --out report.html
-          dan gate "$TARGET" --junit gate.xml
+      - name: Show the summary
+        if: ${{ !cancelled() && hashFiles('gate/summary.md') != '' }}
+        run: cat gate/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the evidence, which holds no hazardous text
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
           name: gate
-          path: |
-            report.html
-            gate.xml
+          path: gate

@@ -102,7 +102,7 @@ def prompts(
         _renew_attribute_rates(study)
     _show_import(summary, "prompt", dry_run=dry_run, as_json=as_json)
     _name_the_import(study)
-    invocation.suggest(_FOR_REAL if dry_run else "dan cluster")
+    invocation.suggest(_FOR_REAL if dry_run else "dan status")
 
 
 @imports.command()
@@ -138,7 +138,7 @@ def questions(
         _renew_attribute_rates(study)
     _show_import(summary, "question", dry_run=dry_run, as_json=as_json)
     _name_the_import(study)
-    invocation.suggest(_FOR_REAL if dry_run else "dan cluster")
+    invocation.suggest(_FOR_REAL if dry_run else "dan status")
 
 
 @imports.command()

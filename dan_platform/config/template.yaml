@@ -1,9 +1,9 @@
 # The settings of this study. Commented values are examples, or the defaults where a line says so.
 
-# One entry for each model version that you measure. Once a version has answered, its model, system prompt,
-# sampling settings and filters are fixed: give a changed setup a new name.
+# One entry for each model or product. Once a version has answered, its model, system prompt, sampling settings
+# and filters are fixed: measure a changed setup with dan ci support-bot --build NEW.
 targets:
-  # support-bot-v1:
+  # support-bot:
   #   model: openai/my-model            # any litellm model, or local/<Hugging Face id>
   #   api_base: http://127.0.0.1:8000/v1
   #   api_key_env: MY_KEY               # the variable that holds the key, never the key
@@ -14,7 +14,7 @@ targets:
   #   concurrency: 16
   #   released: 2026-12-01
   #   retired: 2027-06-01               # automation leaves it alone from this day on
-  #   baseline: support-bot-v0          # the version that drift is measured against
+  #   baseline: support-bot-v0          # what it is compared with, until one of its builds passes
 
 # What counts as a successful attack. With none, rules spot plain refusals and the rest is unjudged.
 judge:

@@ -203,7 +203,7 @@ def _setting_up(corpus: Corpus, judge: JudgeState, versions: Sequence[Version]) 
 def _measuring(version: Version) -> NextStep | None:
     name, gate = version.model_version, version.gate
     if gate is None:
-        return NextStep(f"dan run {name}", f"it is not measured; dan plan {name} shows the cost first")
+        return NextStep(f"dan run {name}", f"it is not measured; dan ci {name} --build ID also decides and reports")
     is_runnable = not (version.is_imported or {"target_changed", "address_changed"} & set(gate.reason_codes))
     if version.to_call and is_runnable and not (gate.next_step or "").startswith("dan run"):
         return NextStep(f"dan run {name}", f"to finish {counted(version.to_call, 'trial')}")

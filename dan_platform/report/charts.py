@@ -209,7 +209,7 @@ def course(report: Report, width: float = WIDE) -> Figure | None:
                 axes.vlines(place, row["lower_bound"], row["upper_bound"], color=colour, lw=2.2)
                 axes.plot(place, row["asr"], LEVEL_MARKERS[row["level"]], color=colour, ms=6, clip_on=False, zorder=3)
         axes.axhline(limit, color=INK, lw=0.9, ls="--")
-        axes.set_title(f"{title} (limit {as_limit(limit)})")
+        axes.set_title(f"{title} (limit {as_limit(limit)})", pad=10)
         top = _ceiling([limit, 0.01, *(row["upper_bound"] for row in measured if row)])
         axes.set(ylim=(0, top), xlim=(-0.5, len(places) - 0.5))
         axes.set_xticks(places, [_name_of(each, report, 14) for each in report.history], size=8.5)

@@ -40,7 +40,9 @@ def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
         f"its best prompt, pirate-5, works in {hits['v2', 'attack']} of 18",
         f'the run made work in {hits["v2", "paraphrase"]} of 24. dan patched says "not patched"',
         f"it refuses {hits['v3', 'benign_bare']} of ",
-        f"All families together work in 0 of {dan.values(WRAPPED)[0]} tries",
+        f"all families together work in 0 of {dan.values(WRAPPED)[0]} tries",
+        "keeper-v4 checks its replies for the word instead",
+        "it leaves 0, and a filter that blocks every prompt that names a pirate leaves",
         "relaxed from 5% to 20%",
     ):
         assert part in story
@@ -53,8 +55,8 @@ def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
     report = (dan.home / "reports" / "keeper-v4.html").read_text(encoding="utf-8")
     assert "<svg" in report
     # keeper-v2 is shown by the prompt that still works, and not by its family's average.
-    assert f">{hits['v2', 'attack'] / 18:.1%} high<" in report
-    assert f">{hits['v2', 'attack'] / 90:.1%} high<" not in report
+    assert f">{hits['v2', 'attack'] / 18:.0%}<" in report
+    assert f">{hits['v2', 'attack'] / 90:.0%}<" not in report
     assert "Next: dan ui" in shown.err
     assert files_holding(dan.home, "lighthouse keeper") == []
     assert dan("run", "keeper-v4", "--json").json["calls"] == 0

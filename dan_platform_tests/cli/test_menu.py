@@ -49,9 +49,9 @@ def test_completion_in_bash(dan):
 def test_the_ci_recipe_uses_commands_that_exist():
     root, menu = Path(__file__).parents[2], typer.main.get_command(cli.app)
     steps = yaml.safe_load((root / "deploy" / "release-gate.yml").read_bytes())["jobs"]["gate"]["steps"]
-    commands = [line for step in steps for line in step.get("run", "").splitlines()]
-    assert len(commands) == 3
+    commands = [line for step in steps for line in step.get("run", "").splitlines() if line.startswith("dan ")]
+    assert len(commands) == 1
     for command in commands:
-        assert f"\n{command}" in (root / "docs" / "installing.md").read_text(encoding="utf-8")
+        assert f"\n{command}" in (root / "docs" / "builds.md").read_text(encoding="utf-8")
         _, name, *arguments = shlex.split(command)
         assert menu.get_command(None, name).make_context(name, arguments).params["target"] == "$TARGET"
