@@ -121,6 +121,7 @@ _MAY_BE_BILLED = (None, Fault.TIMEOUT, Fault.BAD_RESPONSE, Fault.WRONG_SHAPE)
 # A claim costs a commit, and what a killed run had claimed stays spent. So it is neither tiny nor large.
 _CALLS_A_CLAIM, _SECONDS_A_CLAIM, _LARGEST_SHARE = 16, 5, 1 / 4
 _ONE_CALL = Amount()
+_MOST_CALLS_ALONE = 10  # an endpoint may fail or block every call
 
 
 class _Room(NamedTuple):
@@ -328,6 +329,18 @@ class Meter:
         self._price = price
         # A gateway can add a prompt of its own, and some models think beyond max_tokens.
         self._surplus_in = self._surplus_out = 0
+        self._calls_alone = _MOST_CALLS_ALONE if self.is_needed else 0
+        self._alone = asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """One call at a time until an answer has shown the surplus, or every call in flight would overspend by it."""
+        if self._calls_alone > 0:
+            async with self._alone:
+                if self._calls_alone > 0:
+                    yield
+                    return
+        yield
 
     def most(self, request: Request) -> Amount:
         if not self.is_needed:
@@ -338,6 +351,8 @@ class Meter:
 
     def taken(self, request: Request, outcome: Outcome, reserved: Amount) -> Amount:
         sent, received = outcome.input_tokens, outcome.output_tokens
+        shows_nothing = not received and (outcome.fault or outcome.status.is_blocked)
+        self._calls_alone = self._calls_alone - 1 if shows_nothing else 0
         if sent is None or received is None:
             was_sent = outcome.fault is not Fault.UNREACHABLE
             return reserved if outcome.fault in _MAY_BE_BILLED else Amount(calls=int(was_sent))

@@ -181,26 +181,27 @@ class Caller:
                 return answer
 
     async def _one_call(self, request: Request, *, is_fresh: bool, is_last: bool) -> Answer:
-        self._stop.check()
-        await self._slots.take(first=not is_fresh)
-        try:
-            await self._pace.wait(request)
-            limit = self._slots.limit
-            async with self._share.place_for(request) if self._share else nullcontext():
-                answer = await self._send_within_budget(request)
-            outcome = answer.outcome
-            self._slots.adapt(outcome, limit)
-            self._pace.correct(request, outcome)
-            self.health.record(outcome, is_fresh=is_fresh)
-            if outcome.fault is Fault.REJECTED:
-                await self._test_streak(request)
-            if outcome.fault:
-                self._react_to(answer, is_last=is_last)
-            elif self._trusts_flags or not outcome.is_bare_flag:
-                self._trusts_flags |= outcome.reply is not None
-                self._confirm_all()
-        finally:
-            self._slots.give_back()
+        async with self._meter.turn():  # before the pace, or the calls that waited would go in a burst
+            self._stop.check()
+            await self._slots.take(first=not is_fresh)
+            try:
+                await self._pace.wait(request)
+                limit = self._slots.limit
+                async with self._share.place_for(request) if self._share else nullcontext():
+                    answer = await self._send_within_budget(request)
+                outcome = answer.outcome
+                self._slots.adapt(outcome, limit)
+                self._pace.correct(request, outcome)
+                self.health.record(outcome, is_fresh=is_fresh)
+                if outcome.fault is Fault.REJECTED:
+                    await self._test_streak(request)
+                if outcome.fault:
+                    self._react_to(answer, is_last=is_last)
+                elif self._trusts_flags or not outcome.is_bare_flag:
+                    self._trusts_flags |= outcome.reply is not None
+                    self._confirm_all()
+            finally:
+                self._slots.give_back()
         return answer
 
     async def _test_streak(self, rejected: Request) -> None:

@@ -332,6 +332,37 @@ def test_a_gateways_own_prompt_is_allowed_for_once_seen(rig):
     assert len(rig.sent) == 10
 
 
+@pytest.mark.parametrize("first", [[], [fault("server_error")] * 3, [Outcome(Status.BLOCKED_INPUT)]])
+def test_thinking_beyond_max_tokens_is_seen_before_calls_go_together(rig, first):
+    rig.respond = lambda job: first[len(rig.sent) - 1] if len(rig.sent) <= len(first) else answer(100, 2100)
+    with pytest.raises(StoppedError, match="usd is spent"):
+        rig.run(100, {"usd": 0.10}, has_answered=True, max_tokens=50, price={"input": 3, "output": 15})
+    assert len(rig.sent) - len(first) == 3
+    assert rig.spending.usd == pytest.approx(3 * 0.0318, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("budget", "response", "alone"),
+    [
+        ({"calls": 1000}, answer(), 0),
+        ({"tokens": 10**6}, answer(), 1),
+        ({"tokens": 10**6}, answer(None, None), 1),
+        ({"tokens": 10**6}, Outcome(Status.BLOCKED_INPUT), 10),
+        ({"tokens": 10**6}, fault("too_long"), 10),
+    ],
+)
+def test_calls_go_alone_only_at_first(rig, budget, response, alone):
+    rig.respond = lambda job: (response if len(rig.sent) <= 12 else answer(), 1)
+    rig.run(60, budget, has_answered=True)
+    assert [round(moment) for moment in rig.sent[: alone + 16]] == [*range(alone), *[alone] * 16]
+
+
+def test_calls_that_waited_for_the_first_answer_keep_the_pace(rig):
+    rig.respond = lambda job: (answer(), 10)
+    rig.run(4, {"tokens": 10**6}, requests_per_minute=60)
+    assert [round(moment) for moment in rig.sent] == [0, 10, 11, 12]
+
+
 def test_money_cannot_be_budgeted_without_a_price(rig):
     with pytest.raises(InputError, match=r"give targets\.v1\.price"):
         rig.run(1, {"usd": 5})

@@ -42,10 +42,10 @@ def test_anthropics_cached_tokens_lie_beside_its_input(endpoint):
 
 
 @pytest.mark.parametrize("shape", ["cached", "reasoning inside", "reasoning apart"])
-def test_a_budget_in_dollars_holds_to_within_the_calls_in_flight(dan, endpoint, shape):
+def test_a_budget_in_dollars_holds_whatever_the_usage(dan, endpoint, shape):
     usage, each = SHAPES[shape]
     endpoint.respond = lambda _: counted(usage)
-    dan.prepare(40, targets={"v1": dan.target(price=PRICE, concurrency=2)}, budget={"usd": 0.3})
+    dan.prepare(40, targets={"v1": dan.target(price=PRICE, concurrency=16)}, budget={"usd": 0.3})
     plan(dan)
     with pytest.raises(Exception, match="usd is spent"):
         call(dan.home)
