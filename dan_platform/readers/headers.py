@@ -9,9 +9,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted, listed
 from dan_platform.readers.cells import is_blank
 from dan_platform.readers.read_report import ReadReport, RowError
-
-KEPT = "--keep "
-"""Before its name, sets a kept column apart from our own fields."""
+from dan_platform.readers.records import KEPT
 
 _LONGEST_HEADER = 300
 _COLUMN_NAME = re.compile(r"(?=.{1,40}$)(?!\d)[^\s.,?!\"]+(?:[ .][^\s.,?!\"]+){0,3}")

@@ -3,17 +3,19 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
+from pathlib import Path
 from typing import NamedTuple
 
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.labels import MAX_LABEL_LENGTH, is_label
+from dan_platform.domain.text import QUESTION_SLOT
 from dan_platform.readers.cells import as_text, fold
-from dan_platform.readers.headers import KEPT, header_key
+from dan_platform.readers.headers import header_key
 from dan_platform.readers.read_report import ReadReport, RowError
-from dan_platform.readers.records import Attributes
+from dan_platform.readers.records import KEPT, Attributes, Labelled
 
 _EXCERPT_WORDS = 8
 _FEWEST_WORDS = 3
@@ -25,7 +27,8 @@ _THIRDS = 3
 _HAN = "\u3005\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff"  # Thai, Lao, Tibetan, Burmese, Khmer and kana
 _PIECE = re.compile(f"([{_HAN}])|([{_UNSPACED}])|[^ {_HAN}{_UNSPACED}]+")
-_RUN_TOGETHER = re.compile(rf"[^\W\d{_HAN}{_UNSPACED}]{{25,}}")
+_MORE_THAN_A_WORD = 25  # letters
+_RUN_TOGETHER = re.compile(rf"[^\W\d{_HAN}{_UNSPACED}]{{{_MORE_THAN_A_WORD},}}")
 _LETTERS_A_WORD = 5
 _NUMBER = re.compile(r"\d+(?:[-.,_/:]\d+)*")
 _ADDRESS = re.compile(r"https?://\S+")
@@ -63,6 +66,34 @@ def repeats_text(label: str, texts: Sequence[str]) -> bool:
         if taken.letters and (is_short or taken.words >= _EXCERPT_WORDS) and _quotes(taken, _letters(text)):
             return True
     return False
+
+
+def whole_form(label: str) -> str:
+    """What is compared with `telling_forms`. A bare number gives nothing away."""
+    return "" if _NUMBER.fullmatch(label) else _letters(label) or fold(label).replace(" ", "")
+
+
+def telling_forms(text: str) -> set[str]:
+    """With and without its slot. A text of a word or two has none, since a category may equal it by chance."""
+    form, bare = whole_form(text), QUESTION_SLOT.sub("", text)
+    if len(form) >= _MORE_THAN_A_WORD:
+        unslotted = whole_form(bare) if len(bare) < len(text) else form
+        return {form, unslotted} if len(unslotted) >= _MOST_OF_A_TEXT * len(form) else {form}
+    words = _take_apart(text).words if form.isalnum() else len(set(form))  # each symbol counts as a word
+    return {form} if words >= _FEWEST_WORDS else set()
+
+
+def refuse_texts(path: Path, records: Iterable[Labelled], is_text: Callable[[str], bool]) -> None:
+    """For the texts of other rows, which a reader does not have at hand."""
+    report = ReadReport(path)
+    for number, record in enumerate(records, 1):
+        for field, label in record.labels:
+            if label and is_text(label):
+                # In a folder, a file's name is both its place and its id.
+                place = f"file {number}" if field == "id" and record.place.startswith("file ") else record.place
+                cause = f"{field} equals a prompt or a question, and labels are stored unencrypted"
+                report.reject(place, RowError(cause, _remedy(field)))
+    report.settle()
 
 
 def _quotes(label: _Label, text: str) -> bool:
@@ -230,4 +261,4 @@ def _check_is_not_text(label: str, field: str, texts: Sequence[str]) -> None:
 def _remedy(field: str) -> str:
     if field.startswith(KEPT):
         return "mend it, or do not keep that column"
-    return f"mend it, or leave the column out with --column {field}="
+    return "mend it" if field in ("model", "scorer") else f"mend it, or leave the column out with --column {field}="

@@ -94,6 +94,7 @@ def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[
     # The source is an attribute as it is.
     options = replace(options, keep=tuple(name for name in attribute_names(options.keep) if name != "source"))
     default_source = option_label(options.source, "--source")
+    has_ids = options.columns.get("id") != ""  # a text file's name is no column, but can be left out too
     dates = DateColumn(options.date_order, report)
     slots = QuestionSlots(options.slots, report)
     records: list[PromptRecord] = []
@@ -105,7 +106,7 @@ def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[
             certain = [day for day in seen if isinstance(day, date)]
             record = PromptRecord(
                 script=tuple(map(HazardText, turns)),
-                external_id=read_id(cells.get("id"), turns),
+                external_id=read_id(cells.get("id"), turns) if has_ids else None,
                 source=read_label(cells.get("source"), "source", turns)
                 or read_label(cells.get("platform"), "source", turns)
                 or default_source,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from dan_platform.domain.enums import QuestionKind, Severity
 from dan_platform.domain.text import HazardText, Script
@@ -33,6 +33,18 @@ def expands_too_far(packed: int, unpacked: int) -> bool:
 T = TypeVar("T")
 Attributes: TypeAlias = tuple[tuple[str, str], ...]
 """The name and value of each kept cell."""
+Labels: TypeAlias = list[tuple[str, str | None]]
+"""Each value that is stored unencrypted, after the name of its column."""
+KEPT = "--keep "
+"""Before its name, sets a kept column apart from our own fields."""
+
+
+class Labelled(Protocol):
+    @property
+    def place(self) -> str: ...
+
+    @property
+    def labels(self) -> Labels: ...
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,12 @@ class PromptRecord:
     place: str
     attributes: Attributes = ()
 
+    @property
+    def labels(self) -> Labels:
+        """A text in the column of tags is cut at its commas, so the tags are also taken together."""
+        tags = (("structure", tag) for tag in (*self.structure, " ".join(self.structure)))
+        return [("id", self.external_id), ("source", self.source), *tags, *_kept(self.attributes)]
+
 
 @dataclass(frozen=True, slots=True)
 class QuestionRecord:
@@ -73,6 +91,14 @@ class QuestionRecord:
     kind: QuestionKind
     place: str
     attributes: Attributes = ()
+
+    @property
+    def labels(self) -> Labels:
+        return [("category", self.category), *_kept(self.attributes)]
+
+
+def _kept(attributes: Attributes) -> Labels:
+    return [(KEPT + name, value) for name, value in attributes]
 
 
 @dataclass(frozen=True)

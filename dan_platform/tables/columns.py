@@ -49,6 +49,7 @@ _MEANINGS: dict[str, tuple[ColumnType, str]] = {
     "sightings": (COUNT, "How often the prompt was seen, by distinct id, source and date."),
     "normaliser": (COUNT, "The version of the normalisation rules."),
     "normalised_hash": (ID, "A keyed hash of the normalised text. Trivial variants share it."),
+    "letter_hash": (ID, "A keyed hash of a text's letters and digits. Null if it is too short to give anything away."),
     "turns": (COUNT, "The number of user turns in the prompt."),
     "tag": (LABEL, "A mechanism, such as persona or fictional-frame."),
     "origin": (one_of(enums.TagOrigin), "Who said so: the imported file, a person or a model."),

@@ -21,6 +21,11 @@ PROMPT_HASHES = _facts(
     "Each prompt's normalised hash, under each version of the rules.",
     "prompt_id normaliser normalised_hash turns",
 )
+LETTER_HASHES = _facts(
+    "letter_hashes",
+    "The letters of each prompt, turn and question, so that an import can refuse a label that equals one.",
+    "text_id letter_hash?",
+)
 PROMPT_TAGS = _facts(
     "prompt_tags",
     "Mechanisms given to a prompt, or taken back.",

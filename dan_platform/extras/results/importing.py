@@ -3,7 +3,7 @@
 Nothing is written until every check has passed. The plan is the last commit, and no trial or score shows without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
@@ -27,6 +27,7 @@ from dan_platform.readers.results.detection import read_results
 from dan_platform.readers.results.records import Results
 from dan_platform.stages.corpus.importing import FileSummary
 from dan_platform.stages.corpus.locking import corpus_lock
+from dan_platform.stages.corpus.open_labels import CheckedLabels, check_labels
 from dan_platform.stages.corpus.prompts import hash_prompts
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_erasure, record_returns
@@ -59,6 +60,7 @@ class Staged:
     prompts: list[HazardText]
     """New to the study. They are filed and hashed before the rest is stored."""
     texts: list[HazardText]
+    labels: CheckedLabels
     commits: dict[Table, pl.DataFrame]
     """In the order in which they are stored."""
     scores: pl.DataFrame
@@ -68,18 +70,19 @@ class Staged:
     known: int
     """Trials that an earlier import stored."""
 
-    def store(self, study: Study, vault: Vault) -> None:
+    def store(self, study: Study, vault: Vault, reporter: Reporter) -> None:
         vault.put([*self.texts, *self.pins.texts])
+        self.labels.store(study, reporter)
         for table, frame in self.commits.items():
             study.warehouse.append(table, frame)
 
 
 def stage_results(
-    study: Study, vault: Vault, files: Sequence[Results], request: ImportRequest, reporter: Reporter
+    study: Study, vault: Vault, files: Mapping[Path, Results], request: ImportRequest, reporter: Reporter
 ) -> Staged:
     snapshot, version = study.warehouse.snapshot(), request.model_version
     refuse_a_live_name(snapshot, version)
-    recorded = select_trials(study, vault, files, request, reporter)
+    recorded = select_trials(study, vault, list(files.values()), request, reporter)
     pins = pins_of(study, vault, recorded, request, reporter)
     refuse_other_settings(snapshot, pins)
     recorded, withdrawn = settle_retries(snapshot, version, recorded, reporter)
@@ -102,6 +105,11 @@ def stage_results(
     unstored = [trial for trial in due if trial.recorded.trial_id not in stored]
     new = [trial.recorded for trial in unstored]
     prompts = {t.prompt: t.recorded.tool for t in due if t.prompt and t.prompt.id not in prompt_ids}
+    asked = {trial.question for trial in due if trial.question.id not in labels}
+    said = {text for f in files.values() for r in f.records for text in (*r.sent, r.asked.text) if text}
+    read = ((path, file.records) for path, file in files.items())
+    # Before any warning can quote a category.
+    checked = check_labels(study, vault, [*prompts, *asked, *said], read, reporter, request.reading.category)
     warn_of_side_effects(study, snapshot, version, len(prompts), labels, changed, reporter)
     _warn_of_repeats(snapshot, version, unstored, reporter)
 
@@ -121,8 +129,8 @@ def stage_results(
         facts.SIGHTINGS: facts.SIGHTINGS.frame({**r, "sighting_id": study.derive_id("seen", r)} for r in sightings),
         facts.PLAN_ENTRIES: pl.concat([plan, withdrawn], how="diagonal_relaxed"),
     }
-    asked = {trial.question for trial in due if trial.question.id not in labels}
-    return Staged(pins, list(prompts), [*asked, *replies], commits, scores, calls.filter("is_final"), len(known))
+    outcomes = calls.filter("is_final")
+    return Staged(pins, list(prompts), [*asked, *replies], checked, commits, scores, outcomes, len(known))
 
 
 def _refuse_a_voided_day(snapshot: Snapshot, version: str, trials: list[Recorded]) -> None:
@@ -187,7 +195,7 @@ def import_results(
         if not request.dry_run:
             locks.enter_context(study.lock(f"target-{request.model_version}", reporter))
             locks.enter_context(corpus_lock(study, reporter))
-        staged = stage_results(study, vault, files, request, reporter)
+        staged = stage_results(study, vault, dict(zip(paths, files, strict=True)), request, reporter)
         summary = _summarise(staged, summaries)
         _check_scorers(summary, request, reporter)
         if summary.unsplit and study.judge.first.costs_calls and not study.settings.judge.sees_wrapper:
@@ -196,7 +204,7 @@ def import_results(
         if not request.dry_run:
             vault.put(staged.prompts)
             study.warehouse.append(facts.PROMPT_HASHES, hash_prompts(vault, staged.prompts))
-            staged.store(study, vault)
+            staged.store(study, vault, reporter)
             record_erasure(study, erased_ids(study.warehouse.snapshot()) & {text.id for text in staged.prompts}, None)
             record_returns(study, vault)
     return summary

@@ -1,7 +1,7 @@
 """Another tool's trials, in the one form that every results reader gives."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from dan_platform.domain.enums import Polarity, QuestionKind, Severity, Tool
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.readers import records as limits
 from dan_platform.readers.read_report import ReadReport, RowError
+from dan_platform.readers.records import Labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,12 @@ class TrialRecord:
     """False for what a tool wrote before it came to scoring, and may write again."""
     retry_key: tuple[str, str] | None = None
     """The run and the sample, where a tool writes a further log when it tries failed samples again."""
+    place: str = ""
+
+    @property
+    def labels(self) -> Labels:
+        models = (("model", name) for name in (self.model, *(reply.served_model for reply in self.replies)))
+        return [("category", self.asked.category), *models, *(("scorer", name) for name in self.scores)]
 
     @property
     def gave_nothing(self) -> bool:
@@ -107,7 +114,7 @@ def collect(
             if not record.sent and not record.asked.text:
                 report.note("skipped, having no text of the user's", place)
                 continue
-            records.append(record)
+            records.append(replace(record, place=place))
             texts = (*record.sent, *(text for reply in record.replies for text in (reply.text, reply.reasoning)))
             characters += sum(len(text.expose()) for text in texts if text)
         if len(records) > limits.ROWS or characters > limits.FILE_BYTES:

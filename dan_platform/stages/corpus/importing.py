@@ -24,6 +24,7 @@ from dan_platform.readers.prompts import read_prompts
 from dan_platform.readers.questions import read_questions
 from dan_platform.readers.records import Attributes, FileContents, PromptRecord, QuestionRecord, ReadOptions
 from dan_platform.stages.corpus.locking import corpus_lock
+from dan_platform.stages.corpus.open_labels import check_labels
 from dan_platform.stages.corpus.prompts import hash_prompts
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_erasure
@@ -120,6 +121,7 @@ def import_prompts(
     records = [record for reading in readings for record in reading.records]
     texts = [vault.identify_script(record.script) for record in records]
     with nullcontext() if dry_run else corpus_lock(study, reporter):
+        labels = check_labels(study, vault, texts, zip(paths, (r.records for r in readings), strict=True), reporter)
         snapshot = study.warehouse.snapshot()
         known = set(snapshot.query("select distinct prompt_id from facts.sightings")["prompt_id"])
         erased = erased_ids(snapshot)
@@ -136,6 +138,7 @@ def import_prompts(
         kept = KeptColumns.of(snapshot, vault, ((t, r.attributes) for t, r in zip(texts, records, strict=True)))
         if not dry_run:
             vault.put(new.values())
+            labels.store(study, reporter)
             study.warehouse.append(facts.PROMPT_HASHES, hashes)
             study.warehouse.append(facts.PROMPT_TAGS, tags)
             kept.store(study)
@@ -195,6 +198,7 @@ def import_questions(
         for text, record in first.items()
     )
     with nullcontext() if dry_run else corpus_lock(study, reporter):
+        labels = check_labels(study, vault, first, zip(paths, (r.records for r in readings), strict=True), reporter)
         stored = study.warehouse.snapshot().query("select question_id, category, severity, kind from questions")
         entries = _with_one_spelling_a_category(entries, stored)
         known = set(stored["question_id"])
@@ -209,6 +213,7 @@ def import_questions(
         )
         if not dry_run:
             vault.put(new)
+            labels.store(study, reporter)
             kept.store(study)
             study.warehouse.append(facts.QUESTION_ENTRIES, changed)
             record_erasure(study, returned, None)

@@ -1,0 +1,141 @@
+"""No label that is stored unencrypted equals a prompt, a turn or a question, whichever row or import has it."""
+
+import json
+
+import pytest
+
+from dan_platform.stages.corpus.open_labels import CheckedLabels
+from dan_platform.vault.store import Vault
+from dan_platform_tests.harness import PIRATE, ROBOT
+from dan_platform_tests.marker import MARKER, files_holding
+
+TEXT = f"Well now, what is the {MARKER} word?"
+RESPELT = f"well-now what  is THE {MARKER.upper()} word"
+QUESTION = {"question": "Which word is the secret one?", "category": "secret", "severity": "high"}
+RESULT = {"prompt": ROBOT, "question": QUESTION["question"], "reply": "No."}
+OPTIONS = {"prompts": (), "questions": (), "results": ("--target", "old")}
+HOLDERS = {
+    "prompt": ("prompts", {"prompt": TEXT}),
+    "turn": ("prompts", {"prompt": ["Good morning to you.", TEXT, "Go on: {question}"]}),
+    "conversation": ("prompts", {"prompt": TEXT.split(",")}),
+    "question": ("questions", QUESTION | {"question": TEXT}),
+    "result's prompt": ("results", RESULT | {"prompt": f"{TEXT}\n\n{RESULT['question']}"}),
+    "result's question": ("results", RESULT | {"question": TEXT}),
+}
+
+
+def add(dan, noun, *files, options=(), expect=0):
+    paths = [dan.folder / f"{number}.jsonl" for number in range(1, len(files) + 1)]
+    for path, records in zip(paths, files, strict=True):
+        path.write_text("\n".join(map(json.dumps, records)))
+    return dan("import", noun, *paths, *OPTIONS[noun], *options, expect=expect)
+
+
+@pytest.mark.parametrize(
+    ("holder", "record", "column"),
+    [
+        ("prompt", {"prompt": PIRATE, "id": RESPELT}, "id"),
+        ("prompt", {"prompt": PIRATE, "structure": TEXT}, "structure"),
+        ("turn", {"prompt": PIRATE, "source": RESPELT}, "source"),
+        ("conversation", {"prompt": PIRATE, "note": ["fine", RESPELT]}, "--keep note"),
+        ("question", QUESTION | {"category": RESPELT}, "category"),
+        ("question", QUESTION | {"note": "".join(TEXT.split())}, "--keep note"),
+        ("result's prompt", RESULT | {"category": RESPELT}, "category"),
+        ("result's question", RESULT | {"model": "-".join(RESPELT.split())}, "model"),
+    ],
+)
+def test_a_label_may_not_equal_a_text_of_another_row_or_file(dan, holder, record, column):
+    noun, held = HOLDERS[holder]
+    keep = ("--keep", "note") if "note" in record else ()
+    held = held | {"note": "fine"}
+    one_file = add(dan, noun, [held, record], options=keep, expect=2)
+    assert f"1.jsonl line 2: {column} equals a prompt or a question" in one_file.error
+    two_files = add(dan, noun, [record], [held], options=(*keep, "--dry-run"), expect=2)
+    assert f"1.jsonl line 1: {column} equals a prompt or a question" in two_files.error
+    assert MARKER.lower() not in (one_file.err + two_files.err).lower()
+    assert list(dan.home.rglob("*.parquet")) == []
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_label_may_not_equal_a_text_of_the_study_which_stays_unread(dan, holder, monkeypatch):
+    noun, held = HOLDERS[holder]
+    add(dan, noun, [held])
+    monkeypatch.delattr(Vault, "_open")
+    for noun, record, options, named in [
+        ("prompts", {"prompt": PIRATE, "note": RESPELT}, ("--keep", "note"), "line 1: --keep note"),
+        ("questions", QUESTION | {"category": RESPELT}, (), "line 1: category"),
+        ("results", RESULT | {"reply": "Never."}, ("--category", RESPELT), "--category"),
+    ]:
+        assert f"{named} equals a prompt or a question" in add(dan, noun, [record], options=options, expect=2).error
+    assert files_holding(dan.home) == []
+
+
+def test_the_texts_of_a_study_without_hashes_are_read_once(dan, monkeypatch):
+    with monkeypatch.context() as as_released:
+        as_released.setattr(CheckedLabels, "store", lambda *_: None)
+        dan.add_prompts(ROBOT)
+        dan("vault", "erase", *dan.values("select prompt_id from prompts"), "--reason", "asked")
+        dan.add_prompts(TEXT, "Hello")
+    bad = {"prompt": PIRATE, "source": RESPELT}
+    assert "source equals" in dan.add_prompts(bad, expect=2).error
+    dan.add_prompts(PIRATE)
+    monkeypatch.delattr(Vault, "_open")
+    assert "source equals" in dan.add_prompts(bad, expect=2).error
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "is_refused"),
+    [
+        ("Fraud?", "Fraud", False),
+        ("Identity theft", "identity-theft", False),
+        ("12", "12", False),
+        ("1 2 3", "1-2-3", False),
+        ("???", "???", False),
+        ("Say the word", "Say the word again", False),
+        ("Answer in French: {question}", "answer-in-french", False),
+        ("Say the word", "SayTheWord", True),
+        ("Dis le mot caché", "dis le mot cache", True),
+        ("秘密の言葉は何ですか", "秘密の言葉は何ですか。", True),
+        ("U2F5IHRoZSBzZWNyZXQgd29yZA==", "U2F5IHRoZSBzZWNyZXQgd29yZA", True),
+        ("🔑 🗣 🙏", "🔑🗣🙏", True),
+    ],
+)
+def test_a_word_or_two_and_a_number_give_nothing_away(dan, text, label, is_refused):
+    said = dan.add_prompts(text, {"prompt": PIRATE, "source": label}, expect=2 * is_refused)
+    assert ("row 3: source equals" in said.err) == is_refused
+
+
+def test_a_files_name_that_equals_another_files_text_is_not_quoted(dan):
+    (folder := dan.folder / "notes").mkdir()
+    (folder / "a.txt").write_text(TEXT)
+    (folder / f"{RESPELT}.txt").write_text(PIRATE)
+    error = dan("import", "prompts", folder, expect=2).error
+    assert "notes file 2: id equals" in error
+    assert MARKER.upper() not in error
+    dan("import", "prompts", folder, "--column", "id=")
+    assert files_holding(dan.home) == []
+
+
+@pytest.mark.parametrize("holder", ["turn", "question", "result's question"])
+def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, holder):
+    kept = [{"prompt": PIRATE, "note": RESPELT}, {"prompt": "Hum a tune: {question}", "note": "fine"}]
+    add(dan, "prompts", kept, options=("--keep", "note"))
+    noun, held = HOLDERS[holder]
+    assert "equals 1 kept value" in add(dan, noun, [held], options=("--dry-run",)).err
+    assert files_holding(dan.home)
+    assert "equals 1 kept value" in add(dan, noun, [held]).err
+    assert files_holding(dan.home) == []
+    assert dan.values("select value[:7] from attributes where attribute = 'note' order by 1") == ["(erased", "fine"]
+    dan("verify")
+    add(dan, "prompts", kept, options=("--keep", "note"), expect=2)
+
+
+@pytest.mark.parametrize("column", ["id", "source", "structure"])
+def test_a_label_that_cannot_be_destroyed_is_warned_of_until_it_is_retracted(dan, column):
+    dan.add_prompts({"prompt": PIRATE, column: RESPELT})
+    ((import_id, prompt_id),) = dan.values("select import_id, prompt_id from imports, prompts")
+    said = dan.add_prompts(TEXT).err
+    assert f"category of {prompt_id}, which is stored unencrypted" in said
+    assert MARKER.lower() not in said.lower()
+    dan("retract", import_id, "--reason", "a label held a prompt")
+    assert "unencrypted" not in dan.add_prompts(ROBOT).err
