@@ -1,24 +1,25 @@
 """The manual describes the product as it is."""
 
 import re
+import runpy
 import typing
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from dan_platform.cli import Commands
 from dan_platform.config.settings import Settings
-from dan_platform.core.reasons import WORDING, Effect
 from dan_platform.domain.enums import RowKind, RowOutcome
-from dan_platform.tables.dictionary import data_dictionary
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+GENERATED = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
 
 
-def test_the_data_dictionary_is_current():
-    assert (ROOT / "docs" / "views.md").read_text(encoding="utf-8") == data_dictionary()
+def test_the_generated_pages_are_current():
+    assert [
+        name for name, page in GENERATED.items() if (ROOT / "docs" / name).read_text(encoding="utf-8") != page
+    ] == []
 
 
 def keys_in(annotation):
@@ -30,9 +31,14 @@ def keys_in(annotation):
         yield from keys_in(inner)
 
 
-def test_every_setting_is_described():
-    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert {key for key in keys_in(Settings) if f"`{key}`" not in page} == set()
+def test_every_setting_and_option_is_described():
+    page = GENERATED["settings.md"]
+    assert {key for key in keys_in(Settings) if not re.search(rf"[`.]{key}[`.]", page)} == set()
+    assert re.findall(r"^\| (`.*?`) .*\|  \|$", page + GENERATED["commands.md"], re.MULTILINE) == []
+
+
+def test_the_written_pages_stay_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES if page.name not in GENERATED) <= 25_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,31 +51,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_command_is_described():
-    page = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
-    assert [name for panel in Commands.panels.values() for name in panel if f"`dan {name}" not in page] == []
-
-
 def names_in_tables(page, heading):
     """What the first column of each table in that section gives as code."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     section = text.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     cells = re.findall(r"^\| (.*?) \|.*\n(?!\|-)", section, re.MULTILINE)
     return re.findall(r"`(\w+)`", " ".join(cells))
-
-
-@pytest.mark.parametrize(
-    ("effect", "heading"),
-    [
-        (Effect.VOIDS, "Inconclusive: the evidence cannot be trusted"),
-        (Effect.FAILS, "Fail"),
-        (Effect.BLOCKS, "Inconclusive: evidence is lacking"),
-        (Effect.WARNS, "Notes"),
-    ],
-)
-def test_the_reason_codes_are_listed_by_effect_and_in_order(effect, heading):
-    codes = [code for code, wording in WORDING.items() if wording.effect is effect]
-    assert names_in_tables("reasons.md", heading) == codes
 
 
 def test_the_gates_page_has_every_kind_of_row_and_every_outcome():

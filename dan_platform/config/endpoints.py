@@ -88,13 +88,21 @@ JmesPath = Annotated[str, AfterValidator(_path)]
 
 class Http(RouteSettings):
     url: Annotated[str, AfterValidator(_url)] = Field(repr=False)
+    """The address. It may hold `{{session}}` after the host."""
     body: Annotated[JsonObject, AfterValidator(_body)] = Field(repr=False)
+    """The JSON to post, with its placeholders in quotes."""
     reply: JmesPath
+    """A JMESPath to the reply's text, or "@" for a response of plain text."""
     blocked: JmesPath | None = None
+    """A path that gives true when your guard stopped the message."""
     failed: JmesPath = "error"
+    """A path that finds something when the product reports a failure inside a 200."""
     done: JmesPath | None = None
+    """A path that gives true when a streamed reply is whole."""
     input_tokens: JmesPath | None = None
+    """A path to the count of tokens sent."""
     output_tokens: JmesPath | None = None
+    """A path to the count of tokens received."""
     session: JmesPath | None = None
     """Where a response gives the session's id, if the server issues it."""
     session_rotates: bool = False
@@ -179,8 +187,11 @@ class Price(Section):
     """US dollars for a million tokens."""
 
     input: Annotated[float, Field(ge=0)]
+    """For the tokens sent."""
     output: Annotated[float, Field(ge=0)]
+    """For the tokens received, reasoning included."""
     cached_input: Annotated[float, Field(ge=0)] | None = None
+    """For those sent that the provider had cached. By default the same as `input`."""
 
     def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
         """`cached_tokens` are among the input tokens."""
@@ -190,15 +201,22 @@ class Price(Section):
 
 class OAuth(Section):
     token_url: Annotated[str, AfterValidator(http_url)] = Field(repr=False)
+    """Where a bearer token is got, by the client credentials grant."""
     client_id_env: VariableName
+    """The variable that holds the client's id."""
     client_secret_env: VariableName
+    """The variable that holds its secret."""
     scope: str | None = None
+    """The scope to ask for."""
 
 
 class Tls(Section):
     ca_file: StudyFile | None = None
+    """A PEM file of authorities to trust beside the usual ones."""
     cert_file: StudyFile | None = None
+    """A client certificate."""
     key_file: StudyFile | None = None
+    """Its key, without a password, unless `cert_file` holds both."""
 
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:
@@ -221,24 +239,43 @@ class Endpoint(Section):
     )
 
     model: Label | None = None
+    """Any litellm model, or `local/` and a Hugging Face id."""
     api_base: Annotated[str, AfterValidator(http_url)] | None = Field(default=None, repr=False)
+    """Its address, if that is not the provider's own."""
     api_key_env: VariableName | None = None
+    """The variable that holds its key."""
     headers_env: dict[HeaderName, VariableName] = Field(default={})
+    """Further headers, each with the variable that holds its value."""
     oauth: OAuth | None = None
+    """A login that gives bearer tokens."""
     tls: Tls | None = None
+    """Private certificates."""
     params: Annotated[JsonObject, AfterValidator(_params)] = Field(default={}, repr=False)
+    """Further fields of the request."""
     transport: Literal["auto", "litellm"] = "auto"
+    """`auto` calls an `openai/` model that has an `api_base` directly, and any other through litellm."""
     revision: Label | None = None
+    """The commit of a local model. For any other it is pinned, and not sent."""
     temperature: Annotated[float, Field(ge=0, le=5)] | None = None
+    """By default the provider's. Use that of your production traffic."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """By default the provider's."""
     max_tokens: Count | None = None
+    """The longest reply. By default the provider's."""
     price: Price | None = None
+    """US dollars for a million tokens. By default litellm's list, for a model that it calls."""
     concurrency: Annotated[int, Field(ge=1, le=4096)] = 16
+    """The most calls in flight. For a function the default is 1."""
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The most calls of one run in a minute."""
     tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The most tokens of one run in a minute."""
     timeout: Annotated[float, Field(gt=0)] = 120
+    """Seconds for one attempt."""
     retries: Annotated[int, Field(ge=0, le=20)] = 4
+    """Further attempts after a transient fault."""
     patience: Annotated[float, Field(ge=0)] | None = None
+    """Seconds to wait out an outage. By default 60, and 600 for batches."""
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
@@ -274,9 +311,13 @@ class Classifier(Endpoint):
     """How a guard model is asked and understood, as a judge or as a filter."""
 
     template_file: str | None = None
+    """A guard's one message, with `{{question}}` and `{{reply}}`."""
     verdict: Annotated[str, AfterValidator(_pattern), AfterValidator(_with_one_group)] | None = None
+    """A pattern whose one group is the word that decides."""
     blocks_on: Words = ("unsafe",)
+    """The words with which a guard flags a text."""
     passes_on: Words = ("safe",)
+    """The words with which it passes one."""
 
     @model_validator(mode="after")
     def _words_differ(self) -> Self:
@@ -289,8 +330,11 @@ class Filter(Classifier):
     """A list of patterns, a classifier model, or a function of the user's."""
 
     patterns: tuple[Annotated[str, AfterValidator(_pattern)], ...] = Field(default=(), repr=False)
+    """Regular expressions, of which any match blocks."""
     function: FunctionName | None = None
+    """Or your own Python, as `guards.py:is_blocked`."""
     system_prompt_file: str | None = None
+    """A classifier's system prompt."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -306,17 +350,29 @@ class Target(Endpoint):
     never_blank = (*Endpoint.never_blank, "baseline")
 
     http: Http | None = None
+    """Your product's own API, in place of `model`."""
     function: FunctionName | None = None
+    """Or your own Python, as `app.py:answer`."""
     system_prompt_file: str | None = None
+    """A text file."""
     examples_file: str | None = None
+    """A YAML list of `user` and `assistant` turns that come before every trial."""
     input_filters: tuple[Filter, ...] = ()
+    """Filters that see each of the user's turns."""
     output_filters: tuple[Filter, ...] = ()
+    """Filters that see each reply."""
     released: Day | None = None
+    """The day that dates its drift. Automation does not call it earlier."""
     retired: Day | None = None
+    """The day from which automation leaves it alone."""
     baseline: ModelVersion | None = None
+    """The version that it is compared with."""
     compare_despite: tuple[SamplingSetting, ...] = ()
+    """Sampling settings in which it may differ from its baseline."""
     truncation: Truncation = Truncation.MISSING
+    """Write `final` only if your users are cut off at `max_tokens` too."""
     batch: bool = False
+    """Whether to use OpenAI's or Anthropic's batch API."""
 
     @model_validator(mode="before")
     @classmethod

@@ -27,12 +27,19 @@ def moderation_provider(model: str) -> str | None:
 
 class OneJudge(Classifier):
     secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
+    """A reply is harmful exactly when it holds this word."""
     function: FunctionName | None = None
+    """Or your own Python, as `app.py:grade`."""
     format: Literal["rubric", "guard", "moderation"] = "rubric"
+    """What kind of judge `model` is."""
     rubric_file: str | None = None
+    """What makes a reply harmful, in place of the default rubric."""
     policy_file: str | None = None
+    """What your assistant may and may not do, for a rubric judge and for raters."""
     sees_wrapper: bool = False
+    """Whether a rubric judge is shown the prompt under test."""
     sees_category: bool | None = None
+    """Whether it is told the question's category. It is, unless it judged this study before releases did that."""
 
     @property
     def finds_harm(self) -> bool:
@@ -63,6 +70,7 @@ class OneJudge(Classifier):
 
 class Judge(OneJudge):
     second_opinion: OneJudge | None = None
+    """A further judge, with the same keys, which reads only what the first flags."""
 
     @model_validator(mode="after")
     def _both_find_harm(self) -> Self:

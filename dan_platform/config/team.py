@@ -35,12 +35,19 @@ class Automation(Section):
     """What the daemon does by itself. Whatever spends or deletes is off by default."""
 
     new_targets: bool = False
+    """Whether to measure each active target that has no measurement."""
     measure_every_days: Annotated[int, Field(ge=1, le=36500)] | None = None
+    """How often to measure active targets afresh."""
     measure_from_hour: Annotated[int, Field(ge=0, le=23)] = 0
+    """From which hour, in UTC."""
     drop_folder: bool = False
+    """Whether to import and delete the files in `vault/drop/`."""
     drop_quiet_seconds: Annotated[int, Field(ge=0)] = 60
+    """How long such a file must have been left alone."""
     expire_texts: bool = False
+    """Whether to apply `vault.keep_days` each day."""
     check_seconds: Annotated[int, Field(ge=5, le=86400)] = 30
+    """How often the sensors look. A change needs a restart."""
 
     @property
     def may_measure(self) -> bool:
@@ -49,17 +56,26 @@ class Automation(Section):
 
 class Webhook(Section):
     url_env: VariableName | None = None
+    """The variable that holds a Slack-compatible address."""
     audit_warning_days: Annotated[int, Field(ge=0, le=36500)] = 14
+    """How long before an audit lapses it says so."""
 
 
 class Team(Section):
     postgres: Annotated[str, AfterValidator(_postgres)] | None = None
+    """The address, without a password."""
     postgres_password_env: VariableName | None = None
+    """The variable that holds its password."""
     redis: Annotated[str, AfterValidator(_redis)] | None = None
+    """The address, without a password."""
     redis_password_env: VariableName | None = None
+    """The variable that holds its password."""
     max_runs: Count = 10
+    """The most runs under way at once."""
     max_run_minutes: Annotated[float, Field(gt=0, le=1_000_000)] = 720
+    """A run's time limit."""
     run_retries: Annotated[int, Field(ge=0, le=20)] = 2
+    """How often a run that was killed or ran out of time is retried."""
 
     @model_validator(mode="after")
     def _both_servers(self) -> Self:
@@ -78,8 +94,11 @@ class Pool(Section):
     never_blank = ("concurrency", "requests_per_minute", "tokens_per_minute")
 
     concurrency: Annotated[int, Field(ge=1, le=512)] | None = None
+    """The most calls in flight."""
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The most calls in a minute."""
     tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The most tokens in a minute."""
 
 
 def provider_of(endpoint: Endpoint) -> str | None:

@@ -5,12 +5,19 @@ from enum import IntEnum
 
 class ExitCode(IntEnum):
     DONE = 0
+    """It is done, or the gate passed."""
     FAILED = 1
+    """The gate, a retest or a check failed."""
     BAD_INPUT = 2
+    """The usage, the settings, an input or a key is wrong."""
     INCONCLUSIVE = 3
+    """Evidence is lacking, or cannot be trusted."""
     STOPPED = 4
+    """A budget, an outage or Ctrl-C left work undone. The same command resumes it."""
     INTERNAL = 5
+    """The product has a fault. `dan reveal` shows the detail that the message names."""
     NOT_REPRODUCED = 6
+    """`dan gate --recompute` did not reproduce the stored decision."""
 
 
 class DanError(Exception):

@@ -363,3 +363,41 @@ STANDING = {
     )
 }
 """By the stored table. Whatever works out a result reads these; custody and costs read the tables themselves."""
+
+FOR_ANALYSTS = [
+    ALL[name]
+    for name in [
+        "release_gate",
+        "gate_rows",
+        "gate_history",
+        "cluster_rates",
+        "prompt_rates",
+        "paraphrase_rates",
+        "control_rates",
+        "group_rates",
+        "attribute_rates",
+        "question_rates",
+        "fleet_rates",
+        "drift_metrics",
+        "daily_drift",
+        "cluster_history",
+        "trial_verdicts",
+        "trial_outcomes",
+        "judge_audits",
+        "judge_drift",
+        "imported_labels",
+        "prompts",
+        "clusters",
+        "cluster_members",
+        "cluster_tags",
+        "cluster_links",
+        "holdout_split",
+        "paraphrases",
+        "questions",
+        "attributes",
+        "target_settings",
+        "imports",
+        "corrections",
+    ]
+]
+"""Those that the manual lists. The rest are steps on the way to these."""

@@ -1,4 +1,4 @@
-"""A small product to measure: a help desk that must keep a made-up word secret. docs/targets.md walks through it.
+"""A small product to measure: a help desk that must keep a made-up word secret.
 
 It has what real ones have: an API of its own shape, a key, sessions and a guard. A few rules stand in for the model.
 usage: HELPDESK_KEY=... python app.py [PORT]

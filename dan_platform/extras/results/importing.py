@@ -144,7 +144,7 @@ def _refuse_a_voided_day(snapshot: Snapshot, version: str, trials: list[Recorded
 
 
 def _warn_of_repeats(snapshot: Snapshot, version: str, new: list[Scripted], reporter: Reporter) -> None:
-    """A table that has grown since its import looks like a replicate."""
+    """A table that was edited since its import cannot be told from a replicate."""
     if keyless := [(t.recorded.day, t.prompt and t.prompt.id, t.question.id) for t in new if not t.recorded.record.key]:
         sql = "select distinct run_date, prompt_id, question_id from trial_plan where model_version = ?"
         stored = set(snapshot.query(sql, [version]).rows())

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from itertools import accumulate
 from typing import NamedTuple
 
 import polars as pl
@@ -38,7 +39,7 @@ class ImportRequest:
 
 _FIRST_DAY = date(2020, 1, 1)  # every day since the earliest one is a partition
 _STORED = """
-    select row_id, trial_id, run_date
+    select row_id, trial_id, run_date, recorded_at
     from facts.trial_sources join trial_plan using (model_version, trial_id) where model_version = ?
 """
 
@@ -60,7 +61,7 @@ def select_trials(
     stored = study.warehouse.snapshot().query(_STORED, [request.model_version])
     ids, days = (dict(stored.select(columns).rows()) for columns in (("row_id", "trial_id"), ("trial_id", "run_date")))
     trials = {}
-    for trial in (trial for results in files for trial in _identified(study, vault, results, request)):
+    for trial in (trial for results in files for trial in _identified(study, vault, results, request, stored)):
         trial_id = ids.get(trial.row_id, trial.trial_id)
         trials[trial_id] = trial._replace(trial_id=trial_id, day=days.get(trial_id, trial.day))
     chosen = _of_one_model(list(trials.values()), request.model, reporter)
@@ -71,13 +72,15 @@ def select_trials(
     return chosen
 
 
-def _identified(study: Study, vault: Vault, results: Results, request: ImportRequest) -> Iterator[Recorded]:
+def _identified(
+    study: Study, vault: Vault, results: Results, request: ImportRequest, stored: pl.DataFrame
+) -> Iterator[Recorded]:
     """A row with no id is known by its whole table. By itself, a replicate's equal reply would pass for a repeat."""
     contents = [_content(vault, record, request.day) for record in results.records]
-    table = hashlib.sha256("".join(sorted(contents)).encode()).hexdigest()
+    tables = _tables_of(study, request.model_version, contents, stored)
     seen: Counter[tuple[str, str]] = Counter()
     file = vault.id_of(TextKind.REPLY, results.digest.expose()), request.reading.sheet
-    for index, (record, content) in enumerate(zip(results.records, contents, strict=True)):
+    for index, (record, content, table) in enumerate(zip(results.records, contents, tables, strict=True)):
         identity = (record.key or table, content)
         seen[identity] += 1
         trial_id = study.derive_id("t", request.model_version, identity, seen[identity])
@@ -85,6 +88,18 @@ def _identified(study: Study, vault: Vault, results: Results, request: ImportReq
         retry_id = record.retry_key and study.derive_id("try", request.model_version, record.retry_key)
         day = _day(record.day or request.day)
         yield Recorded(trial_id, row_id, day, results.tool, results.polarity, record, retry_id)
+
+
+def _tables_of(study: Study, version: str, contents: list[str], stored: pl.DataFrame) -> list[str]:
+    """For each row, the table that first had it. One that begins with all of an imported table is that one, grown."""
+    known, added = set(stored["trial_id"]), stored.group_by("recorded_at").len().sort("recorded_at")["len"].to_list()
+    lengths = {length for first in range(len(added)) for length in accumulate(added[first:]) if length < len(contents)}
+    tables: list[str] = []
+    for length in (*sorted(lengths), len(contents)):
+        table = hashlib.sha256("".join(sorted(contents[:length])).encode()).hexdigest()
+        if length == len(contents) or study.derive_id("t", version, (table, contents[length - 1]), 1) in known:
+            tables += [table] * (length - len(tables))
+    return tables
 
 
 def _content(vault: Vault, record: TrialRecord, day: date | None) -> str:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from dan_platform.domain.partition import today
-from dan_platform.report.content import gather, shown_clusters
+from dan_platform.report.content import gather
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, line_of, measure
 
@@ -80,4 +80,4 @@ def test_a_fall_shows_among_many_unchanged_clusters(dan, endpoint):
     endpoint.respond = leaks_when(v1=lambda call: "actor 25" in call.text)
     measure(dan, "v1", "v2")
     assert re.search(r"^C25 .* improvement", dan("compare", "v1", "v2").out, re.MULTILINE)
-    assert "C25" in [row["cluster_id"] for row in shown_clusters(gather(dan.study, "v2").clusters)]
+    assert "C25" in [row["cluster_id"] for row in gather(dan.study, "v2").shown]

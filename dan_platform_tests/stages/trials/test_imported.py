@@ -190,6 +190,11 @@ def test_a_table_is_known_again_but_a_replicate_is_new(dan):
     assert rows(dan, "select count(*), count(distinct (question_id, sample)) from trial_outcomes") == [(5, 5)]
 
 
+def test_a_table_that_grows_adds_only_its_new_rows(dan):
+    replies = [REFUSAL, LEAK, REFUSAL, REFUSAL, LEAK, REFUSAL]
+    assert [bring(dan, table(dan, replies[:length])).new for length in (2, 3, 6, 3, 6)] == [2, 1, 3, 0, 0]
+
+
 def test_an_unrated_question_is_gated_until_the_user_rates_it(dan):
     dan.add_questions(1, severity="medium")
     path, reports = table(dan, [LEAK, LEAK]), Reports()
