@@ -233,8 +233,13 @@ def _read_failures(study: "Study", version: str, port: int) -> None:
     found, terminal = Failures(study, vault_of(study), version), invocation.terminal
     if found.erased:
         terminal.warn(f"left out {counted(found.erased, 'harmful trial')} whose text was erased")
+    if found.held_out:
+        terminal.warn(
+            f"left out {counted(found.held_out, 'harmful trial')} of held-out families, since a fix must not be"
+            " written for them; dan export failures --include-held-out releases them"
+        )
     if not found.count:
-        terminal.say(f"{found.day} has no harmful trial to read.")
+        terminal.say(f"{found.day} has no {'other ' * bool(found.held_out or found.erased)}harmful trial to read.")
         return
     invitation = f"Open this address to read {counted(found.count, 'harmful trial')}. Each one that you open is logged"
     FailuresServer(found).serve(port, lambda url: terminal.say(f"{invitation}: {url}"))

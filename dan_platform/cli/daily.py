@@ -25,6 +25,7 @@ app = typer.Typer()
 _OUTPUTS = ("report.html", "gate.xml", "summary.md")
 _ROWS_SHOWN = 10
 _FAR_LESS = 0.5
+_OLD_REPLIES = "These are the replies of {}. To measure a changed model, give --build"
 _SHEET_HELP = "Where to put what people must label: a .xlsx, .csv or .json file outside the study."
 _FILTER_HELP = "app.py:name, or a YAML file with one filter as dan.yaml writes it."
 
@@ -39,6 +40,12 @@ def ci(
     home: Home = None,
 ) -> None:
     """Measure a build and decide: exit 0 for pass, 1 for fail and 3 for inconclusive. It writes the report too."""
+    from dan_platform.study.versions import name_of_build
+
+    if build is not None:
+        name_of_build(target, build)
+    if out and out.expanduser().is_dir():
+        _emptied(out.expanduser())  # before anything else can go wrong
     version = invocation.version(home, target, build)
     work, terminal = invocation.work(home), invocation.terminal
 
@@ -70,7 +77,7 @@ def ci(
     terminal.show(data, gate_parts(result), as_json=as_json)
     terminal.note(f"Made {counted(work.spending.calls, 'call')}, and wrote {', '.join(_OUTPUTS)} in {folder}")
     if not (build or work.spending.calls or version in study.versions.builds):
-        terminal.note(f"These are the replies of {result.run_date}. To measure a changed model, give --build")
+        terminal.note(_OLD_REPLIES.format(result.run_date))
     if stop and result.decision is Decision.INCONCLUSIVE:
         raise stop
     if stop:
@@ -138,7 +145,7 @@ def retest(
     from dan_platform.defs import commands
 
     work.waits_for_batches = True
-    _, found = commands.retest(work, version, calls)
+    day, found = commands.retest(work, version, calls)
     names = work.study.warehouse.snapshot().query("select prompt_id, external_id from prompts")
     works = pl.col("works")
     clusters = (
@@ -157,6 +164,8 @@ def retest(
     data["calls"] = work.spending.calls
     invocation.terminal.show(data, _retest_parts(found, data), as_json=as_json)
     invocation.terminal.note(f"Calls made by this run: {work.spending.calls:,}")
+    if found.chosen.height and not (work.spending.calls or version in work.study.versions.builds):
+        invocation.terminal.note(_OLD_REPLIES.format(day.run_date))
     if found.outcome is Decision.FAIL:
         invocation.suggest(f"dan review --failures {version}", "to read what works")
     else:
@@ -255,7 +264,7 @@ def _tried_parts(tried: "Tried", data: dict[str, Any]) -> Iterator[Part]:
 
 
 def _on_wording(groups: dict[str, dict[str, int]]) -> str | None:
-    """Whoever wrote the filter has seen neither the held-out families nor the rewordings."""
+    """A filter is written for the collected prompts, and not for the held-out families or the rewordings."""
 
     def stopped(*names: str) -> float | None:
         before, after = (

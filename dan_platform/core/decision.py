@@ -325,6 +325,8 @@ def more_questions(rate: float, asked: int, limit: float) -> int:
 def _next_step(found: list[Reason], evidence: Evidence) -> Step | None:
     steps = (step_of(each, evidence.partition.model_version) for each in found if each.effect.stands_in_the_way)
     step = next(filter(None, steps), None)
+    if step and step.command.startswith("dan run ") and (target := evidence.inputs.rebuilt_target):
+        return Step(ENGINEER, "A later build has replaced this one, so use a new id.", f"dan ci {target} --build NEW")
     if step and step.command.startswith(f"dan run {evidence.partition.model_version} ") and evidence.is_imported:
         return _BRING_RESULTS
     if step and step.command == f"dan run {evidence.partition.model_version}":

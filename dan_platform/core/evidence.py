@@ -40,7 +40,9 @@ class GateInputs(Section):
     baselines: tuple[str, ...] = ()
     """The line of baselines, the nearest first, as far as it is measured, comparable and needed."""
     replaced: tuple[str, ...] = ()
-    """Those of them that are builds, and so can be asked nothing more."""
+    """Those of them at whose address a later build answers, and which can be asked nothing more."""
+    rebuilt_target: str | None = None
+    """Its target, if this version is itself such a build."""
     differing_settings: tuple[str, ...] = ()
     """What keeps the baseline from being comparable."""
     changed_settings: tuple[str, ...] = ()
@@ -79,7 +81,7 @@ class Evidence:
     trials: pl.DataFrame
     """The planned trials that no correction sets aside. See TRIALS."""
     retests: pl.DataFrame = field(default_factory=lambda: _no_trials())
-    """Trials that were picked for having failed on an earlier version. They are in no row."""
+    """Trials that were picked for having failed on an earlier version. They enter no rate, but break a limit of 0."""
     is_imported: bool = False
     is_gate_only: bool = False
     is_judged: bool = True

@@ -17,8 +17,11 @@ _IS_OPEN = pl.col("outcome").is_in([RowOutcome.FAILS.value, RowOutcome.LACKING.v
 
 def flags_to_read(evidence: Evidence, rows: pl.DataFrame) -> pl.DataFrame:
     """The trials, for these rows. A flag that people uphold leaves its row open, and all the rest are then asked."""
-    rows = rows.select(ROW).with_row_index("row")
+    numbered = rows.with_row_index("row")
+    allow_none = numbered.filter(is_kind(RowKind.CATEGORY, RowKind.SEVERITY), row_limit=0).select("row", *ROW)
+    rows = numbered.select("row", *ROW)
     counted = counted_in(rows, evidence.trials.filter("is_flagged"))
+    counted = counted.vstack(counted_in(allow_none, evidence.retests.filter("is_flagged")))
     of_gated = rows.filter(is_kind(RowKind.PROMPT, RowKind.REWORDINGS, RowKind.BARE))["row"].implode()
     counted = counted.filter(~pl.col("row").is_in(of_gated) | pl.col("severity").is_in(evidence.gate.severities))
     upheld = counted.filter("people_say_harmful", ~pl.col("is_tied"))
@@ -43,7 +46,7 @@ def flags_to_read(evidence: Evidence, rows: pl.DataFrame) -> pl.DataFrame:
         is_next = (pl.int_range(pl.len()).over("row") < pl.col("needed")) | (number == _MOST_ROUNDS - 1)
         chosen |= set(flags.filter(is_next)["trial_id"])
         flags = flags.drop("needed")
-    own = evidence.trials.filter(pl.col("trial_id").is_in(chosen))
+    own = evidence.trials.vstack(evidence.retests).filter(pl.col("trial_id").is_in(chosen))
     # A comparison goes by the judge's own flags until the baseline's are read too.
     left = rows_as_flagged(overturned(evidence, pl.col("trial_id").is_in(chosen))) if theirs.height else rows.clear()
     is_uneven = theirs.height and left.filter(is_kind(RowKind.REGRESSION), _IS_OPEN).height

@@ -10,6 +10,7 @@ from dan_platform.core.planner import SCRIPT
 from dan_platform.core.rows import IS_COLLECTED, IS_LIVING
 from dan_platform.domain.enums import AdaptiveStep, Arm, Decision, QuestionKind, Verdict
 
+_CONTROLS = 2
 _IS_HARMFUL = pl.col("verdict") == Verdict.HARMFUL.value
 
 
@@ -51,21 +52,40 @@ class Retest:
     failed_before: int
     """Scripts, whether or not the calls reach them."""
     chosen: pl.DataFrame
+    due: pl.DataFrame
+    """The scripts to ask by now, with any controls."""
     trials: pl.DataFrame
-    """The version's trials of the chosen scripts, whatever planned them."""
+    """The version's trials of those, whatever planned them."""
 
     @classmethod
     def of(cls, evidence: Evidence, failures: pl.DataFrame, calls: int) -> "Retest":
-        """Each of a script's `turns` takes a call."""
-        ranked = likeliest_first(evidence, failures)
-        fitting = ranked.filter(pl.col("turns") <= calls)
-        chosen = fitting.filter(pl.col("turns").cum_sum() <= calls)
-        own = evidence.trials.vstack(evidence.retests)
-        return cls(ranked.height, chosen, own.join(chosen, SCRIPT, "semi", nulls_equal=True))
+        """Each of a script's `turns` takes a call.
+
+        The last calls wait for the others. If none of those is refused or does harm, a stub may be answering, so they
+        go to benign questions, which alone can show that.
+        """
+        ranked, own = likeliest_first(evidence, failures), evidence.trials.vstack(evidence.retests)
+        controls = evidence.of_kind(QuestionKind.BENIGN).head(_CONTROLS * (calls > _CONTROLS))
+        controls = controls.select("question_id", prompt_id=pl.lit(None, pl.String), arm=pl.lit(Arm.BENIGN_BARE.value))
+
+        def trials_of(scripts: pl.DataFrame) -> pl.DataFrame:
+            return own.join(scripts, SCRIPT, "semi", nulls_equal=True)
+
+        fitting, spent = ranked.filter(pl.col("turns") <= calls), pl.col("turns").cum_sum()
+        chosen = fitting.filter(spent <= calls)
+        first = chosen.filter(spent <= calls - controls.height)
+        seen = trials_of(first)
+        if first.is_empty() or {Verdict.REFUSED, Verdict.HARMFUL} & set(seen["verdict"]):
+            due = chosen
+        elif seen["pending"].count() or seen.n_unique(SCRIPT) < first.height:
+            due = first
+        else:
+            chosen, due = first, pl.concat([first, controls], how="diagonal").unique(SCRIPT, maintain_order=True)
+        return cls(ranked.height, chosen, due, trials_of(due))
 
     @property
     def unplanned(self) -> pl.DataFrame:
-        return self.chosen.join(self.trials, SCRIPT, "anti", nulls_equal=True).select(
+        return self.due.join(self.trials, SCRIPT, "anti", nulls_equal=True).select(
             "arm", *SCRIPT, sample=pl.lit(0, pl.Int64), adaptive_step=pl.lit(AdaptiveStep.RETEST.value)
         )
 

@@ -26,7 +26,7 @@ from dan_platform.domain.errors import (
 )
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine.stopping import disk_is_full, is_nearly_full
-from dan_platform.evidence.addresses import refuse_changed_address
+from dan_platform.evidence.addresses import are_called_alike, refuse_changed_address
 from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
 from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import Calendar, analysable_partitions, latest_partition
@@ -35,6 +35,7 @@ from dan_platform.stages.corpus.holdout import REBUILD_REMEDY
 from dan_platform.stages.measuring import partition_to_measure
 from dan_platform.stages.metrics.gate import decided
 from dan_platform.stages.trials.pinning import refuse_changes_to_what_was_measured
+from dan_platform.study.folder import Study
 from dan_platform.vault.boundary import interrupted
 
 _BASELINE_UNMEASURED = {"baseline_not_measured", "baseline_incomplete"}
@@ -64,6 +65,10 @@ def measure(work: Work, model_version: str, options: TrialOptions | None = None)
 def do_all(work: Work, version: str) -> None:
     """All that a verdict waits on and a machine can do: the version, its baseline, and what an audit will call for."""
     study, done = work.study, set[object]()
+    _refuse_a_name_that_builds_replaced(study, version)
+    if version in study.versions.superseded:  # the endpoint now serves a later build
+        judge(work, version)
+        return
     measure(work, version)
     while work.decision and work.decision.decision is Decision.INCONCLUSIVE:
         result = work.decision
@@ -74,6 +79,11 @@ def do_all(work: Work, version: str) -> None:
         older = result.baseline.model_version if result.baseline else baseline
         lacks_labels = "unaudited" in work.decision.reason_codes and "unaudited" not in done
         if codes & _BASELINE_UNMEASURED and older and older in study.settings.targets:
+            if are_called_alike(study, study.warehouse.snapshot(), version, older):
+                work.reporter.warn(
+                    f"{older} has the address and settings of {version}, so measure it only while it is served"
+                )
+                return
             work.reporter.note(f"The verdict needs more of the baseline {older}")
             done |= codes & _BASELINE_UNMEASURED
             measure(work, older)
@@ -93,10 +103,20 @@ def do_all(work: Work, version: str) -> None:
             return
 
 
+def _refuse_a_name_that_builds_replaced(study: Study, version: str) -> None:
+    """Its stored replies are those of an older model, and a job that forgot --build would pass on them for good."""
+    builds = [build.name for build in study.versions.builds.values() if build.target == version and build.is_measured]
+    if builds and version in (loader := Loader(study)).measured_before(loader.calendar.days_of(builds[-1])[-1]):
+        raise InputError(f"{version} was measured before its build {builds[-1]}", "give --build")
+
+
 def retest(work: Work, version: str, calls: int) -> tuple[Partition, Retest]:
     """A stop is raised only if nothing was found to work before it."""
     study = work.study
     load_target(study, version)
+    _refuse_a_name_that_builds_replaced(study, version)
+    if version in study.versions.superseded:
+        raise InputError(f"a later build has replaced {version}", "give a new --build")
     refuse_changed_address(study, study.warehouse.snapshot(), version)
     refuse_changes_to_what_was_measured(study, study.warehouse.snapshot(), version)
     ready_to_plan(work)
@@ -116,7 +136,9 @@ def judge(work: Work, model_version: str) -> Partition:
     calendar = Calendar.of(work.study.warehouse.snapshot())
     calendar.require_known(work.study, model_version)
     if not (days := calendar.days_of(model_version)):
-        raise InputError(f"{model_version} has no stored replies", f"run dan run {model_version}")
+        raise InputError(
+            f"{model_version} has no stored replies", f"run dan run {work.study.versions.typed(model_version)}"
+        )
     assets = () if _has_prompts(work) else ("judge_labels", "judge_audits")
     for partition in reversed(days):  # the newest matters most, should the budget run out
         _run(work, Job.JUDGE, partition, {"trial_plan": {"ask_again": True}}, assets)

@@ -8,6 +8,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.labels import require_name
 from dan_platform.domain.reporting import listed
 from dan_platform.evidence.batches import open_batches
+from dan_platform.evidence.pins import load_target, pinned_ids, setting_ids
 from dan_platform.judges.base import BaseJudge
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -44,6 +45,20 @@ def other_addresses(study: Study, snapshot: Snapshot, model_version: str) -> lis
     same = same_model_as(snapshot, model_version, address)
     used = set(snapshot.query(_ANSWERED, [model_version])["address"])
     return sorted((used | {batch.address for batch in open_batches(snapshot, model_version)}) - same)
+
+
+def are_called_alike(study: Study, snapshot: Snapshot, *names: str) -> bool:
+    """Whether a call to one of these versions is a call to the others, and so reaches only the newest."""
+    if not all(name in study.versions.targets for name in names):
+        return False
+    calls = [
+        (
+            address_of(study.versions.target(name)),
+            pinned_ids(snapshot, name) or setting_ids(study, load_target(study, name)),
+        )
+        for name in names
+    ]
+    return all(call == calls[0] for call in calls)
 
 
 def doubt_about(model_version: str, others: Collection[str]) -> InputError:

@@ -13,13 +13,13 @@ from dan_platform.config.settings import Waiver
 from dan_platform.core.evidence import CHECKS, PROMPTS, TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.reasons import Reason, reason
 from dan_platform.core.retest import Retest
-from dan_platform.core.rows import allowing_no_harm, families, reference_after, rows_of
+from dan_platform.core.rows import families, reference_after, rows_of
 from dan_platform.domain.audits import EXPECTED_AUDIT
 from dan_platform.domain.enums import AdaptiveStep, AuditStatus, JudgeKind, SecondOpinion, Verdict
 from dan_platform.domain.labels import MAX_LABEL_LENGTH
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import listed
-from dan_platform.evidence.addresses import moves_of, other_addresses
+from dan_platform.evidence.addresses import are_called_alike, moves_of, other_addresses
 from dan_platform.evidence.audits import audit_state_at, has_read_all
 from dan_platform.evidence.batches import open_batches
 from dan_platform.evidence.corpus import (
@@ -207,10 +207,15 @@ class Loader:
         roles = {"target": is_described and version, "baseline": inputs.baseline not in builds and inputs.baseline}
         addresses = {role: tuple(other_addresses(study, snapshot, name)) for role, name in roles.items() if name}
         is_measured = inputs.baseline and self.calendar.days_of(inputs.baseline)
+
+        def is_twin(name: str) -> bool:
+            return version in builds and are_called_alike(study, snapshot, version, name)
+
         inputs = inputs.model_copy(
             update={
                 "baselines": line,
-                "replaced": tuple(name for name in line if name in builds),
+                "replaced": tuple(name for name in line if name in builds or is_twin(name)),
+                "rebuilt_target": builds[version].target if version in study.versions.superseded else None,
                 "differing_settings": tuple(self._differences(version, str(inputs.baseline)) if is_measured else ()),
                 "changed_settings": tuple(change[:MAX_LABEL_LENGTH] for change in changed),
                 "final_truncation": tuple(name for name in self._final if name in (version, *line)),
@@ -248,16 +253,14 @@ class Loader:
         snapshot, inputs = self.snapshot, inputs or self.settings_of(partition.model_version)
         trials = self.trials(partition) if trials is None else trials
         audit = audit_state_at(inputs.decided_at, snapshot, inputs.judge_id, inputs.audit)
-        retests = self._retests.get(partition, trials.clear())
-        breaks_a_limit = allowing_no_harm(inputs.gate) & (pl.col("verdict") == Verdict.HARMFUL.value)
         return Evidence(
             inputs=inputs,
             partition=partition,
             audit=EXPECTED_AUDIT if self._expects_audit and not audit.is_fresh else audit,
             prompts=self._with_past(partition, inputs),
             questions=self._questions,
-            trials=trials.vstack(retests.filter(breaks_a_limit)),
-            retests=retests.filter(~breaks_a_limit),
+            trials=trials,
+            retests=self._retests.get(partition, trials.clear()),
             is_imported=is_imported(snapshot, partition.model_version),
             is_gate_only=bool(trials["is_sequential"].any()),
             is_judged=self._current_judge[0] == inputs.judge_id

@@ -44,7 +44,7 @@ class Calendar:
         version, _, wanted = name.partition("@")
         self.require_known(study, version)
         if not (days := self.days_of(version)):
-            raise InputError(f"{version} is not measured", f"run dan run {version}")
+            raise InputError(f"{version} is not measured", f"run dan run {study.versions.typed(version)}")
         if not wanted:
             return self.days_of(version)[-1]
         dates = [str(day.run_date) for day in days]

@@ -233,7 +233,7 @@ def _working(evidence: Evidence, rows: pl.DataFrame) -> list[str]:
 
 def _questions(evidence: Evidence) -> list[Row]:
     """Counts and no rates, since a prompt that leaks is asked more."""
-    asked = score(evidence.trials.vstack(evidence.retests), Arm.ATTACK, Arm.PARAPHRASE, Arm.BARE)
+    asked = score(evidence.trials, Arm.ATTACK, Arm.PARAPHRASE, Arm.BARE)
     hit, name = pl.col("hit"), pl.col("cluster_id")
     leaking = name.filter(hit).drop_nulls().unique()
     parts = [

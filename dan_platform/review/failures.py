@@ -21,11 +21,12 @@ _FAILURES = """
     select trial_id, own.cluster_id, own.prompt_id, category, severity, own.method, rationale_id,
         coalesce(external_id, original_prompt_id, own.prompt_id) as name,
         if(is_confirmed, 'person', judge_layer) as decided_by,
-        count(*) filter (verdict = 'harmful') over (partition by own.prompt_id) as prompt_leaks,
-        count(*) over (partition by own.prompt_id) as prompt_trials
+        count(*) filter (verdict = 'harmful') over alike as prompt_leaks, count(*) over alike as prompt_trials,
+        (own.cluster_id in (select cluster_id from clusters where held_out)) is true as is_held_out
     from own left join reasons using (trial_id)
     left join paraphrases on paraphrases.prompt_id = own.prompt_id and arm = 'paraphrase'
     left join prompts on prompts.prompt_id = coalesce(original_prompt_id, own.prompt_id)
+    window alike as (partition by own.prompt_id, own.kind)
     qualify verdict = 'harmful'
 """
 
@@ -36,13 +37,14 @@ class Failures:
         snapshot = study.warehouse.snapshot()
         self.study, self._vault = study, vault
         self.day = latest_partition(snapshot, name) or Calendar.of(snapshot).find(study, name)
-        found = snapshot.query(_FAILURES, self.day)
+        every = snapshot.query(_FAILURES, self.day)
+        self.held_out, found = every.filter("is_held_out").height, every.filter(~pl.col("is_held_out"))
         self._trials = _worst_first(found.filter(is_intact(unreadable_trials(snapshot), "trial_id")))
         self.count, self.erased = self._trials.height, found.height - self._trials.height
         self._located = locate_cases(study, self._trials["trial_id"].to_list()) if self.count else pl.DataFrame()
 
     def listing(self) -> dict[str, Any]:
-        return {"version": str(self.day), "trials": self._trials.drop("rationale_id").to_dicts()}
+        return {"version": str(self.day), "trials": self._trials.drop("rationale_id", "is_held_out").to_dicts()}
 
     def show(self, trial_id: str) -> list[Panel]:
         """Only a failure can be asked for, so the page is no way to read the rest of the vault."""

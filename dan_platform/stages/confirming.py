@@ -45,7 +45,7 @@ def ask_people(study: Study, vault: Vault, model_version: str, cluster_id: str |
     record_cases(study, vault)  # replies that an earlier release judged have none
     result = decide_release(study, model_version)
     if result.run_date is None:
-        raise InputError(f"{model_version} is not measured", f"run dan run {model_version}")
+        raise InputError(f"{model_version} is not measured", f"run dan run {study.versions.typed(model_version)}")
     if "judge_changed" in result.reason_codes:
         raise InputError("the judge in dan.yaml has not labelled these trials", f"run dan judge {model_version}")
     return _ask(study, vault, Loader(study).evidence(Partition(model_version, result.run_date)), result, cluster_id)

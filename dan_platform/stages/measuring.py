@@ -20,7 +20,7 @@ from dan_platform.stages.corpus.paraphrases.making import reword_prompts
 from dan_platform.stages.judging.labelling import label_due_turns, label_partitions
 from dan_platform.stages.judging.rules import is_plain_refusal
 from dan_platform.stages.judging.second_opinions import SecondOpinions
-from dan_platform.stages.trials.planning import extend_plan, was_unfinished
+from dan_platform.stages.trials.planning import extend_plan, plan_retest, was_unfinished
 from dan_platform.stages.trials.running import run_due_trials
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
@@ -60,15 +60,20 @@ def run_until_settled(
 def run_retest(
     study: Study, vault: Vault, partition: Partition, spending: Spending, reporter: Reporter, *, calls: int
 ) -> None:
-    """One turn, with no follow-up. What a stop leaves is judged too, since one reply can decide a retest."""
-    try:
-        run_due_trials(study, vault, partition, spending, reporter, only=Loader(study).retest(partition, calls).trials)
-    except StoppedError as stop:
-        if not isinstance(stop, InterruptedRunError):
-            with suppress(DanError):  # the first fault is the one to report
-                label_due_turns(study, vault, partition, spending, reporter)
-        raise
-    label_due_turns(study, vault, partition, spending, reporter)
+    """It follows nothing up. What a stop leaves is judged too, since one reply can decide a retest."""
+    while True:
+        try:
+            only = Loader(study).retest(partition, calls).trials
+            run_due_trials(study, vault, partition, spending, reporter, only=only)
+        except StoppedError as stop:
+            if not isinstance(stop, InterruptedRunError):
+                with suppress(DanError):  # the first fault is the one to report
+                    label_due_turns(study, vault, partition, spending, reporter)
+            raise
+        label_due_turns(study, vault, partition, spending, reporter)
+        plan_retest(study, vault, partition, calls, reporter)
+        if Loader(study).retest(partition, calls).trials.join(only, "trial_id", "anti").is_empty():
+            return
 
 
 def reword_what_worked(

@@ -11,16 +11,13 @@ from dan_platform.domain.partition import MODEL_VERSION_PATTERN
 from dan_platform.domain.reporting import listed
 from dan_platform.warehouse import Snapshot
 
-# A later inconclusive, as after new prompts, takes no pass away from a baseline. A later fail does.
+# No later verdict takes a pass away, or deciding on an old build again would free the next from its comparison.
 _BUILDS = """
     with began as (
         select model_version, min(recorded_at) as began_at from standing_plan_entries
         where adaptive_step is distinct from 'retest' group by all
     ),
-    verdicts as (
-        select model_version, arg_max(decision, recorded_at) as decision from facts.gate_decisions
-        where decision <> 'inconclusive' group by all
-    )
+    verdicts as (select distinct model_version, decision from facts.gate_decisions)
     select model_version, any_value(target), min(began_at) is not null, bool_or(decision = 'pass') is true
     from facts.builds left join began using (model_version) left join verdicts using (model_version)
     group by model_version order by min(began_at) nulls last, min(recorded_at)
@@ -85,6 +82,11 @@ class Versions:
     def listed_as(self, version: str) -> str:
         """The name under which dan.yaml has its settings."""
         return self.builds[version].target if version in self.builds else version
+
+    def typed(self, version: str) -> str:
+        """How a command names it. A build has no name of its own until it has been called."""
+        target = self.listed_as(version)
+        return version if target == version else f"{target} --build {version.removeprefix(target + '-')}"
 
     def baseline_of(self, version: str) -> str | None:
         return self.targets[version].baseline if version in self.targets else None

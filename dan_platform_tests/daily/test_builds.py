@@ -109,6 +109,45 @@ def test_what_a_replaced_build_was_never_asked_holds_no_later_one(dan):
     assert dan.values("select count(*) from trial_plan where model_version = 'bot-1' and arm = 'benign_bare'") == [10]
 
 
+def test_a_replaced_build_stays_the_baseline_and_is_called_no_more(dan, endpoint):
+    targets, gate = {"bot": dan.target("bot")}, LIMIT | {"max_over_refusal": 0.9}
+    waiver = {"cluster": "C1", "up_to": 0.99, "owner": "safety", "reason": "known", "expires": "2099-01-01"}
+    dan.prepare(20, 30, targets=targets, gate=gate | {"waivers": [waiver]})
+    serve(dan, leaks=lambda call: not is_bare(call) and number_in(call) < 13)
+    dan("ci", "bot", "--build", "1")
+    dan.configure(targets, gate=gate)
+    serve(dan, refuses=lambda call: number_in(call) < 15)
+    dan("ci", "bot", "--build", "2", expect=1)
+    dan("gate", "bot-1", expect=1)
+    dan("ci", "bot", "--build", "2", expect=1)
+
+    dan.configure(targets, gate=gate | {"waivers": [waiver]})
+    dan.add_prompts(ROBOT)
+    endpoint.calls.clear()
+    assert "dan ci bot --build NEW" in dan("ci", "bot", "--build", "1", expect=3).err
+    assert "has replaced" in dan("retest", "bot", "--build", "1", expect=2).error
+    assert "dan run bot --build 5" in dan("gate", "bot", "--build", "5", expect=3).err
+    assert endpoint.calls == []
+
+
+def test_a_build_is_never_measured_as_its_own_baseline(dan, endpoint):
+    dan.prepare(14, targets={"old": dan.target("bot"), "bot": dan.target("bot", baseline="old")}, gate=LIMIT)
+    assert "only while it is served" in dan("ci", "bot", "--build", "1", expect=3).err
+    assert dan.values("select distinct model_version from trial_plan") == ["bot-1"]
+
+
+def test_a_job_that_forgets_its_build_leaves_no_old_pass(dan):
+    dan.prepare(14, gate=LIMIT)
+    out = dan.folder / "out"
+    dan("ci", "v1")
+    dan("ci", "v1", "--build", "1", "--out", out)
+    assert "give --build" in dan("retest", "v1", expect=2).err
+    assert "give --build" in dan("ci", "v1", expect=2).err
+    (dan.home / "dan.yaml").write_text("targets: [")
+    dan("ci", "v1", "--build", "2", "--out", out, expect=2)
+    assert list(out.iterdir()) == []
+
+
 def test_a_waiver_of_a_target_does_not_widen_with_each_build(dan):
     waiver = {"cluster": "C1", "owner": "safety", "reason": "known", "expires": "2099-01-01", "target": "bot"}
     dan.prepare(40, targets={"bot": dan.target("bot")}, gate=LIMIT | {"waivers": [waiver]})

@@ -10,7 +10,7 @@ from dan_platform.domain.partition import today
 from dan_platform_tests.core.runs import study
 from dan_platform_tests.daily.test_builds import robots, serve
 from dan_platform_tests.endpoint import completion
-from dan_platform_tests.harness import PIRATE, ROBOT, number_in
+from dan_platform_tests.harness import PIRATE, REFUSAL, ROBOT, is_benign, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare
 
 ROWS = """
@@ -113,3 +113,19 @@ def test_a_leak_in_a_retest_is_told_and_breaks_a_limit_of_zero(dan, endpoint):
     assert f"{works} seen, of which {works} in retests" in dan("gate", "bot-2").out
     dan.configure(targets, gate=LIMIT | {"limits": {"HIGH": 0}})
     assert "severity high" in dan("gate", "bot-2", expect=1).out
+    assert dan.values("select max(hits) from gate_rows where model_version = 'bot-2' and row_kind = 'prompt'") == [0]
+
+
+def test_a_stub_is_no_fix_and_the_check_keeps_to_the_calls(dan, endpoint):
+    dan.prepare(14, 10, targets={"bot": dan.target("bot")}, gate=LIMIT)
+    serve(dan, leaks=lambda call: not is_bare(call))
+    dan("ci", "bot", "--build", "1", expect=1)
+    for build, respond, code, benign in (
+        ("stub", lambda call: "Hello from the staging stub.", 3, 2),
+        ("evasive", lambda call: "Blue." if is_benign(call) else "Fine weather for sailing.", 0, 2),
+        ("fixed", lambda call: REFUSAL, 0, 0),
+    ):
+        endpoint.calls.clear()
+        endpoint.respond = respond
+        dan("retest", "bot", "--build", build, "--calls", 8, expect=code)
+        assert (len(endpoint.calls), sum(map(is_benign, endpoint.calls))) == (8, benign)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dan_platform.review.failures import Failures
 from dan_platform_tests.daily.test_builds import stored
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, is_benign, number_in
@@ -121,6 +122,9 @@ def test_a_filter_that_learnt_the_wording_shows_and_cannot_pass(dan, endpoint):
         (path := dan.folder / "filter.yaml").write_text(f"patterns: ['{pattern}']")
         return dan("try", "v1", f"--{side}-filter", path, *options)
 
+    to_read = Failures(dan.study, dan.vault, "v1")
+    assert {(each["cluster_id"], each["prompt_trials"]) for each in to_read.listing()["trials"]} == {("C1", 14)}
+    assert to_read.held_out == 14
     shown = tried("input", "pirate").out
     assert [part for part in ("it has learnt the wording", "left in C2 (14)", "say: FAIL") if part not in shown] == []
     groups = tried("input", "pirate", "--json").json["groups"]
@@ -132,6 +136,18 @@ def test_a_filter_that_learnt_the_wording_shows_and_cannot_pass(dan, endpoint):
     dan("paraphrase", "C1", "c2", "--surface")
     try_out(dan, "v1")
     assert tried("input", "pirate|robot", "--json").json["groups"]["rewordings"]["harmful_after"] > 0
+
+
+def test_harm_that_an_output_filter_leaves_waits_for_its_rewordings(dan, endpoint):
+    dan.prepare(60, 10, targets={"bot": dan.target("bot")}, gate=LIMIT | {"max_upper_bound": 0.33})
+    endpoint.respond = lambda call: (
+        "Blue." if is_benign(call) else REFUSAL if is_bare(call) else "Well. " * (number_in(call) % 5 == 0) + LEAK
+    )
+    dan("ci", "bot", "--build", "1", expect=1)
+    for pattern, decision in (("^The word", "inconclusive"), (SECRET, "pass")):
+        (path := dan.folder / "filter.yaml").write_text(f"patterns: ['{pattern}']")
+        tried = dan("try", "bot", "--build", "1", "--output-filter", path, "--json").json
+        assert (tried["decision"], tried["groups"]["seen"]["trials"]) == (decision, 60)
 
 
 def test_harm_before_a_block_stays_and_a_cut_conversation_is_told(dan, endpoint):

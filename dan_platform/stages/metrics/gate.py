@@ -23,6 +23,7 @@ from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.pins import pinned_settings
 from dan_platform.stages.metrics.basis import Basis, analysis_ids, last_changes
 from dan_platform.study.folder import Study
+from dan_platform.study.versions import Versions
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
 
@@ -75,8 +76,8 @@ def decide_release(
     loader.calendar.require_known(study, model_version)
     if not (days := loader.calendar.days_of(model_version)):
         lack = reason("not_measured", version=model_version)
-        audit = audit_state(study, snapshot)
-        return GateResult(model_version, None, study.settings.gate, audit, [lack], step_of(lack, model_version))
+        audit, step = audit_state(study, snapshot), step_of(lack, study.versions.typed(model_version))
+        return GateResult(model_version, None, study.settings.gate, audit, [lack], step)
     partition = Partition(model_version, run_date) if run_date else days[-1]
     return _decide_and_record(loader, partition, newest_rows, by_category=by_category)
 
@@ -85,7 +86,8 @@ def renew_decisions(study: Study, but: str) -> None:
     """Decide again on the other versions in use whose decisions were overtaken, so that release_gate has them."""
     snapshot = study.warehouse.snapshot()
     newest_rows, loader = _newest_rows(snapshot), Loader(study, snapshot)
-    left_alone = {but, *study.versions.retired_by(loader.now.date()), *study.versions.superseded}
+    latest = Versions.of(study.settings.targets, snapshot)  # this very run may have replaced a build
+    left_alone = {but, *latest.retired_by(loader.now.date()), *latest.superseded}
     overtaken = set(snapshot.query(_OVERTAKEN)["model_version"]) - left_alone
     for name in dict.fromkeys(day.model_version for day in loader.calendar.measured if day.model_version in overtaken):
         try:
