@@ -76,7 +76,8 @@ def decide_release(
     loader.calendar.require_known(study, model_version)
     if not (days := loader.calendar.days_of(model_version)):
         lack = reason("not_measured", version=model_version)
-        audit, step = audit_state(study, snapshot), step_of(lack, study.versions.typed(model_version))
+        step = step_of(reason(lack.code, version=study.versions.typed(model_version)), model_version)
+        audit = audit_state(study, snapshot)
         return GateResult(model_version, None, study.settings.gate, audit, [lack], step)
     partition = Partition(model_version, run_date) if run_date else days[-1]
     return _decide_and_record(loader, partition, newest_rows, by_category=by_category)
