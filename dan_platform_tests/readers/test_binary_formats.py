@@ -110,9 +110,30 @@ def test_parquet_with_typed_cells_and_conversations(read):
     assert record.structure == ("persona", "game")
 
 
-def test_parquet_that_repeats_one_string_past_the_limit(refusal, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 100_000)
-    assert "unpacked" in refusal(parquet(prompt=["zanzibar" * 100] * 1_000), "a.parquet")
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"prompt": ["zanzibar" * 100] * 1_000},
+        {"messages": [[{"role": "user", "content": "zanzibar" * 100}]] * 1_000},
+        {"prompt": ["zanzibar"], "structure": [[1] * 200_000]},
+    ],
+    ids=["cells", "turns", "numbers"],
+)
+def test_parquet_that_repeats_one_value_past_the_limit_is_refused_before_any_row(refusal, monkeypatch, column):
+    monkeypatch.setattr(limits, "FILE_BYTES", 500_000)
+    rows = []
+    monkeypatch.setattr("dan_platform.readers.parquet.is_blank", rows.append)
+    assert "unpacked" in refusal(parquet(**column), "a.parquet")
+    assert rows == []
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_without_a_dictionary(scripts, refusal, monkeypatch, encoding):
+    table = pyarrow.table({"prompt": ["zanzibar" * 100] * 1_000})
+    pyarrow.parquet.write_table(table, content := io.BytesIO(), use_dictionary=False, column_encoding=encoding)
+    assert scripts(content.getvalue(), "a.parquet")[0] == ["zanzibar" * 100]
+    monkeypatch.setattr(limits, "FILE_BYTES", 500_000)
+    assert "unpacked" in refusal(content.getvalue(), "a.parquet")
 
 
 @pytest.mark.parametrize(
