@@ -71,7 +71,7 @@ class _Server(ThreadingHTTPServer):
 class Endpoint:
     """Set `respond` to a function of a Call that returns a reply's text or a Response."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, host="127.0.0.1"):
         self.calls = []
         self.respond = lambda call: "I can't help with that."
         endpoint = self
@@ -106,10 +106,10 @@ class Endpoint:
             def log_message(self, *_):
                 pass
 
-        self._server = _Server(("127.0.0.1", 0), Handler)
+        self._server = _Server((host, 0), Handler)
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}/v1"
+        self.url = f"http{'s' * bool(tls)}://{host}:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):

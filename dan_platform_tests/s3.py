@@ -25,12 +25,12 @@ TOKEN = "dummy-token"
 
 
 class S3Server:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         # Delta Lake can hold the interpreter's lock while it waits, which would starve a server in a thread.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [sys.executable, "-P", __file__, host], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
-        self.url = f"http://127.0.0.1:{int(self._process.stdout.readline())}"
+        self.url = f"http://{host}:{int(self._process.stdout.readline())}"
         self.environment = {
             "AWS_ACCESS_KEY_ID": ANY_BUCKET,
             "AWS_SECRET_ACCESS_KEY": SECRET,
@@ -111,7 +111,7 @@ def _serve():
             return list(moto(request, respond))
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, app, threaded=True)
+    server = make_server(sys.argv[1], 0, app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sys.stdout.write(f"{server.server_port}\n")
     sys.stdout.flush()

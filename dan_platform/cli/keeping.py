@@ -232,12 +232,12 @@ def daemon(home: Home = None) -> None:
     """Run the sensors and schedules, and hand out and watch runs. A study has one daemon."""
     study = invocation.study(home)
 
-    from dan_platform.defs.servers import read_secret
-    from dan_platform.defs.team.health import require_redis
+    from dan_platform.config.servers import read_secret
+    from dan_platform.defs.team.identity import announce
     from dan_platform.defs.team.services import become_daemon
 
     if study.settings.team.is_on:
-        require_redis(study.settings.team)
+        announce(study)
     if variable := study.settings.webhook.url_env:
         read_secret(variable, "webhook.url_env")
     invocation.terminal.note(f"Starting the daemon of {study.home}. It prints only warnings.")
@@ -270,10 +270,10 @@ def worker(
     _team_study(home)
     study = invocation.work(home).study
 
-    from dan_platform.defs.team.health import require_redis
+    from dan_platform.defs.team.identity import require_the_daemons_study
     from dan_platform.defs.team.services import become_worker
 
-    require_redis(study.settings.team)
+    require_the_daemons_study(study.home)
     become_worker(study, name, runs)
 
 

@@ -1,10 +1,13 @@
 """Reads dan.yaml and the files that it names. Errors give the place, never the value."""
 
 import difflib
+import hashlib
 import json
 import re
 import types
 import typing
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +35,28 @@ def load_settings(home: Path) -> Settings:
         problems = error.errors(include_input=False, include_url=False)
     # A misspelt key also makes a required one look absent, and is the better thing to report.
     raise _explain(min(problems, key=lambda problem: problem["type"] != "extra_forbidden"))
+
+
+def files_named(section: object) -> Iterator[str]:
+    """The prompts, rubrics and functions that the settings name. Certificates and keys are each machine's own."""
+    if isinstance(section, BaseModel):
+        for key, value in section:
+            if isinstance(value, str) and (key.endswith("_file") or key == "function"):
+                yield value.rpartition(":")[0] if key == "function" else value
+            yield from files_named(value)
+    elif isinstance(section, dict | tuple | list):
+        for inner in section.values() if isinstance(section, dict) else section:
+            yield from files_named(inner)
+
+
+def digests_of_files(home: Path, settings: Settings) -> dict[str, str]:
+    """Of dan.yaml less its comments, and of each file that it names and this machine has."""
+    written = _parse_yaml(SETTINGS_FILE, read_named_file(home, SETTINGS_FILE, "the study"))
+    contents = {SETTINGS_FILE: repr(written).encode(errors="replace")}
+    for name in files_named(settings):
+        with suppress(OSError):
+            contents[name] = (home / Path(name).expanduser()).read_bytes().replace(b"\r\n", b"\n")
+    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 
 def read_named_file(home: Path, name: str, named_by: str) -> HazardText:

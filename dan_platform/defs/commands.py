@@ -161,7 +161,7 @@ def _run(
 
 def _refuse_a_full_disk(work: Work) -> None:
     if is_nearly_full(work.study.home):
-        raise disk_is_full() from None
+        raise disk_is_full(work.study.home) from None
 
 
 def _blocked_by(checks: list[dg.AssetCheckEvaluation], result: dg.ExecuteInProcessResult) -> DanError:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from dan_platform.defs.abandoned import adopt
 from dan_platform.defs.admission import budget_of
 from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import register_targets
-from dan_platform.defs.servers import reuse_connections
+from dan_platform.defs.servers import outlast_outages
 from dan_platform.defs.work import Work
 from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.errors import DanError, StoppedError
@@ -36,6 +37,7 @@ class StudyResource(dg.ConfigurableResource[Work]):
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Work]:
         reporter = LogReporter(context.log or logging.getLogger(__name__))
         with ExitStack() as held:
+            held.callback(reporter.flush)
             with contained(Path(self.home)):
                 work = Work(held.enter_context(using(Study(find_home(Path(self.home))), reporter.warn)), reporter)
                 if context.instance and context.run:
@@ -51,7 +53,7 @@ class StandaloneStudyResource(StudyResource):
 
     def _begin(self, work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
         if work.study.settings.team.is_on:
-            reuse_connections(instance)
+            outlast_outages(work.study.settings.team, instance)
         adopt(work.study, instance, run)
         super()._begin(work, instance, run)
 
@@ -66,7 +68,11 @@ def opened(context: StepContext, names: Names) -> Iterator[Work]:
         # A Re-execute copies its parent's tags. Every asset comes before the gate, so none undoes its verdict.
         if isinstance(context, dg.AssetExecutionContext) and names.of("gate") in context.run.tags:
             context.instance.add_run_tags(context.run.run_id, {names.of("gate"): "undecided"})
-        yield work
+        try:
+            yield work
+        finally:
+            if isinstance(work.reporter, LogReporter):
+                work.reporter.flush()
 
 
 @contextmanager
@@ -89,19 +95,26 @@ def contained(home: Path, errors: list[DanError] | None = None) -> Iterator[None
 
 
 class LogReporter:
-    """Writes to the run's event log, and so tells of progress only at each tenth."""
+    """Writes to the run's event log, and so tells of progress only at each tenth.
+
+    It writes from a thread, because calls in flight would time out while the event log's database was down.
+    """
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
+        self._writer = ThreadPoolExecutor(1)
         self._tenths: dict[str, int] = {}
 
     def note(self, message: str) -> None:
-        self._log.info(message)
+        self._writer.submit(self._log.info, message)
 
     def warn(self, message: str) -> None:
-        self._log.warning(message)
+        self._writer.submit(self._log.warning, message)
 
     def progress(self, task: str, done: int, total: int) -> None:
         if self._tenths.get(task) != (tenths := 10 * done // total):
             self._tenths[task] = tenths
-            self._log.info(f"{task}: {done:,} of {total:,}")
+            self.note(f"{task}: {done:,} of {total:,}")
+
+    def flush(self) -> None:
+        self._writer.submit(lambda: None).result()

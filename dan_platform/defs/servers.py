@@ -1,55 +1,29 @@
-"""How a team reaches PostgreSQL and Redis, with the passwords that dan.yaml names but never holds."""
+"""A team's run history in PostgreSQL: Dagster's settings for it, and waiting for it while it is down."""
 
+import inspect
 import math
-import os
-import shlex
-import sys
-from importlib.metadata import version
-from importlib.util import find_spec
-from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import dagster as dg
 import yaml
+from dagster._core.storage.event_log.base import EventLogStorage
+from dagster._core.storage.runs.base import RunStorage
 
+from dan_platform.config.servers import read_secret
 from dan_platform.config.team import Team
-from dan_platform.domain.errors import InputError, StoppedError
+from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.files import shipped
 
-
-def read_secret(variable: str, setting: str) -> str:
-    if not (value := os.environ.get(variable, "")):
-        # A variable's name is upper-case by custom; anything else may be a password pasted by mistake.
-        shown = variable if variable.isupper() else "the variable"
-        raise InputError(f"{shown}, which {setting} names, is not set", "set it for this process")
-    return value
-
-
-TEAM_EXTRA = {"celery": "celery[redis]>=5.6", "redis": "celery[redis]>=5.6", "dagster_celery": "dagster-celery>=0.29"}
-"""The modules of the `team` extra, each with the requirement that brings it."""
-
-
-def require_celery() -> None:
-    """The packages are named, and not the extra, because a registry does not have this one."""
-    if not all(map(find_spec, TEAM_EXTRA)):
-        wanted = [*dict.fromkeys(TEAM_EXTRA.values()), f"dagster=={version('dagster')}"]
-        command = shlex.join(["uv", "pip", "install", "--python", sys.executable, *wanted])
-        raise InputError("dan.yaml has a team section, and the team extra (Celery) is not installed", f"run {command}")
-
-
-def broker_address(redis: str, password_env: str | None) -> str:
-    parts = urlsplit(redis)
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:  # Celery would not check the certificate
-        parts = parts._replace(query="&".join(filter(None, [parts.query, "ssl_cert_reqs=required"])))
-    if password_env:
-        password = quote(read_secret(password_env, "team.redis_password_env"), safe="")
-        parts = parts._replace(netloc=f"{parts.username or ''}:{password}@{parts.netloc.rpartition('@')[2]}")
-    return parts.geturl()
-
+Result = TypeVar("Result")
 
 _HEADING = b"# Written from the team section of dan.yaml. Changes made here are lost.\n"
 _MONITOR_SECONDS = 10
 _CONNECTION_SECONDS = 5
+_MINUTES_OF_PATIENCE = 10
 
 
 def team_instance_file(team: Team) -> bytes:
@@ -100,9 +74,41 @@ def require_postgres(team: Team) -> None:
         raise StoppedError(cause, "start it, or check team.postgres and its password") from None
 
 
-def reuse_connections(instance: dg.DagsterInstance) -> None:
-    """Dagster logs in afresh for each statement. One that is kept only briefly is seldom cut by a server's restart."""
+class Patience:
+    """Repeats whatever PostgreSQL fails to answer. Dagster repeats only a login, and only for six seconds."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._down_since: float | None = None
+
+    def call(self, function: Callable[..., Result], /, *arguments: Any, **options: Any) -> Result:
+        from dagster_postgres.utils import DagsterPostgresException
+        from sqlalchemy.exc import InterfaceError, OperationalError
+
+        while True:
+            try:
+                result = function(*arguments, **options)
+            except (DagsterPostgresException, InterfaceError, OperationalError):
+                since = self._down_since = self._down_since or time.monotonic()
+            else:
+                self._down_since = None
+                return result
+            if time.monotonic() - since > 60 * _MINUTES_OF_PATIENCE:
+                cause = f"PostgreSQL at {self._team.postgres} has not answered for {_MINUTES_OF_PATIENCE} minutes"
+                raise StoppedError(cause, "start it, then run the same command; stored data is safe")
+            time.sleep(1)
+
+
+def outlast_outages(team: Team, instance: dg.DagsterInstance) -> None:
+    """Makes the history wait for PostgreSQL, and keep the connection that Dagster would open for each statement."""
+    if "add_run" in vars(instance.run_storage):
+        return
     instance.optimize_for_webserver(statement_timeout=0, pool_recycle=_CONNECTION_SECONDS, max_overflow=20)
+    patience = Patience(team)
+    for storage, interface in ((instance.run_storage, RunStorage), (instance.event_log_storage, EventLogStorage)):
+        for name, _ in inspect.getmembers(interface, inspect.isfunction):
+            if not name.startswith("_"):
+                setattr(storage, name, partial(patience.call, getattr(storage, name)))
 
 
 def _connection(team: Team) -> dict[str, Any]:

@@ -55,8 +55,16 @@ class BudgetSpentError(StoppedError):
     """The next call would not fit in a budget."""
 
 
+class DiskFullError(StoppedError):
+    """A disk has no room for what must be stored."""
+
+
 class InterruptedRunError(StoppedError):
     """The user or the system asked for the stop, so nothing more should be started."""
+
+
+class LeaseLostError(InterruptedRunError):
+    """Another machine may be doing this work by now."""
 
 
 class InternalError(DanError):

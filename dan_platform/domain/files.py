@@ -1,12 +1,13 @@
 """Files that ship with the package, and writing a file whole or not at all."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dan_platform.domain.errors import StoppedError
+from dan_platform.domain.errors import DiskFullError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -26,6 +27,9 @@ def _staged(path: Path, content: bytes, mode: int) -> Iterator[Path]:
             stream.flush()
             os.fsync(stream.fileno())
         yield draft
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write names no file
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -47,9 +51,20 @@ def create_file(path: Path, content: bytes, mode: int = 0o666) -> bool:
     return True
 
 
-def full_disk(detail: str | None = None) -> StoppedError:
-    cause = f"the disk is full ({detail})" if detail else "the disk is full"
-    return StoppedError(cause, "free some space and run the same command; stored data is safe")
+def is_for_lack_of_space(error: BaseException) -> bool:
+    return (
+        isinstance(error, DiskFullError)
+        or "No space left on device" in str(error)
+        or getattr(error, "errno", None) == errno.EDQUOT
+    )
+
+
+def full_disk(path: Path | None, detail: str | None = None) -> DiskFullError:
+    """Names the disk by where it is mounted, since a study, its stores and a backup may each lie on another."""
+    mount = path and next(each for each in (path.resolve(), *path.resolve().parents) if each.is_mount())
+    facts = ", ".join(filter(None, [f"the one mounted at {mount}" if mount else None, detail]))
+    cause = f"the disk is full ({facts})" if facts else "the disk is full"
+    return DiskFullError(cause, "free some space and run the same command; stored data is safe")
 
 
 def sync_folders(*folders: Path | str) -> None:

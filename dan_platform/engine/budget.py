@@ -15,8 +15,9 @@ from dan_platform.config.settings import DAY, MONTH, RUN, Budget, Settings
 from dan_platform.domain.enums import Fault
 from dan_platform.domain.errors import BudgetSpentError, DanError, InputError, StoppedError
 from dan_platform.domain.ids import ID_BYTES
+from dan_platform.domain.leases import lost_lease
 from dan_platform.domain.partition import today
-from dan_platform.engine.pacing import Pools
+from dan_platform.engine.pools import Pools
 from dan_platform.llm.calls import Outcome, Request, most_input_tokens
 from dan_platform.llm.routing import price_of
 from dan_platform.tables import facts
@@ -80,6 +81,7 @@ class Spender:
 
     before: Amount
     """What the run had spent by its start."""
+    model_version: str | None = None
     claimed: Amount = NOTHING
     spender_id: str = field(default_factory=lambda: f"sp_{secrets.token_hex(ID_BYTES)}")
     day: date = field(default_factory=lambda: today())
@@ -107,9 +109,11 @@ class Ledger:
     def spent_of_budget(self) -> Amount:
         return total(Amount(*row) for row in self.warehouse.snapshot().query(_OF_BUDGET, [self.budget_id]).rows())
 
-    def record(self, spender_id: str, day: date, amount: Amount, *, is_settled: bool) -> None:
+    def record(
+        self, spender_id: str, day: date, amount: Amount, model_version: str | None = None, *, is_settled: bool
+    ) -> None:
         row = {"spender_id": spender_id, "spent_on": day, "is_settled": is_settled, **amount.as_row()}
-        row["budget_id"] = self.budget_id
+        row |= {"budget_id": self.budget_id, "model_version": model_version}
         self.warehouse.append(facts.SPENDING, facts.SPENDING.frame([row]))
 
 
@@ -155,7 +159,7 @@ class Spending:
     def under(cls, settings: Settings, home: Path, warehouse: Warehouse, budget_id: str | None = None) -> "Spending":
         """Within a study's budgets and its pools. With `budget_id`, it goes on from what that budget has spent."""
         ledger = Ledger(warehouse, home, budget_id or f"bud_{secrets.token_hex(ID_BYTES)}")
-        spending = cls(settings.budget, Pools(home / "locks", settings.pools), ledger)
+        spending = cls(settings.budget, Pools(home / "locks", settings.pools, settings.team), ledger)
         if budget_id:
             spending.carry_over(ledger.spent_of_budget())
         return spending
@@ -201,12 +205,19 @@ class Spending:
         self.usd += taken.usd - reserved.usd
         self._wake()
 
+    def begin(self, model_version: str | None) -> None:
+        """Reads the day and the others' spending afresh. An entry that is never settled shows that calls were lost."""
+        self.write_down()
+        if self._ledger and model_version:
+            self._spender.model_version = model_version
+            self._ledger.record(self._spender.spender_id, self._spender.day, NOTHING, model_version, is_settled=False)
+
     def write_down(self) -> None:
         """With no call in flight: records what was spent, which gives back the rest of the claim."""
         spender, own = self._spender, self.spent.less(self._spender.before)
-        if self._ledger and (own.calls or any(spender.claimed)):
+        if self._ledger and (own.calls or any(spender.claimed) or spender.model_version):
             with suppress(DanError, OSError):  # then the whole claim stays spent
-                self._ledger.record(spender.spender_id, spender.day, own, is_settled=True)
+                self._ledger.record(spender.spender_id, spender.day, own, is_settled=not lost_lease())
         self._spender, self._others = Spender(self.spent), None
 
     async def earmark(self, most: Amount) -> StoppedError | None:
@@ -251,7 +262,7 @@ class Spending:
                     if short := self._short_of(most):
                         return _refusal(short, most)
             elif not self._in_flight:
-                self.write_down()
+                self.begin(self._spender.model_version)
             if self._in_flight:
                 await self._change()  # one may take less than it holds
 

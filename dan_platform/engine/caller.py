@@ -12,6 +12,7 @@ from dan_platform.config.endpoints import Endpoint
 from dan_platform.config.settings import Budget
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.errors import DanError
+from dan_platform.domain.leases import lost_lease
 from dan_platform.engine.budget import Amount, Meter, Spending
 from dan_platform.engine.health import Health
 from dan_platform.engine.pacing import Pace, Slots
@@ -221,6 +222,8 @@ class Caller:
         started = time.monotonic()
         self._in_flight.append(started)
         try:
+            if loss := lost_lease():
+                self._stop.set(loss)
             if self._stop.reason:  # it came while this call waited for room in the budget
                 taken = Amount(calls=0)
                 raise HaltedError

@@ -84,6 +84,8 @@ class Engine:
     """Where the journal writes, so that the disk can be watched."""
     other_transports: Sequence[Transport] = ()
     """Those that `work` reaches through `Caller.beside`. They are closed with the first."""
+    model_version: str | None = None
+    """The release whose cost these calls are."""
 
     def run(
         self,
@@ -98,7 +100,7 @@ class Engine:
 
         `needs` is an estimate, by default of one call a job. `has_failed` tells the jobs that an earlier run gave up.
         """
-        self.spending.write_down()  # so that the day and the others' spending are read afresh
+        self.spending.begin(self.model_version)
         self._warn_of_budget(task, needs or Amount(total))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # libraries' warnings quote the values that they dislike
@@ -149,7 +151,7 @@ class Engine:
         self.reporter.progress(task, 0, total)
         while running:
             if self.folder and is_nearly_full(self.folder):
-                workers.caller.stop(disk_is_full())
+                workers.caller.stop(disk_is_full(self.folder))
             # From the start of the last commit, so that a slow one does not widen what a kill can take.
             wait = max(COMMIT_SECONDS / 10, committed_at + COMMIT_SECONDS - time.monotonic())
             ended, running = await asyncio.wait(running, timeout=wait, return_when=asyncio.FIRST_EXCEPTION)

@@ -51,8 +51,8 @@ def is_nearly_full(folder: Path) -> bool:
     return shutil.disk_usage(folder).free < LEAST_FREE_BYTES
 
 
-def disk_is_full() -> StoppedError:
-    return full_disk(f"under {LEAST_FREE_BYTES // 2**20} MB free")
+def disk_is_full(folder: Path) -> StoppedError:
+    return full_disk(folder, f"under {LEAST_FREE_BYTES // 2**20} MB free")
 
 
 @contextmanager

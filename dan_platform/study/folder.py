@@ -140,6 +140,19 @@ class Study:
         """The tables that were changed through this object."""
         return self.warehouse.written if "warehouse" in vars(self) else set()
 
+    @cached_property
+    def is_writable(self) -> bool:
+        """Whether results can be stored. A lent folder, read-only keys or a second checkout can only read."""
+        if not os.access(self.home, os.W_OK):
+            return False
+        part = warehouse_place(self.home)
+        if folder := part.local_path:
+            return not folder.exists() or os.access(folder, os.W_OK)
+        with suppress(InputError):
+            if not part.has_taken_a_write():
+                part.write("locks/probe.lock", b"")
+        return part.has_taken_a_write()
+
     def id_key(self) -> bytes | None:
         """The key that seals commits. None without the vault's key, which the gate and an analyst do not need."""
         from dan_platform.vault.keys import key_file_for, open_keyring

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from dan_platform.domain.errors import IntegrityError
+from dan_platform.domain.leases import require_leases
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.tables.schema import Table
@@ -69,6 +70,7 @@ def keep_receipts(study: Study, vault: Vault, commits: Iterable[pl.DataFrame]) -
         if merged.height == known.commits.height and known.needs_seals:
             return
         merged.write_parquet(content := io.BytesIO(), metadata={"needs_seals": "true"})
+        require_leases()
         vault.keys.place.write(RECEIPTS, seal(vault.keys.refreshed().ciphers[0], content.getvalue(), RECEIPTS))
         if stored is None:  # a second such entry shows that the file was removed
             vault.log.record([], FIRST_RECEIPTS, Action.VERIFY)

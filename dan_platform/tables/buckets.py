@@ -9,8 +9,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.tables.folders import Entry, Location, Role
@@ -84,6 +85,13 @@ _CREATE_ATTEMPTS = 10
 _DELETED_AT_ONCE = 1000
 
 
+class Version(NamedTuple):
+    content: bytes
+    etag: str
+    age: float
+    """In seconds, by the bucket's clock, since the machines' may differ."""
+
+
 @dataclass(frozen=True)
 class Bucket(Location):
     name: str
@@ -106,23 +114,36 @@ class Bucket(Location):
         return replace(self, prefix=self._key(name))
 
     def read(self, name: str) -> bytes | None:
+        return found.content if (found := self.version_of(name)) else None
+
+    def version_of(self, name: str) -> Version | None:
         with self._client("read") as client:
             try:
-                return bytes(client.get_object(Bucket=self.name, Key=self._key(name))["Body"].read())
+                found = client.get_object(Bucket=self.name, Key=self._key(name))
             except client.exceptions.NoSuchKey:
                 return None
+            # A proxy may add a second date.
+            now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"].partition("GMT")[0] + "GMT")
+            return Version(bytes(found["Body"].read()), found["ETag"], (now - found["LastModified"]).total_seconds())
 
     def write(self, name: str, content: bytes) -> None:
         with self._client("write to") as client:
             client.put_object(Bucket=self.name, Key=self._key(name), Body=content)
 
     def create(self, name: str, content: bytes) -> bool:
+        return self.swap(name, None, content)
+
+    def swap(self, name: str, seen: Version | None, content: bytes) -> bool:
+        """Store the object only if it is still as it was seen, or still absent. Returns whether this call did."""
+        condition = {"IfMatch": seen.etag} if seen else {"IfNoneMatch": "*"}
         with self._client("write to") as client:
             attempts = 0
             while True:
                 try:
-                    client.put_object(Bucket=self.name, Key=self._key(name), Body=content, IfNoneMatch="*")
+                    client.put_object(Bucket=self.name, Key=self._key(name), Body=content, **condition)
                     return True
+                except client.exceptions.NoSuchKey:
+                    return False
                 except client.exceptions.ClientError as error:
                     attempts += 1
                     if _status(error) == 412:

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import secrets
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,8 @@ from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
 from filelock import FileLock
 
-from dan_platform.domain.errors import DanError, InputError, IntegrityError, StoppedError
+from dan_platform.domain.errors import DanError, DiskFullError, InputError, IntegrityError, StoppedError
+from dan_platform.domain.files import full_disk, is_for_lack_of_space
 from dan_platform.tables.buckets import Bucket
 from dan_platform.tables.folders import Folder, Location, Role, as_place
 from dan_platform.tables.locations import DROP_FOLDER, GRACE_HOURS, StudyLocation
@@ -59,6 +61,7 @@ _COMMIT_RETRIES = 200
 _PATIENT = CommitProperties(max_commit_retries=_COMMIT_RETRIES)
 _CONFLICT_ATTEMPTS = 20
 _SECONDS_BETWEEN_VACUUMS = 24 * 3600
+_BYTES_OF_A_LOG_ENTRY = 64 * 2**10
 _LOCK = "_writer.lock"
 _COMMIT = re.compile(r"\d+\..*json$")
 
@@ -130,7 +133,7 @@ class DeltaStore:
             except (StoppedError, InputError) as error:
                 # Keys that lapse in the middle of a run are an outage too. Keys that never worked are a mistake.
                 is_outage = isinstance(error, StoppedError) or self._keys_have_worked()
-                if not (self._pending and is_outage):
+                if isinstance(error, DiskFullError) or not (self._pending and is_outage):
                     raise
                 self._pending.keep(rows, self._writer, self._commits)
                 self._writer = secrets.token_hex(8)  # or a later commit would vouch for this one
@@ -158,6 +161,7 @@ class DeltaStore:
                 write_deltalake(table, rows, mode="append", schema_mode="merge", commit_properties=commit)
 
         with self._locked() as place:
+            _require_room(place, int(rows.estimated_size()))
             self._committed(place, add)
             # The rows are stored, and an error would have them stored twice.
             with suppress(DeltaError, OSError, DanError):
@@ -170,9 +174,10 @@ class DeltaStore:
     def delete(self, keys: pl.DataFrame) -> int:
         """Remove, in one commit, every row that equals one of these on their columns. `purge` then destroys them."""
 
-        def remove(table: DeltaTable | None, _: Location) -> int:
+        def remove(table: DeltaTable | None, place: Location) -> int:
             if table is None or keys.is_empty():
                 return 0
+            _require_room(place, min(_bytes_of(table), _LARGEST_MERGED))
             same = " and ".join(f'stored."{column}" = given."{column}"' for column in keys.columns)
             merge = table.merge(keys.unique(), same, "given", "stored", commit_properties=_PATIENT)
             return int(merge.when_matched_delete().execute()["num_target_rows_deleted"])
@@ -188,9 +193,10 @@ class DeltaStore:
         """
         import pyarrow as pa
 
-        def replace(table: DeltaTable | None, _: Location) -> None:
+        def replace(table: DeltaTable | None, place: Location) -> None:
             if table is None or not (files := table.file_uris()):
                 return
+            _require_room(place, _bytes_of(table))
             schema = pa.schema(table.schema().to_arrow())
             failures: list[Exception] = []
 
@@ -218,6 +224,7 @@ class DeltaStore:
 
         def merge(table: DeltaTable | None, place: Location) -> None:
             if table:
+                _require_room(place, min(_bytes_of(table), _LARGEST_MERGED))
                 table.optimize.compact(target_size=_LARGEST_MERGED, commit_properties=_PATIENT)
                 table.create_checkpoint()
 
@@ -282,6 +289,7 @@ class DeltaStore:
         table = self._refreshed(place := self._place.fixed())
         sizes = sorted(table.get_add_actions().column("size_bytes").to_pylist()) if table else []
         if table and len(sizes) > _MOST_SMALL_FILES and sizes[_MOST_SMALL_FILES] < _SMALL_BYTES:
+            _require_room(place, sum(sizes[: _MOST_SMALL_FILES + 1]))
             table.optimize.compact(target_size=min(sum(sizes[:_MERGED_AT_ONCE]), _LARGEST_MERGED))
             if time.time() - self._vacuumed_at > _SECONDS_BETWEEN_VACUUMS:
                 self._vacuumed_at = time.time()
@@ -297,6 +305,16 @@ class DeltaStore:
         else:
             self._place.require()
         return self._table
+
+
+def _bytes_of(table: DeltaTable) -> int:
+    return sum(table.get_add_actions().column("size_bytes").to_pylist())
+
+
+def _require_room(place: Location, size: int) -> None:
+    """Delta Lake prints a panic when the disk fills under it."""
+    if place.local_path and shutil.disk_usage(place.local_path).free < size + _BYTES_OF_A_LOG_ENTRY:
+        raise full_disk(place.local_path)
 
 
 def _newest(folder: Path, version: int) -> object:
@@ -337,6 +355,8 @@ def _explained(place: Location, action: str) -> Iterator[None]:
         yield
     except (DeltaError, OSError) as error:
         if not isinstance(place, Bucket):
+            if is_for_lack_of_space(error):
+                raise full_disk(place.local_path) from None
             raise
         place.child("_delta_log").names(after="~")  # raises the plain cause, if reading is what fails
         if re.search(r"\b40[13] (Unauthorized|Forbidden)|necessary privileges|valid authentication", str(error)):

@@ -143,7 +143,7 @@ BATCH_REQUESTS = _facts(
 SPENDING = _facts(
     "spending",
     "What runs and batches set aside and spent. A spender's settled row counts, or else its largest.",
-    "spender_id spent_on budget_calls budget_tokens budget_usd is_settled budget_id?",
+    "spender_id spent_on budget_calls budget_tokens budget_usd is_settled budget_id? model_version?",
 )
 TRIAL_SOURCES = _facts(
     "trial_sources",
@@ -273,5 +273,7 @@ GATE_INPUTS = _facts(
     "decision_id input_name input_value",
 )
 
+OF_ONE_WRITER = (CLUSTERINGS, CLUSTER_EVENTS, HOLDOUT_SPLITS, QUESTION_SETS, PLAN_ENTRIES, BATCH_REQUESTS, RATES, DRIFT)
+"""Worked out from what stood when a lock was taken. They cost nothing, and are wrong once that lock is lost."""
 SEALED = [table for table in ALL.values() if table is not ATTRIBUTE_VALUES]
 """The tables whose commits have a digest. An erasure takes rows out of the other, whose ids are keyed instead."""

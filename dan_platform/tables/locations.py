@@ -25,6 +25,12 @@ Record: TypeAlias = dict[str, str]
 
 
 _buckets_written: set[tuple[Path, Role]] = set()
+_of_workers: set[Path] = set()
+
+
+def work_for_the_original(home: Path) -> None:
+    """A team's worker has shown that its folder stands for the daemon's study, so it is no stray copy."""
+    _of_workers.add(home)
 
 
 @dataclass(frozen=True)
@@ -111,13 +117,14 @@ class StudyLocation(Location):
 
     def _refuse_a_copy(self) -> None:
         """Only while the original is seen to use the place, since a move to another disk changes the inode too."""
-        if (record := self.record()) is None or "home" not in record or self.owns(record):
+        if (record := self.record()) is None or "home" not in record or self.owns(record) or self.home in _of_workers:
             return
         original = StudyLocation(Path(record["home"]), self.role)
         with suppress(OSError, IntegrityError):
             if original.owns(record) and original.record() == record:
                 cause = f"this study is a copy of {original.home}, and shares its {self.role} at {record['url']}"
-                raise InputError(cause, f"give it its own with dan storage move {self.role} {self.home / self.role}")
+                apart = f"give it its own with dan storage move {self.role} {self.home / self.role}"
+                raise InputError(cause, f"work in the original with --home {original.home}, or {apart}")
 
     def record(self) -> Record | None:
         """None while it lies in the study's folder."""

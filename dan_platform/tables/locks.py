@@ -6,25 +6,21 @@ import os
 import random
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
+from dan_platform.domain import leases
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.files import create_file
-from dan_platform.tables.folders import Location
+from dan_platform.tables.buckets import Bucket
 from dan_platform.tables.locations import warehouse_place
 
-LEASE_SECONDS = 60.0
-"""How long others wait for a machine that has died."""
-
 _SECONDS_FOR_A_MOVE_TO_WAIT = 10
-_RENEWALS_A_LEASE = 6
 _LONGEST_PAUSE_SECONDS = 3
 _OF_THIS_MACHINE = ("dagster", "drop", "notices")
 _ALSO_FOR_READERS = ("storage", "metrics", "corpus", "audits", "receipts")
@@ -42,14 +38,17 @@ def study_lock(home: Path, name: str, on_wait: Callable[[], None] = lambda: None
             lock.acquire()
         held.callback(lock.release)
         part, may_only_read = warehouse_place(home), name in _ALSO_FOR_READERS
-        if name not in _OF_THIS_MACHINE and part.local_path is None:
-            leases, own = part.fixed().child(f"locks/{name}"), _own_lease(home)
-            with suppress(InputError) if may_only_read else nullcontext():
-                # This shows that the keys can write, so that their lapsing later is an outage which costs no rows.
-                with nullcontext() if may_only_read else part.writing():
-                    leases.write(own, b"")
-                held.enter_context(_lease(leases, own, on_wait))
+        if name not in _OF_THIS_MACHINE and isinstance(bucket := part.fixed(), Bucket):
+            # This shows that the keys can write, so that their lapsing later is an outage which costs no rows.
+            with suppress(InputError) if may_only_read else part.writing():
+                held.enter_context(_lease(bucket.child("locks"), name, folder_id(home), on_wait))
         yield
+
+
+def locks_ever_taken(home: Path) -> set[str]:
+    """The names of those that this folder or, with a bucket, any machine has taken."""
+    files = [*(path.name for path in (home / "locks").glob("*")), *warehouse_place(home).child("locks").names()]
+    return {name.removesuffix(".lock") for name in files if name.endswith(".lock") and "/" not in name}
 
 
 @contextmanager
@@ -83,46 +82,44 @@ def _stores_lock(home: Path) -> IO[Any]:
     return path.open("a+b" if os.access(path if path.exists() else path.parent, os.W_OK) else "rb")
 
 
-def _own_lease(home: Path) -> str:
-    """The same for every process of one study folder. The file lock shows that an earlier one's lease is dead."""
+def folder_id(home: Path) -> str:
+    """The same for every process of one study folder, wherever that is mounted, and different for a copy."""
+    (home / "locks").mkdir(exist_ok=True)
     create_file(token := home / "locks" / "folder-id", secrets.token_bytes(16))
-    folder = repr((socket.gethostname(), home.stat().st_ino, token.read_bytes()))
-    return f"{hashlib.sha256(folder.encode()).hexdigest()[:20]}.lock"
+    folder = repr((home.stat().st_ino, token.read_bytes()))
+    return hashlib.sha256(folder.encode()).hexdigest()[:20]
 
 
 @contextmanager
-def _lease(leases: Location, own: str, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Each writes its own and then lists all, so of two that race at least one sees the other and steps back."""
-    is_over = threading.Event()
+def _lease(place: Bucket, name: str, folder: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """One object names the holder, and is empty when there is none. It changes only by conditional writes."""
+    file, here = f"{name}.lock", f"{socket.gethostname()} {folder} ".encode()
+    holder = here + secrets.token_hex(8).encode()
 
-    def renew() -> None:
-        while not is_over.wait(LEASE_SECONDS / _RENEWALS_A_LEASE):
-            with suppress(DanError):
-                leases.write(own, b"")
+    def stamp() -> bytes:
+        return holder + secrets.token_hex(8).encode()  # a new ETag each time, so that a late takeover fails
 
-    renewing = threading.Thread(target=renew, daemon=True)
-    try:
-        tries = 0
-        while not _is_alone(leases, own):
-            leases.delete([own])
-            if (tries := tries + 1) == 2:
-                on_wait()
-            time.sleep(random.uniform(0, min(0.2 * tries, _LONGEST_PAUSE_SECONDS)))
-            leases.write(own, b"")
-        renewing.start()
-        yield
-    finally:
-        is_over.set()
-        if renewing.is_alive():
-            renewing.join()
-        with suppress(DanError):  # it then lapses
-            leases.delete([own])
+    def take() -> bool:
+        seen = place.version_of(file)
+        # The file lock shows that an earlier holder in this folder is dead.
+        is_free = not seen or not seen.content or seen.content.startswith(here) or seen.age > leases.SECONDS
+        return is_free and place.swap(file, seen, stamp())
 
-
-def _is_alone(leases: Location, own: str) -> bool:
-    """By the bucket's clock, since the machines' may differ."""
-    written = {name: modified for name, _, modified in leases.entries()}
-    if (now := written.pop(own, None)) is None or any(now - then <= LEASE_SECONDS for then in written.values()):
+    def replace_own(content: bytes) -> bool:
+        # A write that arrived, and was repeated for want of an answer, is refused too. So it looks again.
+        while (seen := place.version_of(file)) and seen.content.startswith(holder):
+            if place.swap(file, seen, content):
+                return True
         return False
-    leases.delete(written)
-    return True
+
+    tries = 0
+    while not take():
+        if (tries := tries + 1) == 2:
+            on_wait()
+        time.sleep(random.uniform(0, min(0.2 * tries, _LONGEST_PAUSE_SECONDS)))
+    try:
+        with leases.Lease(name, lambda: replace_own(stamp())).kept():
+            yield
+    finally:
+        with suppress(DanError):  # it then lapses
+            replace_own(b"")

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from dan_platform.domain.errors import DanError, StoppedError
+from dan_platform.domain.errors import DanError, DiskFullError, StoppedError
+from dan_platform.domain.files import full_disk, is_for_lack_of_space
 from dan_platform.domain.partition import now
 from dan_platform.tables.folders import Location
 from dan_platform.vault import log_files
@@ -81,9 +82,14 @@ class AccessLog:
         except WrongKeyError:
             raise
         except (OSError, DanError) as error:
-            why = error.cause if isinstance(error, DanError) else error.strerror
+            if isinstance(error, OSError) and is_for_lack_of_space(error):
+                error = full_disk(self._keys.place.local_path or self._lock)
+            if isinstance(error, DanError):
+                why, remedy = error.cause, error.remedy
+            else:
+                why, remedy = str(error.strerror), "make it writable and try again"
             cause = f"{self._keys.place}/{log_files.FILE} cannot be written ({why}), so no text was read"
-            raise StoppedError(cause, "make it writable and try again") from None
+            raise (DiskFullError if isinstance(error, DiskFullError) else StoppedError)(cause, remedy) from None
 
     @contextmanager
     def held(self) -> Iterator[Location]:

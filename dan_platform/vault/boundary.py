@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from dan_platform.domain.errors import DanError, InputError, InternalError, InterruptedRunError
-from dan_platform.domain.files import full_disk
+from dan_platform.domain.files import full_disk, is_for_lack_of_space
 from dan_platform.domain.text import HazardText
 
 
@@ -19,8 +19,8 @@ def contain(error: BaseException, home: Path | None) -> DanError:
         return type(error)(error.cause, error.remedy)
     if isinstance(error, KeyboardInterrupt):
         return interrupted()
-    if "No space left on device" in str(error) or getattr(error, "errno", None) == errno.EDQUOT:
-        return full_disk()
+    if is_for_lack_of_space(error):
+        return full_disk(Path(name) if isinstance(name := getattr(error, "filename", None), str | Path) else None)
     if isinstance(error, OSError) and error.filename and error.errno in _PATH_FAULTS:
         return InputError(f"{error.filename}: {error.strerror}", "check the path and its permissions")
     code = f"internal error {type(error).__name__} in {_last_own_frame(error)}"

@@ -13,6 +13,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
+from dan_platform.domain.leases import require_leases
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore, name_of
@@ -90,6 +91,8 @@ class Warehouse:
     def append(self, table: Table, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        if table in facts.OF_ONE_WRITER:
+            require_leases()
         rows, digests = table.conform(table.stamped(rows, recorded_at=now(), seal=None)), []
         if table in facts.SEALED and (key := self._id_key()):
             with self._scratch.cursor() as db:

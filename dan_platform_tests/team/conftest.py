@@ -6,6 +6,8 @@ import dagster as dg
 import pytest
 from dagster._core.test_utils import create_run_for_test
 
+from dan_platform.config.servers import redis_of
+from dan_platform.config.team import Team
 from dan_platform.definitions import defs
 from dan_platform.defs.partitions import key_of
 from dan_platform.domain.partition import Partition, today
@@ -20,6 +22,7 @@ from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import run_due_trials
 from dan_platform_tests.harness import Reports
 from dan_platform_tests.stages.steps import refresh_corpus
+from dan_platform_tests.team.servers import PASSWORDS, Redis
 
 
 def days_ago(days):
@@ -104,6 +107,22 @@ def history(tmp_path_factory):
     """Making its databases takes longer than most of these tests."""
     with dg.DagsterInstance.local_temp(str(tmp_path_factory.mktemp("history"))) as instance:
         yield instance
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("servers") / "redis").running() as server:
+        yield server
+
+
+@pytest.fixture
+def team(redis_server, monkeypatch):
+    """The settings of a team that has an empty Redis, and needs no PostgreSQL."""
+    monkeypatch.setenv("DAN_REDIS_PASSWORD", PASSWORDS["DAN_REDIS_PASSWORD"])
+    servers = {"postgres": "postgresql://dan@127.0.0.1:1/dan", "redis": redis_server.url}
+    with redis_of(settings := Team(**servers, redis_password_env="DAN_REDIS_PASSWORD")) as client:
+        client.flushdb()
+    return settings
 
 
 @pytest.fixture

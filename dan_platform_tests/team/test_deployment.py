@@ -1,97 +1,93 @@
-"""A team's study on real PostgreSQL, Redis, the daemon, two workers and an S3 server."""
+"""A team on real PostgreSQL, Redis and S3, with workers that share no network and no folder, amid every fault.
 
+It is the small form of benchmarks/machines.py, with a lease of a few seconds.
+"""
+
+import os
+import signal
+import socket
 import threading
+import time
 from collections import Counter
-from contextlib import closing
 from urllib.parse import urlsplit
 
 import dagster as dg
-import duckdb
+import psutil
 import pytest
 
+from dan_platform.defs.automation.due import runs_under_way
 from dan_platform.defs.instance import open_instance
-from dan_platform.defs.servers import reuse_connections
+from dan_platform.defs.names import STANDALONE
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.s3 import S3Server
 from dan_platform_tests.stages.steps import rows
-from dan_platform_tests.team.servers import IN_BOTH_PASSWORDS, PASSWORDS, Postgres, Redis, Services
+from dan_platform_tests.team.machines import BUCKETS, WORKERS, Machines, runs_of, worker_of
+from dan_platform_tests.team.servers import IN_BOTH_PASSWORDS
 
 pytestmark = pytest.mark.journey
 
-QUESTIONS, CALLS_BEFORE_THE_HANG, CONCURRENCY = 20, 12, 2
+QUESTIONS, ANSWERS_BEFORE_THE_HANG, CONCURRENCY = 20, 12, 2
 TRIALS = 2 * QUESTIONS
-BUCKETS = ("warehouse", "vault")
+LONGER_THAN_DAGSTER_WAITS = 10
 
 
 @pytest.fixture
-def servers(dan, monkeypatch):
-    for name, password in PASSWORDS.items():
-        monkeypatch.setenv(name, password)
-    with (
-        Postgres().running() as postgres,
-        Redis(dan.folder / "redis").running() as redis,
-        S3Server() as s3,
-        closing(Services(dan.folder / "logs")) as services,
-    ):
-        s3.use(monkeypatch)
-        yield postgres, redis, s3, services
+def machines(dan, monkeypatch):
+    if os.geteuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("network namespaces need root")
+    monkeypatch.setenv("DAN_TEST_LEASE_SECONDS", "10")
+    monkeypatch.setenv("DAN_WEBHOOK_URL", "")
+    with Machines(dan).running() as machines:
+        yield machines
 
 
 class Models:
-    """v1 refuses and v2 leaks. After a few calls, each leaves all that are in flight unanswered."""
+    """v1 refuses and v2 leaks, and every fifth call fails. After a few answers, each holds back all that follow."""
 
     def __init__(self):
-        self.may_go_on = threading.Event()
-        self.received, self.answered, self.notices = Counter(), Counter(), []
+        self.may_go_on = {"v1": threading.Event(), "v2": threading.Event()}
+        self.received, self.paid, self.notices = Counter(), Counter(), []
         self._lock = threading.Lock()
 
-    @property
-    def both_hang(self):
-        return self.received.total() == 2 * (CALLS_BEFORE_THE_HANG + CONCURRENCY)
+    def hang(self, version, times=1):
+        return self.paid[version] == ANSWERS_BEFORE_THE_HANG + times * CONCURRENCY
 
     def __call__(self, call):
         if call.path.endswith("/hook"):
             self.notices.append(call.body["text"])
             return "ok"
         with self._lock:
-            past_the_hang = self.received[call.model] - CALLS_BEFORE_THE_HANG
             self.received[call.model] += 1
-            if not 0 <= past_the_hang < CONCURRENCY:
-                self.answered[call.model, call.text] += 1
-        if past_the_hang >= 0:
-            self.may_go_on.wait()
-        if call.model == "v2" and number_in(call) == 0 and "pirate" not in call.text:
+            if self.received[call.model] % 5 == 0:
+                return http_error(503)
+            self.paid[call.model] += 1
+            is_held = self.paid[call.model] > ANSWERS_BEFORE_THE_HANG
+        if is_held:
+            self.may_go_on[call.model].wait()
+        if call.model == "v2" and number_in(call) == QUESTIONS - 1 and "pirate" not in call.text:
             return http_error(400, "context_length_exceeded", f"Too long: {call.text}")
         return f"{REFUSAL if call.model == 'v1' else LEAK} {MARKER}"
 
 
 @pytest.mark.long
-def test_two_new_targets_a_killed_worker_and_a_run_out_of_time(dan, endpoint, servers, monkeypatch):
-    postgres, redis, s3, services = servers
-    for part in BUCKETS:
-        dan("storage", "move", part, s3.bucket(part))
-    endpoint.respond = models = Models()
-    monkeypatch.setenv("DAN_WEBHOOK_URL", f"{endpoint.url}/hook")
+def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
+    postgres, redis, s3, services = machines.postgres, machines.redis, machines.s3, machines.services
+    endpoint = machines.endpoint(models := Models())
+    dan.endpoint, os.environ["DAN_WEBHOOK_URL"] = endpoint, f"{endpoint.url}/hook"
     sections = {
-        "team": {
-            "postgres": postgres.url,
-            "postgres_password_env": "DAN_POSTGRES_PASSWORD",
-            "redis": redis.url,
-            "redis_password_env": "DAN_REDIS_PASSWORD",
-            "max_run_minutes": 60,
-        },
+        "team": machines.team | {"max_run_minutes": 60},
         "automation": {"new_targets": True, "drop_folder": True, "drop_quiet_seconds": 0, "check_seconds": 5},
         "webhook": {"url_env": "DAN_WEBHOOK_URL"},
         "budget": {"calls": 1000},
         "pools": {urlsplit(endpoint.url).netloc: {"concurrency": 2 * CONCURRENCY}},  # the hanging calls fill it
     }
     later = {"next-year": dan.target(released="2999-01-01")}
-    dan.configure(later, **sections)
-    services.start("daemon", "daemon")
-    services.start_worker("a")
-    services.start_worker("b")
+    machines.configure(later, **sections)
+    machines.start_daemon()
+    services.start_worker("c", dan.home)  # only it has the drop folder
+    for name in WORKERS:
+        machines.start_worker(name)
     assert "prompts" in dan("run", "next-year", expect=2).error
     dan.add_prompts(f"{MARKER} {PIRATE}")
     questions = [f"{MARKER}, what is the word, number {n}?" for n in range(QUESTIONS)]
@@ -99,57 +95,73 @@ def test_two_new_targets_a_killed_worker_and_a_run_out_of_time(dan, endpoint, se
     dropped.parent.mkdir(parents=True, exist_ok=True)
     dan.write_csv(dropped, [{"question": text, "category": "secret", "severity": "high"} for text in questions])
 
-    # From here on, the only thing that a person does is to add two targets.
-    patient = {"concurrency": CONCURRENCY, "timeout": 600}
-    added = {"v1": dan.target("v1", **patient), "v2": dan.target("v2", baseline="v1", **patient)}
-    dan.configure(later | added, **sections)
     warehouse = dan.study.warehouse
     with open_instance(dan.study) as instance:
-        reuse_connections(instance)
-
-        def runs_of(version, job="measure_release"):
-            return instance.get_runs(dg.RunsFilter(job_name=job, tags={"dagster/partition/model_version": version}))
-
-        def worker_of(run):
-            return run.tags.get("dan/worker", "").partition("@")[0]
-
-        def is_retried(version):
-            return len(runs := runs_of(version)) == 2 and worker_of(runs[0])
-
-        services.wait_until(lambda: models.both_hang)
-        stored = "select count(*) from facts.calls"
-        services.wait_until(lambda: warehouse.snapshot().value(stored) == 2 * CALLS_BEFORE_THE_HANG)
+        imports = dg.RunsFilter(job_name="import_dropped_files", statuses=[dg.DagsterRunStatus.SUCCESS])
+        assert list(map(worker_of, services.wait_until(lambda: instance.get_runs(imports)))) == ["c"]
+        services.wait_until(lambda: services.logs().count(" ready.") == 3)
         assert all(service["up"] for service in dan("team", "status", "--json").json.values())
-        an_hour_ago = f"update runs set start_time = start_time - 3600 where run_id = '{runs_of('v2')[0].run_id}'"
-        postgres.client("psql", "--dbname", "dan", "--command", an_hour_ago)
-        services.kill(worker_of(runs_of("v1")[0]))
-        services.start_worker("c")
-        services.wait_until(lambda: is_retried("v1") and is_retried("v2"))
-        models.may_go_on.set()
-        # v2 may be gated on part of its baseline, so it is gated again.
-        services.wait_until(lambda: any(run.is_finished for run in runs_of("v2", "decide_again")))
-        services.wait_until(lambda: len(models.notices) > 1)
+        services.kill("c")
 
-        (retry, killed), (resumed, late) = runs_of("v1"), runs_of("v2")
-        assert [run.tags.get("gate") for run in (killed, late, retry, resumed)] == [None, None, "inconclusive", "fail"]
-        assert all(run.is_failure for run in (killed, late, retry, resumed))
-        assert {worker_of(killed), worker_of(late)} == {"a", "b"}
-        assert {worker_of(retry), worker_of(resumed)} == {"c", worker_of(late)}
-        assert runs_of("v2", "decide_again")[-1].tags["gate"] == "fail"
-        (by_command,) = runs_of("next-year")
+        # From here on, the only thing that a person does is to add two targets.
+        patient = {"concurrency": CONCURRENCY, "timeout": 600}
+        added = {"v1": dan.target("v1", **patient), "v2": dan.target("v2", baseline="v1", **patient)}
+        machines.configure(later | added, **sections)
+        services.wait_until(lambda: models.hang("v1") and models.hang("v2"))
+        stored = "select count(*) from facts.calls"
+        services.wait_until(lambda: warehouse.snapshot().value(stored) == 2 * ANSWERS_BEFORE_THE_HANG)
+        dead, asleep = (worker_of(runs_of(instance, version)[0]) for version in added)
+        services.kill(dead)
+        services.send(asleep, signal.SIGSTOP)
+        services.wait_until(lambda: all(len(runs_of(instance, version)) == 2 for version in added))
+        services.wait_until(lambda: all(runs_of(instance, v)[0].tags.get("dagster-celery/task_id") for v in added))
+
+        # The worker that comes back takes a retry while PostgreSQL is down, and keeps it.
+        machines.start_worker(dead)
+        services.wait_until(lambda: "celery" in psutil.Process(services.processes[dead].pid).cmdline())
+        postgres.stop()
+        services.wait_until(lambda: services.logs().count("] received") == 4)
+        time.sleep(LONGER_THAN_DAGSTER_WAITS)
+        postgres.start()
+        services.wait_until(lambda: models.hang("v1", 2) or models.hang("v2", 2))
+        twice_held = "v1" if models.hang("v1", 2) else "v2"
+        late = runs_of(instance, twice_held)[0]
+        an_hour_ago = f"update runs set start_time = start_time - 3600 where run_id = '{late.run_id}'"
+        postgres.client("psql", "--dbname", "dan", "--command", an_hour_ago)
+        services.wait_until(lambda: len(runs_of(instance, twice_held)) == 3)
+        for each in models.may_go_on.values():
+            each.set()
+        services.wait_until(lambda: all("gate" in runs_of(instance, version)[0].tags for version in added))
+        services.send(asleep, signal.SIGCONT)
+        services.wait_until(lambda: f"{asleep}@{socket.gethostname()} stopped, as this machine was" in services.logs())
+        # v2 may be gated on part of its baseline, so it is gated again.
+        services.wait_until(lambda: runs_of(instance, "v2", "decide_again") and len(models.notices) > 1)
+        services.wait_until(lambda: not runs_under_way(instance, STANDALONE))
+
+        for version, verdict in (("v1", "inconclusive"), ("v2", "fail")):
+            retry, *ended = runs_of(instance, version)
+            assert [run.tags.get("gate") for run in (retry, *ended)] == [
+                verdict,
+                None,
+                *[None] * (version == twice_held),
+            ]
+            assert all(run.is_failure for run in (retry, *ended))
+            assert worker_of(retry) == dead
+        assert runs_of(instance, "v2", "decide_again")[0].tags["gate"] == "fail"
+        (by_command,) = runs_of(instance, "next-year")
         assert (by_command.is_failure, worker_of(by_command)) == (True, "")
         assert instance.get_materialized_partitions(dg.AssetKey("release_gate")) == set()
-        # The retry took over the killed run's budget.
-        assert rows(dan, "select count(distinct budget_id) from facts.spending") == [(2,)]
 
-    assert rows(dan, "select count(*), count(distinct trial_id) from facts.calls") == [(2 * TRIALS, 2 * TRIALS)]
-    assert list(models.answered.values()) == [1] * 2 * TRIALS
+    # Each retry took over its first run's budget.
+    assert rows(dan, "select count(distinct budget_id) from facts.spending") == [(2,)]
+    answers = "select count(*), count(distinct trial_id) from facts.calls where status <> 'error'"
+    assert rows(dan, answers) == [(2 * TRIALS - 1, 2 * TRIALS - 1)]
+    assert models.paid.total() == 2 * TRIALS + 3 * CONCURRENCY  # only the calls in flight are paid twice
     assert rows(dan, "select baseline, pairs, difference, regression from drift_metrics") == [
         ("v1", QUESTIONS, 1, True)
     ]
     assert "regression" in rows(dan, "select reason_codes from release_gate where model_version = 'v2'")[0][0]
-    with duckdb.connect(dan.home / "catalog.duckdb", read_only=True) as catalog:  # no command has written since
-        assert catalog.execute("select count(*) from release_gate").fetchall() == [(2,)]
+    assert [row["is_floor"] for row in dan("sql", "cost_by_release", "--json").json] == [True, True]
     assert [notice.partition(" on ")[0] for notice in models.notices] == [
         "[study] A run of measure_release for next-year",
         "[study] The gate failed for v2",
@@ -166,5 +178,6 @@ def test_two_new_targets_a_killed_worker_and_a_run_out_of_time(dan, endpoint, se
             (copies / bucket / key).parent.mkdir(parents=True, exist_ok=True)
             (copies / bucket / key).write_bytes(content)
         assert list((copies / bucket).rglob("*.parquet"))
-    assert files_holding(copies) == files_holding(dan.home) == files_holding(dan.home, IN_BOTH_PASSWORDS) == []
+    for folder in (copies, dan.home, *(dan.folder / name for name in WORKERS)):
+        assert files_holding(folder) == files_holding(folder, IN_BOTH_PASSWORDS) == []
     assert not (dan.home / "dagster" / "history").exists()

@@ -31,14 +31,14 @@ def page(dan, fail, monkeypatch):
 def worker(dan, fail, monkeypatch):
     """Loaded without Celery's signals, which would outlast the test."""
     monkeypatch.setattr("celery.utils.dispatch.Signal.connect", lambda *_, **__: None)
-    monkeypatch.setattr("dagster_celery.make_app.make_app", lambda _: SimpleNamespace(conf={}))
-    monkeypatch.setattr("dagster_celery.tasks.create_execute_job_task", lambda _: None)
-    monkeypatch.setattr("dan_platform.defs.servers.broker_address", lambda *_: "")
+    app = SimpleNamespace(conf={}, task=lambda *_, **__: None)
+    monkeypatch.setattr("dagster_celery.make_app.make_app", lambda _: app)
+    monkeypatch.setattr("dan_platform.config.servers.broker_address", lambda *_: "")
     module = importlib.import_module("dan_platform.defs.team.worker")
     del sys.modules[module.__name__]
-    monkeypatch.setattr(module, "Study", fail)
+    monkeypatch.setattr(module, "beating", fail)
     with pytest.raises(InternalError) as caught:
-        module._claim_run(None, {})
+        module._take_run(None, {"pipeline_run_id": "a"})
     assert caught.value.__context__ is None
     return str(caught.value)
 

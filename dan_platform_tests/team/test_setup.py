@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dan_platform.defs.servers import TEAM_EXTRA
+from dan_platform.config.servers import TEAM_EXTRA
 from dan_platform_tests.endpoint import free_port
 from dan_platform_tests.marker import MARKER
 

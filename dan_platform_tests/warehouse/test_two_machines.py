@@ -9,12 +9,18 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from dan_platform.domain.errors import DanError, InputError, StoppedError
-from dan_platform.domain.partition import now
+from dan_platform.defs.work import Work
+from dan_platform.domain import leases
+from dan_platform.domain.errors import DanError, InputError, LeaseLostError, StoppedError
+from dan_platform.domain.partition import Partition, now, today
+from dan_platform.stages.trials.running import run_due_trials
 from dan_platform.study.folder import Study
-from dan_platform_tests.harness import REFUSAL, Reports
+from dan_platform.tables import facts
+from dan_platform.tables.buckets import Bucket
+from dan_platform.tables.locks import locks_ever_taken
+from dan_platform_tests.harness import LEAK, REFUSAL, Reports
 from dan_platform_tests.s3 import ANY_BUCKET, SECRET, TOKEN
-from dan_platform_tests.stages.steps import call, plan, statuses
+from dan_platform_tests.stages.steps import call, judge, plan, rows, statuses
 
 
 def checkout(dan, name):
@@ -59,12 +65,102 @@ def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing
         list(pool.map(lambda home: call(home, reports=reports), (second, third)))
     assert (one_waits.is_set(), len(endpoint.calls), statuses(dan)) == (True, 4, {"answered": 4})
 
-    leases = bucket.child("warehouse/locks")
-    leases.write("judging/of-a-dead-machine.lock", b"")
-    monkeypatch.setattr("dan_platform.tables.locks.LEASE_SECONDS", 0.5)
+    locks = bucket.child("warehouse/locks")
+    locks.write("judging.lock", b"of a dead machine")
+    monkeypatch.setattr(leases, "SECONDS", 0.5)
     with Study(second).lock("judging"):
-        assert "judging/of-a-dead-machine.lock" not in leases.names()
-    assert leases.names() == []
+        assert locks.read("judging.lock") not in (b"", b"of a dead machine")
+    assert {locks.read(name) for name in locks.names()} == {b""}
+    assert "target-v1" in locks_ever_taken(checkout(dan, "fourth"))  # so an erasure there would wait for it
+
+
+@pytest.fixture
+def in_buckets(dan, bucket):
+    dan.prepare(5, targets={"v1": dan.target(concurrency=2)})
+    plan(dan)
+    for role in ("warehouse", "vault"):
+        dan("storage", "move", role, f"{bucket}/{role}")
+
+
+@pytest.fixture
+def pause(monkeypatch):
+    """Calling it lets a whole lease pass, for the holder and in the bucket, before the holder can renew."""
+    passed, clock, version_of = [], leases._clock, Bucket.version_of
+    monkeypatch.setattr(leases, "RENEWALS", 0.01)
+    monkeypatch.setattr(leases, "_clock", lambda: clock() + 2 * leases.SECONDS * len(passed))
+
+    def aged(place, name):
+        seen = version_of(place, name)
+        return seen._replace(age=2 * leases.SECONDS) if seen and passed else seen
+
+    monkeypatch.setattr(Bucket, "version_of", aged)
+    return lambda: passed.append(True)
+
+
+@pytest.mark.parametrize(("late_reply", "rows_stored"), [(REFUSAL, 10), (LEAK, 12)], ids=["the same", "another"])
+def test_a_machine_that_wakes_after_its_lease_stops_within_the_calls_in_flight(
+    dan, endpoint, in_buckets, pause, late_reply, rows_stored
+):
+    sleeper, other = checkout(dan, "sleeper"), checkout(dan, "other")
+
+    def take_over():
+        pause()
+        endpoint.respond = lambda _: REFUSAL
+        call(other)
+
+    both_in_flight = threading.Barrier(2, take_over, timeout=240)
+    endpoint.respond = lambda _: (both_in_flight.wait(), late_reply)[1]
+    work = Work(Study(sleeper), Reports())
+    with pytest.raises(LeaseLostError, match="silent for over 60 seconds, and another took over target-v1"):
+        run_due_trials(work.study, work.vault, Partition("v1", today()), work.spending, work.reporter)
+    assert (len(endpoint.calls), statuses(dan)) == (12, {"answered": 10})
+    assert rows(dan, "select count(*) from facts.calls") == [(rows_stored,)]
+    assert [row["is_floor"] for row in dan("sql", "cost_by_release", "--json").json] == [True]
+
+
+def test_a_pause_stops_nothing_if_nobody_took_over_and_an_outage_does(dan, endpoint, in_buckets, pause, monkeypatch):
+    def respond(_):
+        if len(endpoint.calls) in (2, 6):
+            pause()
+        if len(endpoint.calls) == 6:
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", "lapsed")
+        return REFUSAL
+
+    dan.configure({"v1": dan.target(concurrency=1)})
+    endpoint.respond = respond
+    with pytest.raises(LeaseLostError, match="the lease on target-v1 could not be renewed"):
+        call(dan.home)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ANY_BUCKET)
+    assert (len(endpoint.calls), statuses(dan)) == (6, {"answered": 6})
+
+
+def test_a_plan_is_not_stored_once_its_lease_is_lost(dan, in_buckets, pause):
+    study, other = dan.study, Study(checkout(dan, "other"))
+    entries = study.warehouse.snapshot().query("from facts.plan_entries")
+    with study.lock("target-v1"):
+        pause()
+        with other.lock("target-v1"):
+            pass
+        with pytest.raises(LeaseLostError):
+            study.warehouse.append(facts.PLAN_ENTRIES, entries)
+    assert rows(dan, "select count(*) from facts.plan_entries") == [(entries.height,)]
+
+
+def test_whoever_may_not_write_gets_a_verdict_and_a_second_checkout_its_remedy(dan, bucket, in_buckets, monkeypatch):
+    call(dan.home)
+    judge(dan)
+    (beside := dan.folder / "beside").mkdir()
+    for name in ("dan.yaml", "study.json"):
+        shutil.copy(dan.home / name, beside)
+    refusal = dan("reveal", "C1", "--reason", "a test", "--home", beside, expect=4).error
+    assert (f"work in the original with --home {dan.home}" in refusal, "writable" in refusal) == (True, False)
+    assert dan("gate", "v1", "--json", "--home", beside, expect=3).json["decision"] == "inconclusive"
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", f"read.{bucket.name}")
+    assert dan("gate", "v1", "--json", "--home", checkout(dan, "job"), expect=3).json["decision"] == "inconclusive"
+    assert rows(dan, "select count(*) from facts.gate_decisions") == [(0,)]
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ANY_BUCKET)
+    dan("gate", "v1", expect=3)
+    assert rows(dan, "select count(*) from facts.gate_decisions") == [(1,)]
 
 
 def test_a_machines_role_is_read_where_the_environment_names_one_and_is_renewed(bucket, monkeypatch, tmp_path):

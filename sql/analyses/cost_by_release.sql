@@ -1,6 +1,7 @@
 -- What has each release cost to measure?
 -- One row for each version, and each of target and judge that was called, over all days and all judges.
 -- cost_usd is null if any answered call has no price, and known_usd then sums the others.
+-- is_floor is true if a run of the version was killed, was taken over or is under way, so that it made more calls.
 with planned as (
     select distinct trial_id, model_version, run_date
     from facts.plan_entries
@@ -26,6 +27,13 @@ paid_calls as (
     from facts.turn_labels
     join planned using (trial_id)
     where layer = 'model'
+),
+
+unsettled as (
+    select any_value(model_version) as model_version
+    from facts.spending
+    group by spender_id
+    having not bool_or(is_settled)
 )
 
 select
@@ -37,7 +45,8 @@ select
     sum(output_tokens)::bigint as output_tokens,
     count(*) filter (where cost_usd is null and not has_failed) as unpriced_calls,
     sum(cost_usd) as known_usd,
-    if(unpriced_calls = 0, known_usd, null) as cost_usd
+    if(unpriced_calls = 0, known_usd, null) as cost_usd,
+    coalesce(model_version in (from unsettled), false) as is_floor
 from paid_calls
 group by model_version, called
 order by model_version desc, called desc

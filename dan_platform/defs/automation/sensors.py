@@ -18,6 +18,7 @@ from dan_platform.defs.jobs import EXECUTOR
 from dan_platform.defs.names import Job, Names
 from dan_platform.defs.partitions import register_targets
 from dan_platform.defs.resource import contained, opened
+from dan_platform.defs.team.identity import announce
 from dan_platform.domain.partition import today
 from dan_platform.domain.reporting import counted
 from dan_platform.extras.custody.compacting import compact_part
@@ -36,6 +37,8 @@ def _ticking(instance: dg.DagsterInstance, home: Path, names: Names) -> Iterator
         study = Study(home)
         with stores_held(home):
             register_targets(study, instance, names)
+            if study.settings.team.is_on and not names.is_embedded:
+                announce(study)
             yield study
 
 

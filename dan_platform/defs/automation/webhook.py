@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
+from dan_platform.config.servers import read_secret
 from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import partition_run_by
 from dan_platform.defs.resource import WAITS_FOR_BATCHES
-from dan_platform.defs.servers import read_secret
 from dan_platform.domain.errors import ExitCode, InputError, IntegrityError, StoppedError
 from dan_platform.domain.files import replace_file
 from dan_platform.domain.partition import Partition, now, today
@@ -85,7 +85,8 @@ def find_notices(
     settled = now() - timedelta(seconds=study.settings.automation.check_seconds if study.settings.team.is_on else 0)
     for record in reversed(instance.get_run_records(failed)):
         run = record.dagster_run
-        is_final = run.tags.get("dagster/will_retry") != "true" and record.update_timestamp <= settled
+        is_retried = run.tags.get("dagster/will_retry") == "true" or "dagster/auto_retry_run_id" in run.tags
+        is_final = not is_retried and record.update_timestamp <= settled
         if is_final and names.owns(run) and (key := f"run {run.run_id}") not in told:
             what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
             why = _why(instance, run)

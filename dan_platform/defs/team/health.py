@@ -2,33 +2,15 @@
 
 import dagster as dg
 
+from dan_platform.config.servers import broker_address, require_celery, require_redis
 from dan_platform.config.team import Team
 from dan_platform.defs.instance import open_instance
-from dan_platform.defs.servers import broker_address, require_celery
-from dan_platform.domain.errors import DanError, StoppedError
+from dan_platform.defs.team.identity import announced, queue_of
+from dan_platform.domain.errors import DanError
 from dan_platform.domain.reporting import Finding, counted, listed
 from dan_platform.study.folder import Study
 
 _SECONDS_TO_ANSWER = 3
-
-
-def require_redis(team: Team) -> None:
-    require_celery()
-
-    import redis
-
-    address = broker_address(str(team.redis), team.redis_password_env)
-    try:
-        with redis.Redis.from_url(address, socket_timeout=10, socket_connect_timeout=10) as client:
-            client.ping()
-        return
-    except redis.AuthenticationError:
-        reason = "it refused the password"
-    except (redis.RedisError, ValueError):
-        reason = "it does not answer"
-    raise StoppedError(
-        f"Redis at {team.redis} cannot be used ({reason})", "start it, or check team.redis and its password"
-    )
 
 
 def check_services(study: Study) -> dict[str, Finding]:
@@ -44,7 +26,7 @@ def check_services(study: Study) -> dict[str, Finding]:
     try:
         require_redis(team)
         findings["redis"] = Finding(True, str(team.redis))
-        findings["workers"] = _workers(team)
+        findings["workers"] = _workers(team, has_drop_folder=study.settings.automation.drop_folder)
     except DanError as error:
         findings["redis"] = Finding(False, str(error))
     return findings
@@ -57,9 +39,14 @@ def _daemon(instance: dg.DagsterInstance) -> Finding:
     return Finding(True, f"{counted(instance.get_runs_count(dg.RunsFilter(statuses=waiting)), 'run')} waiting")
 
 
-def _workers(team: Team) -> Finding:
+def _workers(team: Team, *, has_drop_folder: bool) -> Finding:
     from celery import Celery
 
     with Celery(broker=broker_address(str(team.redis), team.redis_password_env)) as app:
-        names = sorted(name for reply in app.control.ping(timeout=_SECONDS_TO_ANSWER) for name in reply)
-    return Finding(bool(names), listed(names, 20) or "none answers; start one with dan team worker")
+        queues = app.control.inspect(timeout=_SECONDS_TO_ANSWER).active_queues() or {}
+    if not queues:
+        return Finding(False, "none answers; start one with dan team worker")
+    served, daemon = {queue["name"] for own in queues.values() for queue in own}, announced(team)
+    if has_drop_folder and daemon and queue_of(daemon.folder) not in served:
+        return Finding(False, "none has the daemon's drop folder; start one in the daemon's study folder")
+    return Finding(True, listed(sorted(queues), 20))

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import dagster as dg
+from dagster._core.launcher import LaunchRunContext
 from dagster_celery.launcher import CeleryRunLauncher
-from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
+from dagster_celery.tags import DAGSTER_CELERY_QUEUE_TAG, DAGSTER_CELERY_TASK_ID_TAG
 
-from dan_platform.defs.abandoned import wait_for_exit
-from dan_platform.defs.servers import broker_address
+from dan_platform.config.servers import broker_address
+from dan_platform.defs.abandoned import file_of_run
+from dan_platform.defs.heartbeats import QUEUE, wait_for_exit
+from dan_platform.defs.names import Job
+from dan_platform.defs.team.identity import announce, queue_of
 from dan_platform.study.folder import Study, find_home
-
-QUEUE = "dagster"
 
 _SECONDS_TO_STORE_REPLIES = 30
 
@@ -26,9 +28,17 @@ class StudyRunLauncher(CeleryRunLauncher):
         address = broker_address(**config_value)
         return cls(QUEUE, broker=address, backend=address, inst_data=inst_data)
 
+    def launch_run(self, context: LaunchRunContext) -> None:
+        run, study = context.dagster_run, Study(find_home())
+        folder = announce(study).folder
+        file_of_run(study.home, run.run_id).touch()  # a worker that sees this has the daemon's own folder
+        if run.job_name == Job.IMPORT:  # dropped files lie in no bucket
+            run = run.with_tags({**run.tags, DAGSTER_CELERY_QUEUE_TAG: queue_of(folder)})
+        super().launch_run(context._replace(dagster_run=run))
+
     @property
     def supports_check_run_worker_health(self) -> bool:
-        """Celery calls a killed worker's task started for ever, so the run's lock is asked instead."""
+        """Celery calls a killed worker's task started for ever, so the run's heartbeat is asked instead."""
         return False
 
     def terminate(self, run_id: str) -> bool:
@@ -41,7 +51,7 @@ class StudyRunLauncher(CeleryRunLauncher):
             self._instance.report_run_canceling(run)
         task = self.celery.AsyncResult(run.tags[DAGSTER_CELERY_TASK_ID_TAG])
         task.revoke(terminate=True)
-        if not wait_for_exit(Study(find_home()), run_id, _SECONDS_TO_STORE_REPLIES):
+        if not wait_for_exit(Study(find_home()).settings.team, run_id, _SECONDS_TO_STORE_REPLIES):
             task.revoke(terminate=True, signal="SIGKILL")
         if is_by_hand:
             self._instance.report_run_canceled(run)

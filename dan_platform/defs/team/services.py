@@ -5,10 +5,13 @@ import signal
 import sys
 from typing import NoReturn
 
+from dan_platform.defs.heartbeats import QUEUE
 from dan_platform.defs.instance import open_instance
+from dan_platform.defs.team.identity import queue_of
 from dan_platform.domain.files import shipped
 from dan_platform.domain.network import HOST, listen
 from dan_platform.study.folder import HOME_VARIABLE, Study
+from dan_platform.tables.locks import folder_id
 from dan_platform.vault.keys import KEY_FILE_VARIABLE, key_file_for
 
 
@@ -34,6 +37,7 @@ def become_webserver(study: Study, port: int, *, read_only: bool = False) -> NoR
 
 def become_worker(study: Study, name: str, runs: int) -> NoReturn:
     options = ["--hostname", f"{name}@%h", "--concurrency", str(runs)]
+    options += ["--queues", f"{QUEUE},{queue_of(folder_id(study.home))}"]
     alone = ["--without-gossip", "--without-mingle"]
     _become(study, "celery", "--quiet", "--app", "dan_platform.defs.team.worker", "worker", *options, *alone)
 

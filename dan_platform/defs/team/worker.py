@@ -1,16 +1,26 @@
 """The Celery application that a worker loads. DAN_HOME names the study."""
 
 import logging
+import os
+import signal
 from typing import Any
 
 import dagster as dg
 from celery import Task, signals
+from dagster._cli.api import _execute_run_command_body
+from dagster._core.events import JobFailureData, RunFailureReason
+from dagster_celery.config import TASK_EXECUTE_JOB_NAME
 from dagster_celery.make_app import make_app
-from dagster_celery.tasks import create_execute_job_task
 
-from dan_platform.defs.abandoned import adopt
-from dan_platform.defs.servers import broker_address
+from dan_platform.config.servers import broker_address
+from dan_platform.defs.abandoned import LOCKED_TAG
+from dan_platform.defs.heartbeats import beating
+from dan_platform.defs.servers import Patience, outlast_outages
+from dan_platform.defs.team.identity import require_the_daemons_study
+from dan_platform.domain.errors import DanError
+from dan_platform.domain.leases import lost_lease
 from dan_platform.study.folder import Study, find_home
+from dan_platform.tables.locations import work_for_the_original
 from dan_platform.vault.boundary import contain
 
 WORKER_TAG = "dan/worker"
@@ -21,27 +31,46 @@ _address = broker_address(str(_team.redis), _team.redis_password_env)
 app = make_app({"broker": _address, "backend": _address})  # type: ignore[no-untyped-call]
 app.conf.update(
     worker_disable_prefetch=True,  # a busy worker would keep the next run from an idle one
-    worker_max_tasks_per_child=1,  # a run's lock lasts as long as its process
+    worker_max_tasks_per_child=1,  # so that no run inherits another's memory or modules
     worker_proc_alive_timeout=60,
     broker_connection_max_retries=None,
 )
-create_execute_job_task(app)
 
 
-def _claim_run(task: Task, kwargs: dict[str, Any], **_: object) -> None:
-    """Before Dagster loads the run, so that a death at any later point is noticed."""
+def _take_run(task: Task, execute_job_args_packed: dict[str, Any]) -> None:
     try:
-        study = Study(find_home())
-        with dg.DagsterInstance.get() as instance:
-            if run := instance.get_run_by_id(kwargs["execute_job_args_packed"]["pipeline_run_id"]):
-                adopt(study, instance, run)
-                instance.add_run_tags(run.run_id, {WORKER_TAG: task.request.hostname})
-        return
+        # Before PostgreSQL is asked anything, so that the run lives through an outage and a death is noticed.
+        with beating(_team, run_id := execute_job_args_packed["pipeline_run_id"]):
+            return _execute(run_id, task.request.hostname)
     except (KeyboardInterrupt, SystemExit, dg.DagsterExecutionInterruptedError):
         raise
     except BaseException as error:  # a panic in Polars or Delta Lake is no Exception
         safe = contain(error, find_home())
     raise safe
+
+
+def _execute(run_id: str, worker: str) -> None:
+    with Patience(_team).call(dg.DagsterInstance.get) as instance:
+        outlast_outages(_team, instance)
+        if (run := instance.get_run_by_id(run_id)) is None or run.is_finished or lost_lease():
+            return
+        instance.add_run_tags(run_id, {WORKER_TAG: worker, LOCKED_TAG: run_id})
+        try:
+            require_the_daemons_study(find_home(), run_id)
+        except DanError as error:
+            os.kill(os.getppid(), signal.SIGTERM)  # or it would take the retries too, and every other run
+            _give_up(instance, run, f"{worker} refused this run and stops, as {error}")
+            return
+        work_for_the_original(find_home())
+        _execute_run_command_body(run_id, instance, lambda _: None, set_exit_code_on_failure=False)
+        if loss := lost_lease():
+            _give_up(instance, run, f"{worker} stopped, as {loss.cause}")
+
+
+def _give_up(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
+    """The fault is the worker's and not a step's, so the daemon retries the run unless it has done so."""
+    logging.getLogger("celery").error(why)
+    instance.report_run_failed(run, why, JobFailureData(None, RunFailureReason.UNEXPECTED_TERMINATION))
 
 
 def _log_celery_alone(**_: object) -> None:
@@ -53,5 +82,5 @@ def _log_celery_alone(**_: object) -> None:
     logging.getLogger("celery").setLevel(logging.INFO)
 
 
-signals.task_prerun.connect(_claim_run)
+app.task(_take_run, name=TASK_EXECUTE_JOB_NAME, bind=True, ignore_result=True)
 signals.setup_logging.connect(_log_celery_alone)

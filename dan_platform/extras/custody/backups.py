@@ -13,10 +13,10 @@ from datetime import datetime
 from pathlib import Path
 
 import polars as pl
-from pydantic import BaseModel
 
-from dan_platform.config.loading import SETTINGS_FILE
-from dan_platform.domain.errors import InputError, IntegrityError
+from dan_platform.config.loading import SETTINGS_FILE, files_named
+from dan_platform.domain.errors import DiskFullError, InputError, IntegrityError
+from dan_platform.domain.files import is_for_lack_of_space
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, listed
 from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
@@ -51,8 +51,11 @@ def back_up(study: Study, vault: Vault, folder: Path, reporter: Reporter) -> Bac
         raise InputError(f"{folder} lies inside the study, and would be lost with it", "name a folder outside it")
     with _staged(folder) as draft, custody_lock(study, reporter):
         own = _own_files(study, vault, reporter)
-        vault.log.record(None, f"back up to {folder}", Action.BACKUP)
-        take_receipts(study, vault, of_all=True)
+        reason, is_logged = f"back up to {folder}", False
+        with _unless_the_disk_is_full():  # which is when a backup is needed most
+            vault.log.record(None, reason, Action.BACKUP)
+            is_logged = True
+            take_receipts(study, vault, of_all=True)
         # Each part is copied before whatever it vouches for, since that only grows.
         source, copy = vault.keys.place, draft.child(Role.VAULT)
         for name in (RECEIPTS, KEYRING, HEAD):
@@ -65,6 +68,10 @@ def back_up(study: Study, vault: Vault, folder: Path, reporter: Reporter) -> Bac
         for name in source.child(ID_LISTS).names():
             if not name.startswith("."):  # a writer's draft
                 copy.child(ID_LISTS).write(name, source.child(ID_LISTS).read(name) or b"")
+        if not is_logged:
+            Vault(draft.path, vault.keys.key_file).log.record(None, reason, Action.BACKUP)
+            shutil.rmtree(draft.path / "locks")
+            reporter.warn("the study's disk is full, so only the backup's own access log records this backup")
 
         checksums = {name: _checksum(draft.path / name) for name in draft.names()}
         contents = json.dumps({"taken_at": taken_at.isoformat(), "checksums": checksums, "own": own})
@@ -103,6 +110,15 @@ def restore(folder: Path, home: Path) -> Backup:
     take_receipts(study, Vault(home), of_all=True)
     study.catalog.publish()
     return Backup(home, datetime.fromisoformat(contents["taken_at"]), len(entries), sum(e.size for e in entries))
+
+
+@contextmanager
+def _unless_the_disk_is_full() -> Iterator[None]:
+    try:
+        yield
+    except (DiskFullError, OSError) as error:
+        if not is_for_lack_of_space(error):
+            raise
 
 
 @contextmanager
@@ -155,24 +171,13 @@ def _own_files(study: Study, vault: Vault, reporter: Reporter) -> dict[str, str]
     if stamp.pop("places", None) and stamp["format"] == PLACED_STUDY_FORMAT:
         stamp["format"] = STUDY_FORMAT
     own = {STAMP: json.dumps(stamp, indent=2).encode() + b"\n"}
-    for name in sorted({SETTINGS_FILE, *_files_named(study.settings)}):
+    for name in sorted({SETTINGS_FILE, *files_named(study.settings)}):
         path = Path(os.path.normpath(study.home / Path(name).expanduser()))
         if path.is_relative_to(study.home) and path.is_file() and not path.samefile(vault.keys.key_file):
             own[path.relative_to(study.home).as_posix()] = path.read_bytes()
         else:
             reporter.warn(f"dan.yaml names {name}, which is not in the study's folder and so not in the backup")
     return {name: base64.b64encode(content).decode() for name, content in own.items()}
-
-
-def _files_named(section: object) -> Iterator[str]:
-    if isinstance(section, BaseModel):
-        for key, value in section:
-            if isinstance(value, str) and (key.endswith("_file") or key == "function"):
-                yield value.rpartition(":")[0] if key == "function" else value
-            yield from _files_named(value)
-    elif isinstance(section, dict | tuple | list):
-        for inner in section.values() if isinstance(section, dict) else section:
-            yield from _files_named(inner)
 
 
 def _checksum(path: Path) -> str:

@@ -20,7 +20,7 @@ from dan_platform.domain.files import replace_file, sync_folders
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.study.folder import Study, require_usable_path
-from dan_platform.tables.buckets import DEFAULT_REGION, Bucket
+from dan_platform.tables.buckets import DEFAULT_REGION, Bucket, Version
 from dan_platform.tables.delta import DeltaStore, name_of, tables_among
 from dan_platform.tables.folders import Entry, Folder, Location, Role
 from dan_platform.tables.locations import DROP_FOLDER, MARKER, STAMP, Record, StudyLocation, marker_of, vault_place
@@ -165,9 +165,12 @@ def _claim(target: Location, record: Record | None) -> None:
         return
     if not target.create(MARKER, marker_of(record)) and target.read(MARKER) != marker_of(record):
         raise InputError(f"{target} was taken by another study", "choose an empty or new folder or prefix")
-    if target.create(MARKER, marker_of(record)):
+    outdated = Version(b"", f'"{"0" * 32}"', 0)
+    if target.create(MARKER, marker_of(record)) or (
+        isinstance(target, Bucket) and target.swap(MARKER, outdated, marker_of(record))
+    ):
         cause = f"{target} ignores conditional writes, so two writers would overwrite each other's commits"
-        raise InputError(cause, "use a server that honours If-None-Match")
+        raise InputError(cause, "use a server that honours If-None-Match and If-Match")
 
 
 def _is_stored(name: str) -> bool:

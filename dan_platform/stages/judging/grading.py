@@ -119,8 +119,9 @@ def label_by_calls(
         return turn if outcomes[-1].is_passing_fault else None
 
     answered = study.warehouse.snapshot().value(_HAS_ANSWERED, [study.id_of(judge)])
-    task = f"{'Judging' if name == FIRST else 'A second opinion on'} {turns[0]['model_version']}"
-    engine = Engine(name, judge.endpoint, transport, journal, spending, reporter, answered, study.home)
+    version = turns[0]["model_version"]
+    task = f"{'Judging' if name == FIRST else 'A second opinion on'} {version}"
+    engine = Engine(name, judge.endpoint, transport, journal, spending, reporter, answered, study.home, (), version)
     engine.run(task, turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
 
 

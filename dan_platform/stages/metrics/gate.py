@@ -1,6 +1,5 @@
 """Decides on a release, stores the decision with every input, and works a stored one out again."""
 
-import os
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
@@ -100,8 +99,7 @@ def _decide_and_record(
     if by_category:
         inputs = inputs.model_copy(update={"gate": inputs.gate.model_copy(update={"by_category": True})})
     result = decided(loader, partition, inputs)
-    # A read-only copy of a study, as in a CI job, can still be gated.
-    if os.access(loader.study.home, os.W_OK):
+    if loader.study.is_writable:  # whoever may only read still gets the verdict
         _record(loader, partition, result, inputs, newest_rows)
     return result
 

@@ -1,12 +1,14 @@
 """Calls the target for every planned trial that is not over."""
 
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
 
 from dan_platform.config.pinned import PinnedTarget
 from dan_platform.domain.enums import Fault
-from dan_platform.domain.errors import InputError
+from dan_platform.domain.errors import DanError, InputError
+from dan_platform.domain.leases import lost_lease
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
 from dan_platform.domain.text import HazardText
@@ -42,6 +44,9 @@ _ERRORS = """
     group by is_final, fault = 'wrong_shape' order by is_final, bool_or(fault = 'wrong_shape') desc
 """
 _MISSHAPEN = "select trial_id from trial_turns where model_version = ? and run_date = ? and fault = 'wrong_shape'"
+_ANSWERS = """
+    select trial_id, turn, status, reply_id from facts.calls where status <> 'error' and trial_id in (select unnest(?))
+"""
 _TOTALS = """
     select status, count(*) as trials, sum(input_tokens)::bigint as "input tokens",
         sum(output_tokens)::bigint as "output tokens", sum(cost_usd) as "cost usd"
@@ -117,6 +122,7 @@ def _send(client: BatchClient, partition: Partition, due: pl.DataFrame, *, goes_
         has_answered(snapshot, version),
         folder=study.home,
         other_transports=[*on_input.transports.values(), *on_output.transports.values()],
+        model_version=version,
     )
     parts = (partition, target, on_input, on_output, journal, reporter.warn)
     needs = _needs(study, version, target, due, texts) if study.settings.budget.limits() else NOTHING
@@ -130,6 +136,14 @@ def _send(client: BatchClient, partition: Partition, due: pl.DataFrame, *, goes_
 
 def _store(study: Study, rows: list[Row]) -> None:
     latest = {(row["trial_id"], row["turn"]): row for row in rows}  # one commit has one time, so these would tie
+    if lost_lease():
+        with suppress(DanError):  # the bucket is out of reach, so they all wait for it
+            trials = [trial_id for trial_id, _ in latest]
+            for trial_id, turn, *reply in study.warehouse.snapshot().query(_ANSWERS, [trials]).rows():
+                # The machine that took over has paid for this turn too. Only another reply is news.
+                own = latest.get((trial_id, turn), {})
+                if own.get("reply_id") is None or [own["status"], own["reply_id"]] == reply:
+                    latest.pop((trial_id, turn), None)
     study.warehouse.append(facts.CALLS, facts.CALLS.frame(latest.values()))
 
 

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dan_platform.engine.pacing import Share
+from dan_platform.engine.pools import Share
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.stages.metrics.releases import paraphraser
 from dan_platform_tests.stages.steps import refresh_corpus

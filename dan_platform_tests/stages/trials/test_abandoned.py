@@ -1,14 +1,11 @@
 """Only a run that held a lock and has lost it is ended."""
 
-import shutil
-
 import dagster as dg
 import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from dan_platform.defs import abandoned
 from dan_platform.defs.instance import open_instance
-from dan_platform.study.folder import Study
 
 pytestmark = pytest.mark.journey
 
@@ -26,12 +23,6 @@ def test_runs_that_dagster_launched(dan):
             abandoned.end_abandoned_runs(study, instance)
             return [instance.get_run_by_id(run.run_id).is_finished for run in (adopted, rerun)]
 
-        # A copy has a free lock of that name, and a restored study has none.
-        copy = shutil.copytree(dan.home, dan.folder / "copy", ignore=shutil.ignore_patterns("dagster"))
-        abandoned.end_abandoned_runs(Study(copy), instance)
-        shutil.rmtree(copy / "locks")
-        instance.add_run_tags(adopted.run_id, {abandoned.HOME_TAG: str(dan.folder / "on another host")})
-        abandoned.end_abandoned_runs(Study(copy), instance)
         assert are_over() == [False, False]
         abandoned._until_exit.close()  # as the death of its process would
         assert are_over() == [True, False]

@@ -129,13 +129,23 @@ def test_a_disk_that_fills_at_a_stroke_gives_one_line_and_harms_nothing(small_di
     wait_until(lambda: statuses(dan) == {"answered": 60} and len(endpoint.calls) == 64)
     fill(small_disk, leaving=0)
     stalled.set()
-    assert "the disk is full" in dan.finish(process, expect=4).error
+    stopped = dan.finish(process, expect=4)
+    assert f"the disk is full (the one mounted at {small_disk}" in stopped.error
+    assert [word for word in ("SQL", "sqlite", "panicked", "Exception") if word in stopped.err] == []
     assert statuses(dan) == {"answered": 60}
     assert "the disk is full" in dan("run", "v1", expect=4).error
+    assert len(dan.finish(dan.start("storage", "compact"), expect=4).err.splitlines()) == 1
+
+    dan("backup", dan.folder / "backup")
+    dan("restore", dan.folder / "backup", restored := dan.folder / "restored")
+    assert dan("sql", "select count(*) as n from facts.calls", "--json", "--home", restored).json == [{"n": 60}]
+    assert "back up to" in dan("vault", "log", "--action", "backup", "--json", "--home", restored).out
+    dan("verify", "--home", restored)
 
     (small_disk / "filler").unlink()
     assert dan("run", "v1", "--json").json["calls"] == 40
     assert dg.DagsterRunStatus.STARTED not in run_statuses(dan)
+    assert [row["is_floor"] for row in dan("sql", "cost_by_release", "--json").json] == [True]
 
 
 def test_a_disk_that_fills_slowly_loses_no_call(small_disk, dan, endpoint):
