@@ -13,10 +13,12 @@ from dan_platform.defs.work import Work
 from dan_platform.domain import leases
 from dan_platform.domain.errors import DanError, InputError, LeaseLostError, StoppedError
 from dan_platform.domain.partition import Partition, now, today
+from dan_platform.extras.custody.moving import move
 from dan_platform.stages.trials.running import run_due_trials
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.tables.buckets import Bucket
+from dan_platform.tables.folders import Role
 from dan_platform.tables.locks import locks_ever_taken
 from dan_platform_tests.harness import LEAK, REFUSAL, Reports
 from dan_platform_tests.s3 import ANY_BUCKET, SECRET, TOKEN
@@ -144,6 +146,18 @@ def test_a_plan_is_not_stored_once_its_lease_is_lost(dan, in_buckets, pause):
         with pytest.raises(LeaseLostError):
             study.warehouse.append(facts.PLAN_ENTRIES, entries)
     assert rows(dan, "select count(*) from facts.plan_entries") == [(entries.height,)]
+
+
+def test_a_move_waits_for_a_run_on_another_machine(dan, endpoint, in_buckets):
+    is_calling, move_waits, reports = threading.Event(), threading.Event(), Reports()
+    reports.note = lambda note: "finish with target-v1" in note and move_waits.set()
+    endpoint.respond = lambda _: (is_calling.set(), move_waits.wait(120), REFUSAL)[-1]
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(call, checkout(dan, "other"))
+        is_calling.wait(120)
+        move(dan.study, Role.WAREHOUSE, str(dan.home / "warehouse"), reports)
+        run.result()
+    assert (move_waits.is_set(), statuses(dan)) == (True, {"answered": 10})
 
 
 def test_whoever_may_not_write_gets_a_verdict_and_a_second_checkout_its_remedy(dan, bucket, in_buckets, monkeypatch):

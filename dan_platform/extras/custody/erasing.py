@@ -7,7 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -19,11 +19,10 @@ from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, counted
 from dan_platform.domain.text import QUESTION_SLOT, HazardText
 from dan_platform.evidence.corpus import erased_ids
-from dan_platform.extras.custody.moving import custody_lock
+from dan_platform.extras.custody.moving import between_stages, custody_lock
 from dan_platform.study.folder import Study
 from dan_platform.study.references import BY_PRODUCTS, TEXT_ID_PATTERN, record_erasure, record_returns, references
 from dan_platform.tables import facts
-from dan_platform.tables.locks import locks_ever_taken
 from dan_platform.vault.access_log import Action
 from dan_platform.vault.log_reading import read_log
 from dan_platform.vault.store import OUTPUT_KINDS, STORED_KINDS, TextKind, Vault, decode_text, kind_of, script_of
@@ -198,13 +197,7 @@ def _awaiting_filter(snapshot: Snapshot, doomed: set[str], reporter: Reporter) -
 
 @contextmanager
 def _alone(study: Study, vault: Vault, reporter: Reporter) -> Iterator[None]:
-    """Waits for every stage that reads or stores text. The corpus is last, as others take it inside their own."""
-    targets = {f"target-{name}" for name in study.settings.targets}
-    targets |= {name for name in locks_ever_taken(study.home) if name.startswith("target-")}
-    with ExitStack() as held:
-        for name in (*sorted(targets), "judging", "tagging", "paraphrasing", "corpus"):
-            held.enter_context(study.lock(name, reporter))
-        held.enter_context(custody_lock(study, reporter, destroys=True))
+    with between_stages(study, reporter, study.settings.targets), custody_lock(study, reporter, destroys=True):
         record_returns(study, vault)
         yield
 

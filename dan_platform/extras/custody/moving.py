@@ -8,9 +8,9 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,8 +23,17 @@ from dan_platform.study.folder import Study, require_usable_path
 from dan_platform.tables.buckets import DEFAULT_REGION, Bucket, Version
 from dan_platform.tables.delta import DeltaStore, name_of, tables_among
 from dan_platform.tables.folders import Entry, Folder, Location, Role
-from dan_platform.tables.locations import DROP_FOLDER, MARKER, STAMP, Record, StudyLocation, marker_of, vault_place
-from dan_platform.tables.locks import stores_alone
+from dan_platform.tables.locations import (
+    DROP_FOLDER,
+    MARKER,
+    STAMP,
+    Record,
+    StudyLocation,
+    marker_of,
+    vault_place,
+    warehouse_place,
+)
+from dan_platform.tables.locks import locks_ever_taken, stores_alone
 
 _BUCKET_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.\.?(/|$))[\w.=-]+)*", re.ASCII)
 _COPIED_AT_ONCE = 4
@@ -48,7 +57,11 @@ def move(
 ) -> Moved:
     part = StudyLocation(study.home, role)
     wanted = _record_of(part, destination, endpoint, region)
-    with stores_alone(study.home), study.lock("storage", reporter):
+    with stores_alone(study.home), ExitStack() as held:
+        if warehouse_place(study.home).local_path is None:  # other machines may be at work
+            with suppress(InputError):  # a copy may not take the original's locks, and takes nothing from it
+                held.enter_context(between_stages(study, reporter))
+        held.enter_context(study.lock("storage", reporter))
         begun = _settle_last_move(part, wanted, reporter)
         old = part.record()
         source, target = part.described(old), part.described(wanted)
@@ -253,6 +266,17 @@ def _clear(part: StudyLocation, record: Record | None, reporter: Reporter) -> No
 def _summary(place: Location) -> Moved:
     entries = _contents(place)
     return Moved(place.url, len(entries), sum(entry.size for entry in entries))
+
+
+@contextmanager
+def between_stages(study: Study, reporter: Reporter, targets: Iterable[str] = ()) -> Iterator[None]:
+    """Waits for every stage that reads or stores text. The corpus is last, as others take it inside their own."""
+    of_targets = {f"target-{name}" for name in targets}
+    of_targets |= {name for name in locks_ever_taken(study.home) if name.startswith("target-")}
+    with ExitStack() as held:
+        for name in (*sorted(of_targets), "judging", "tagging", "paraphrasing", "corpus"):
+            held.enter_context(study.lock(name, reporter))
+        yield
 
 
 @contextmanager
