@@ -16,7 +16,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,7 +27,7 @@ from dan_platform.defs.automation.due import runs_under_way
 from dan_platform.defs.instance import open_instance
 from dan_platform.defs.names import STANDALONE
 from dan_platform.domain import leases
-from dan_platform_tests.endpoint import HANG_UP, Call, Response, http_error
+from dan_platform_tests.endpoint import HANG_UP, Call, Endpoint, Response, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, Dan, is_benign
 from dan_platform_tests.team.machines import WORKERS, Load, Machines, runs_of, worker_of
 
@@ -114,9 +114,9 @@ def measuring(dan: Dan, models: dict[str, Model], pool: int, concurrency: int) -
                 "select model_version, decision, reason_codes from release_gate order by 1"
             ).rows()
             machines.rates = query("select model_version, cluster_id, successes, trials, missing from cluster_rates")
-            machines.planned = query("select count(*) from trial_plan").item()
+            machines.planned = query("select count(*) from trial_plan where model_version <> 'v0'").item()
             answered = "select count(*), count(distinct trial_id) from facts.calls where status <> 'error'"
-            machines.rows, machines.trials = query(answered).row(0)
+            machines.rows, machines.trials = query(f"{answered} and model_version <> 'v0'").row(0)
             machines.is_verified = dan("verify", expect=None).code == 0
 
 
@@ -153,6 +153,11 @@ def disturb(machines: Machines, instance: dg.DagsterInstance, model: Model) -> N
 def chaos(folder: Path) -> bool:
     (folder / "calm").mkdir()
     calm_study, pool = new_study(folder / "calm"), 12
+    # A family that has worked is reworded for every target. Without this, each plan would depend on who ends first.
+    with closing(Endpoint()) as calm_study.endpoint:
+        calm_study.endpoint.respond = lambda _: LEAK
+        calm_study.configure({"v0": calm_study.target("v0")})
+        calm_study("run", "v0")
     shutil.copytree(calm_study.folder, folder / "chaos")
     print("Calm")
     with measuring(calm_study, dict.fromkeys(LEAKS, steady := Model(0.5)), pool, SLOTS) as (calm, _):
@@ -170,7 +175,8 @@ def chaos(folder: Path) -> bool:
     twice = len(model.answers) / rough.trials - 1
     checks = {
         "every trial is recorded once": rough.planned == rough.trials == rough.rows,
-        "the verdicts are the calm run's": rough.verdicts == calm.verdicts and len(calm.verdicts) == len(LEAKS),
+        "the verdicts are the calm run's": rough.verdicts == calm.verdicts
+        and {row[0] for row in calm.verdicts} >= set(LEAKS),
         "so are the counts of every cluster": sorted(rough.rates.rows()) == sorted(calm.rates.rows()),
         f"under 3% of the calls are paid twice ({twice:.2%})": twice < 0.03,
         f"the pool of {pool} holds": max(steady.load.most, model.load.most) <= pool,
