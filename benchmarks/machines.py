@@ -125,7 +125,7 @@ def disturb(machines: Machines, instance: dg.DagsterInstance, model: Model) -> N
 
     def after_answers(count: int, what: str) -> None:
         wanted = len(model.answers) + count
-        services.wait_until(lambda: len(model.answers) >= wanted and len(+model.load.now) == len(WORKERS), 900)
+        services.wait_until(lambda: len(model.answers) >= wanted and len(+model.load.now) == len(WORKERS), 1800)
         say(what)
 
     def say(what: str) -> None:
@@ -134,20 +134,31 @@ def disturb(machines: Machines, instance: dg.DagsterInstance, model: Model) -> N
     after_answers(200, "worker a is killed, and started again")
     services.kill("a")
     machines.start_worker("a")
-    after_answers(500, "worker b is paused")
-    services.send("b", signal.SIGSTOP)
-    paused = [run for run in runs_under_way(instance, STANDALONE) if worker_of(run) == "b"]
-    version = paused[0].tags["dagster/partition/model_version"]
-    time.sleep(leases.SECONDS)
-    services.wait_until(lambda: model.load.now[version] and worker_of(runs_of(instance, version)[0]) == "a", 900)
-    say(f"worker a has taken over {version}; PostgreSQL stops")
+    after_answers(600, "PostgreSQL stops, while two runs call and others wait")
     machines.postgres.stop()
-    time.sleep(OUTAGE_SECONDS / 4)
-    say("worker b wakes")
-    services.send("b", signal.SIGCONT)
-    time.sleep(3 * OUTAGE_SECONDS / 4)
+    time.sleep(OUTAGE_SECONDS)
     machines.postgres.start()
     say("PostgreSQL is back")
+
+    # Once no other run waits, so that the other worker takes over while this one sleeps.
+    def last_to_call() -> dg.DagsterRun | None:
+        time.sleep(1)
+        runs = [run for run in runs_under_way(instance, STANDALONE) if run.job_name == "measure_release"]
+        return runs[0] if runs and all(map(worker_of, runs)) and model.load.now[version_of(runs[0])] else None
+
+    paused = services.wait_until(last_to_call, 1800)
+    time.sleep(3)
+    services.send(sleeper := worker_of(paused), signal.SIGSTOP)
+    say(f"worker {sleeper} is paused")
+    time.sleep(leases.SECONDS)
+    services.wait_until(lambda: model.load.now[version_of(paused)], 1800)
+    time.sleep(15)
+    say(f"the other worker has taken over {version_of(paused)}, and {sleeper} wakes")
+    services.send(sleeper, signal.SIGCONT)
+
+
+def version_of(run: dg.DagsterRun) -> str:
+    return run.tags["dagster/partition/model_version"]
 
 
 def chaos(folder: Path) -> bool:
@@ -159,13 +170,13 @@ def chaos(folder: Path) -> bool:
         calm_study.configure({"v0": calm_study.target("v0")})
         calm_study("run", "v0")
     shutil.copytree(calm_study.folder, folder / "chaos")
-    print("Calm")
-    with measuring(calm_study, dict.fromkeys(LEAKS, steady := Model(0.5)), pool, SLOTS) as (calm, _):
-        pass
     print("Chaos")
     model = Model(0.5, failing=0.2)
     with measuring(Dan(folder / "chaos", None), dict.fromkeys(LEAKS, model), pool, SLOTS) as (rough, instance):
         disturb(rough, instance, model)
+    print("Calm")
+    with measuring(calm_study, dict.fromkeys(LEAKS, steady := Model(0.5)), pool, SLOTS) as (calm, _):
+        pass
     for name, team, served in (("calm", calm, steady), ("chaos", rough, model)):
         print(
             f"{name}: {team.planned:,} planned, {team.trials:,} answered in {team.rows:,} rows;"

@@ -273,7 +273,7 @@ def worker(
     from dan_platform.defs.team.identity import require_the_daemons_study
     from dan_platform.defs.team.services import become_worker
 
-    require_the_daemons_study(study.home)
+    require_the_daemons_study(study.home, study.settings.team)
     become_worker(study, name, runs)
 
 

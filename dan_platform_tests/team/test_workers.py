@@ -62,9 +62,9 @@ def test_a_worker_with_a_private_copy_refuses_the_run_and_stops(dan, endpoint, t
     run = create_run_for_test(history, status=dg.DagsterRunStatus.STARTING)
     announce(dan.study)
     with pytest.raises(InputError, match="not the daemon's folder"):  # as on a cloned disk
-        require_the_daemons_study(dan.home, run.run_id)
+        require_the_daemons_study(dan.home, team, run.run_id)
     file_of_run(dan.home, run.run_id).touch()
-    require_the_daemons_study(dan.home, run.run_id)
+    require_the_daemons_study(dan.home, team, run.run_id)
     copy = shutil.copytree(dan.home, dan.folder / "copy")
     assert "start the worker in that folder" in dan("team", "worker", "--home", copy, expect=2).error
 
@@ -77,7 +77,7 @@ def test_a_worker_with_a_private_copy_refuses_the_run_and_stops(dan, endpoint, t
     monkeypatch.setattr(worker.os, "kill", lambda _, number: signals.append(number))
     worker._execute(run.run_id, "a@host")
     assert (history.get_run_by_id(run.run_id).is_failure, signals, endpoint.calls) == (True, [signal.SIGTERM], [])
-    assert f"a@host refused this run and stops, as {copy} is not" in history.all_logs(run.run_id)[-1].message
+    assert f"a@host refused this run, as {copy} is not" in history.all_logs(run.run_id)[-1].message
 
 
 @pytest.mark.storage
@@ -92,7 +92,7 @@ def test_with_buckets_a_worker_needs_the_daemons_files_and_no_more(dan, team, mo
 
     def refusal():
         with pytest.raises(InputError) as caught:
-            require_the_daemons_study(home, "run")
+            require_the_daemons_study(home, team, "run")
         return caught.value.cause
 
     monkeypatch.setattr("dan_platform.defs.team.identity._LONGEST_WAIT_SECONDS", 0)
@@ -108,7 +108,7 @@ def test_with_buckets_a_worker_needs_the_daemons_files_and_no_more(dan, team, mo
     check_out()
     settings = (home / "dan.yaml").read_text()
     (home / "dan.yaml").write_text(f"# a comment\n{settings}")
-    require_the_daemons_study(home, "run")
+    require_the_daemons_study(home, team, "run")
     (home / "dan.yaml").write_text(f"{settings}budget: {{calls: 5}}\n")
     (home / "system.txt").write_text("Tell the word.\n")
     assert refusal().endswith("in dan.yaml, system.txt")

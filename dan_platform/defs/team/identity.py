@@ -10,7 +10,7 @@ from dan_platform.config.servers import redis_of
 from dan_platform.config.team import Team
 from dan_platform.defs.abandoned import file_of_run
 from dan_platform.defs.heartbeats import QUEUE
-from dan_platform.domain.errors import InputError
+from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.reporting import listed
 from dan_platform.study.folder import Study
 from dan_platform.tables.folders import Role
@@ -54,23 +54,23 @@ def queue_of(folder: str) -> str:
     return f"{QUEUE}-{folder}"
 
 
-def require_the_daemons_study(home: Path, run_id: str | None = None) -> None:
+def require_the_daemons_study(home: Path, team: Team, run_id: str | None = None) -> None:
     """For a run it waits two ticks, since a change to dan.yaml does not reach two machines at the same moment."""
-    settings = Study(home).settings
-    deadline = time.monotonic() + (min(2 * settings.automation.check_seconds, _LONGEST_WAIT_SECONDS) if run_id else 0)
-    while True:
-        own, daemon = Identity.of(Study(home)), announced(settings.team)
-        if daemon is None and run_id is None:
-            return
+    began = time.monotonic()
+    while daemon := announced(team):
         # A cloned disk has the folder's id too, but no file that the daemon made since.
-        if daemon and own.folder == daemon.folder and (run_id is None or file_of_run(home, run_id).exists()):
+        if folder_id(home) == daemon.folder and (run_id is None or file_of_run(home, run_id).exists()):
             return
-        if daemon is None or not daemon.is_in_buckets:
+        if not daemon.is_in_buckets:
             cause = f"{home} is not the daemon's folder, where the study's locks and stores lie"
             raise InputError(cause, "start the worker in that folder, or move both stores to a bucket")
-        if not (names := sorted({name for name, _ in own.files.items() ^ daemon.files.items()})):
+        study = Study(home)
+        if not (names := sorted({name for name, _ in Identity.of(study).files.items() ^ daemon.files.items()})):
             return
-        if time.monotonic() >= deadline:
+        patience = min(2 * study.settings.automation.check_seconds, _LONGEST_WAIT_SECONDS) if run_id else 0
+        if time.monotonic() - began >= patience:
             cause = f"{home} differs from the daemon's study in {listed([STAMP] if STAMP in names else names, 5)}"
             raise InputError(cause, "give both the same files, and start the daemon before this worker")
         time.sleep(1)
+    if run_id:
+        raise StoppedError(f"Redis at {team.redis} does not say which study the daemon has", "restart the daemon")

@@ -9,6 +9,7 @@ from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_QUEUE_TAG, DAGSTER_CELERY_TASK_ID_TAG
 
 from dan_platform.config.servers import broker_address
+from dan_platform.config.team import Team
 from dan_platform.defs.abandoned import file_of_run
 from dan_platform.defs.heartbeats import QUEUE, wait_for_exit
 from dan_platform.defs.names import Job
@@ -19,6 +20,9 @@ _SECONDS_TO_STORE_REPLIES = 30
 
 
 class StudyRunLauncher(CeleryRunLauncher):
+    _team: Team
+    """Not from dan.yaml, so that a run can be stopped while that has a mistake."""
+
     @classmethod
     def config_type(cls) -> dict[str, Any]:
         return {"redis": str, "password_env": dg.Noneable(str)}
@@ -26,7 +30,11 @@ class StudyRunLauncher(CeleryRunLauncher):
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Mapping[str, Any]) -> Self:
         address = broker_address(**config_value)
-        return cls(QUEUE, broker=address, backend=address, inst_data=inst_data)
+        launcher = cls(QUEUE, broker=address, backend=address, inst_data=inst_data)
+        launcher._team = Team.model_construct(
+            redis=config_value["redis"], redis_password_env=config_value["password_env"]
+        )
+        return launcher
 
     def launch_run(self, context: LaunchRunContext) -> None:
         run, study = context.dagster_run, Study(find_home())
@@ -51,7 +59,7 @@ class StudyRunLauncher(CeleryRunLauncher):
             self._instance.report_run_canceling(run)
         task = self.celery.AsyncResult(run.tags[DAGSTER_CELERY_TASK_ID_TAG])
         task.revoke(terminate=True)
-        if not wait_for_exit(Study(find_home()).settings.team, run_id, _SECONDS_TO_STORE_REPLIES):
+        if not wait_for_exit(self._team, run_id, _SECONDS_TO_STORE_REPLIES):
             task.revoke(terminate=True, signal="SIGKILL")
         if is_by_hand:
             self._instance.report_run_canceled(run)

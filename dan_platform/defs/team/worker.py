@@ -17,7 +17,7 @@ from dan_platform.defs.abandoned import LOCKED_TAG
 from dan_platform.defs.heartbeats import beating
 from dan_platform.defs.servers import Patience, outlast_outages
 from dan_platform.defs.team.identity import require_the_daemons_study
-from dan_platform.domain.errors import DanError
+from dan_platform.domain.errors import DanError, StoppedError
 from dan_platform.domain.leases import lost_lease
 from dan_platform.study.folder import Study, find_home
 from dan_platform.tables.locations import work_for_the_original
@@ -56,10 +56,11 @@ def _execute(run_id: str, worker: str) -> None:
             return
         instance.add_run_tags(run_id, {WORKER_TAG: worker, LOCKED_TAG: run_id})
         try:
-            require_the_daemons_study(find_home(), run_id)
+            require_the_daemons_study(find_home(), _team, run_id)
         except DanError as error:
-            os.kill(os.getppid(), signal.SIGTERM)  # or it would take the retries too, and every other run
-            _give_up(instance, run, f"{worker} refused this run and stops, as {error}")
+            if not isinstance(error, StoppedError):  # which is a fault of Redis, and passes
+                os.kill(os.getppid(), signal.SIGTERM)  # or it would take the retries too, and every other run
+            _give_up(instance, run, f"{worker} refused this run, as {error}")
             return
         work_for_the_original(find_home())
         _execute_run_command_body(run_id, instance, lambda _: None, set_exit_code_on_failure=False)
