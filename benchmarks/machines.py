@@ -220,7 +220,8 @@ if __name__ == "__main__":
     parser.add_argument("run", choices=["chaos", "busy"])
     parser.add_argument("--keep", type=Path, help="a new folder in which the studies and the logs stay")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the namespaces are removed
+    for stop in (signal.SIGINT, signal.SIGTERM):  # so that the namespaces are removed, in a background job too
+        signal.signal(stop, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
         (place := (options.keep or Path(scratch)).resolve()).mkdir(exist_ok=True)
         sys.exit(0 if {"chaos": chaos, "busy": busy}[options.run](place) else 1)
