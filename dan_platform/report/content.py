@@ -1,6 +1,5 @@
 """Gathers what the report says. Every rate of a family, on every version, is one of the gate's rows."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -162,7 +161,7 @@ def gather(study: Study, model_version: str) -> Report:
     partition = Calendar.of(study.warehouse.snapshot()).find(study, model_version)
     if study.warehouse.snapshot().value(_HAS_EMPTIED_CLUSTERS):
         raise InputError("every prompt of a cluster was retracted", "import prompts if none is left, then dan cluster")
-    if os.access(study.home, os.W_OK) and study.warehouse.snapshot().value("select judge_id from current_judge"):
+    if study.is_writable and study.warehouse.snapshot().value("select judge_id from current_judge"):
         refresh_rates(study)
         refresh_drift(study)
     gate, loader = decide_release(study, *partition), Loader(study)
