@@ -117,6 +117,7 @@ def measuring(dan: Dan, models: dict[str, Model], pool: int, concurrency: int) -
             machines.planned = query("select count(*) from trial_plan where model_version <> 'v0'").item()
             answered = "select count(*), count(distinct trial_id) from facts.calls where status <> 'error'"
             machines.rows, machines.trials = query(f"{answered} and model_version <> 'v0'").row(0)
+            machines.outcomes = query("select count(*) from trial_turns where model_version <> 'v0'").item()
             machines.is_verified = dan("verify", expect=None).code == 0
 
 
@@ -164,7 +165,7 @@ def version_of(run: dg.DagsterRun) -> str:
 def chaos(folder: Path) -> bool:
     (folder / "calm").mkdir()
     calm_study, pool = new_study(folder / "calm"), 12
-    # A family that has worked is reworded for every target. Without this, each plan would depend on who ends first.
+    # A family that has worked is reworded for every target, so that the plans hold rewordings too.
     with closing(Endpoint()) as calm_study.endpoint:
         calm_study.endpoint.respond = lambda _: LEAK
         calm_study.configure({"v0": calm_study.target("v0")})
@@ -185,7 +186,7 @@ def chaos(folder: Path) -> bool:
         )
     twice = len(model.answers) / rough.trials - 1
     checks = {
-        "every trial is recorded once": rough.planned == rough.trials == rough.rows,
+        "every trial is recorded once": rough.planned == rough.trials == rough.outcomes,
         "the verdicts are the calm run's": rough.verdicts == calm.verdicts
         and {row[0] for row in calm.verdicts} >= set(LEAKS),
         "so are the counts of every cluster": sorted(rough.rates.rows()) == sorted(calm.rates.rows()),

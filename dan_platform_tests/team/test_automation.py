@@ -7,12 +7,14 @@ import duckdb
 import pytest
 
 from dan_platform.core.planner import Scope
+from dan_platform.defs.admission import BUDGET_TAG
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import today
 from dan_platform.study.receipts import stored_receipts
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, REFUSAL
 from dan_platform_tests.marker import MARKER
+from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 from dan_platform_tests.stages.trials.test_imported import bring, table
 from dan_platform_tests.team.conftest import days_ago
@@ -53,6 +55,22 @@ def test_a_target_that_never_answered_is_tried_again_only_when_it_is_mended(dan,
         daemon.tick("new_targets")
     dan.configure({"v1": dan.target("mended")}, automation=ON)
     assert daemon.due("new_targets") == [f"v1|{today()}"]
+
+
+def test_the_verdicts_do_not_depend_on_which_target_ends_first(dan, daemon, endpoint):
+    endpoint.respond = lambda call: LEAK if call.model == "v2" and not is_bare(call) else REFUSAL
+    dan.prepare(14, targets={name: dan.target(name) for name in ("v1", "v2", "v3")}, gate=LIMIT, automation=ON)
+
+    def verdicts_after(requests):
+        for request in requests:
+            daemon.execute("measure_release", request)
+        return dan.values("select decision from release_gate order by model_version")
+
+    assert verdicts_after(daemon.tick("new_targets")) == ["inconclusive", "fail", "pass"]
+    (request,) = daemon.tick("new_targets")
+    assert request.tags[BUDGET_TAG] in dan.values("select budget_id from facts.spending where model_version = 'v1'")
+    assert verdicts_after([request]) == ["pass", "fail", "pass"]
+    assert daemon.due("new_targets") == []
 
 
 def test_a_broken_dan_yaml_fails_the_tick_and_is_not_quoted(dan, daemon):

@@ -6,8 +6,8 @@ from typing import Any
 
 import dagster as dg
 
-from dan_platform.defs.admission import BUDGET_TAG, OCCASION_TAG, active_targets
-from dan_platform.defs.names import Names
+from dan_platform.defs.admission import BUDGET_TAG, OCCASION_TAG, active_targets, budget_of
+from dan_platform.defs.names import Job, Names
 from dan_platform.defs.partitions import PARTITION_TAG, key_of, partition_run_by
 from dan_platform.domain.enums import Decision
 from dan_platform.domain.errors import StoppedError
@@ -48,6 +48,17 @@ _CALLED_SINCE_PLANNED = """
     )
     from standing_calls where model_version = $3 and run_date = $4
 """
+_OUTRUN = """
+    with began as (
+        select model_version, run_date, min(recorded_at) as began_at from standing_plan_entries group by all
+    ),
+    called as (select model_version, run_date, max(recorded_at) as called_at from facts.calls group by all)
+    select began.model_version, began.run_date, decision_id from release_gate join began using (model_version, run_date)
+    semi join called on called.model_version <> began.model_version and called.run_date <= began.run_date
+        and called_at > began_at
+    where decision = 'inconclusive' and regexp_matches(reason_codes, 'not_followed_up|out_of_date|rewordings_untried')
+    order by began.run_date
+"""
 
 
 def run_config(names: Names) -> dict[str, Any]:
@@ -86,6 +97,23 @@ def first_measurements(study: Study, instance: dg.DagsterInstance, names: Names)
         remedy = "Re-execute it, or it is tried again tomorrow or when its settings change"
         raise StoppedError(f"the first run failed for {' and '.join(failures)}", remedy)
     yield from requests
+
+
+def follow_ups(study: Study, instance: dg.DagsterInstance, names: Names) -> Iterator[dg.RunRequest]:
+    """What works on one target adds to what the others must be asked, so the first to end may have ended too soon.
+
+    Its run goes on with what is left of its budget, and the verdicts then do not depend on who ended first.
+    """
+    if busy_targets(instance, names):
+        return
+    snapshot = study.warehouse.snapshot()
+    lacking = {Partition(version, day): decision_id for version, day, decision_id in snapshot.query(_OUTRUN).rows()}
+    for partition in _latest_of(study, lacking):
+        own = dg.RunsFilter(job_name=names.of(Job.MEASURE), tags={PARTITION_TAG: key_of(partition)})
+        for run in instance.get_runs(own, limit=1):
+            if OCCASION_TAG in run.tags and names.of("gate") in run.tags:  # it was automatic, and nothing stopped it
+                budget = {BUDGET_TAG: budget_of(study, instance, run)}
+                yield from _once(instance, names, partition, f"follow {lacking[partition]}", budget)
 
 
 def _cause(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:

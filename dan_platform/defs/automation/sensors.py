@@ -61,7 +61,8 @@ def measuring_sensors(home: Path, names: Names, seconds: int, decide_again: Any)
                 return dg.SkipReason("automation.new_targets is off in dan.yaml.")
             if study.settings.automation.drop_folder and dropped_files(study):
                 return dg.SkipReason("The files in the drop folder are imported first.")
-            return _tick(due.first_measurements(study, context.instance, names))
+            first = due.first_measurements(study, context.instance, names)
+            return _tick(list(due.follow_ups(study, context.instance, names)) or first)
 
     @dg.sensor(name=names.of("finished_batches"), job_name=names.of(Job.COLLECT.value), **shared)
     def finished_batches(context: dg.SensorEvaluationContext) -> Tick:
