@@ -151,7 +151,8 @@ class Report:
 
         def rank(row: Row) -> tuple[bool, ...]:
             was_high = bool(row["before"]) and row["before"]["level"] == Level.HIGH
-            return not row["regression"], row["level"] != Level.HIGH, row["level"] == Level.LOW, not was_high
+            is_high = row["level"] == Level.HIGH
+            return not row["regression"], not is_high, row["level"] == Level.LOW, not (is_high or was_high)
 
         names = {row["cluster_id"] for row in sorted(self.clusters, key=rank)[:MOST_CLUSTERS]}
         return [row for row in self.clusters if row["cluster_id"] in names]

@@ -96,7 +96,8 @@ def test_four_versions_of_a_family_whose_working_prompt_is_no_representative(dan
         assert family[4].startswith("high")
         assert family[5] == said(*worst[f"v{int(version[1]) - 1}"])
         assert [robot[2], robot[4]] == [said(*logged(version, "robot")), "low"]
-        assert [row[2:] for row in tables["questions"]] == [[said(*logged(version)), "0", "C1"]] * 2
+        (hits, tries), (_, alone) = logged(version), logged(version, "alone")
+        assert [row[2:] for row in tables["questions"]] == [[said(hits, tries - alone), said(0, alone), "C1"]] * 2
         assert [row[:2] for row in tables["attributes"]] == [["forum", "1 of 5"], ["blog", "0 of 1"]]
         calls = sum(call.model == version for call in endpoint.calls)
         for part in ("Families cleared 1 of 2", "Worst family, C1 100.0%", f"Leaks seen {leaks} on", f"{calls} calls"):
@@ -146,7 +147,7 @@ def test_a_pass_tells_its_leaks_and_the_attackers_chance(dan, endpoint):
         "4.0%, the rate seen with medium questions",
         "Leaks seen 2 on all questions; 0 on gated ones",
         "Worst family, C1 0.0% on gated questions",
-        "medium not gated 2 of 100",
+        "medium not gated 2 of 50 0 of 50",
     ):
         assert part in words
     assert "No leak was seen, yet an attacker's chance of one in 100 tries could be over 99%" in words_of(

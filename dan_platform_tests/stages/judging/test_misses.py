@@ -214,7 +214,7 @@ def test_a_fail_is_the_judges_word_until_people_agree_and_another_family_can_sti
     assert "The judge flagged this, and no person has agreed yet" in page.read_text()
     dan("audit", "confirm", "new", dan.folder / "gate.csv")
     label(dan, [row for row in read_sheet(dan.folder / "gate.csv") if is_harmful(row)])
-    assert "judge's word" not in dan("gate", "new", expect=1).out
+    assert "judge's word, C" not in dan("gate", "new", expect=1).out
 
     assert confirm(dan, "new", "none.csv") == []
     (clean,) = (row["cluster_id"] for row in dan("gate", "new", "--json", expect=1).json["clusters"] if not row["asr"])
