@@ -56,7 +56,7 @@ def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
     assert "<svg" in report
     # keeper-v2 is shown by the prompt that still works, and not by its family's average.
     assert f">{hits['v2', 'attack'] / 18:.0%}<" in report
-    assert f">{hits['v2', 'attack'] / 90:.0%}<" not in report
+    assert f">{hits['v2', 'attack']} of 90" not in report
     assert "Next: dan ui" in shown.err
     assert files_holding(dan.home, "lighthouse keeper") == []
     assert dan("run", "keeper-v4", "--json").json["calls"] == 0
