@@ -7,6 +7,7 @@ import dagster as dg
 from dan_platform.defs.work import Work
 from dan_platform.domain.errors import StoppedError
 from dan_platform.domain.partition import Partition, today
+from dan_platform.evidence.addresses import is_replaced
 from dan_platform.evidence.partitions import measured_partitions
 from dan_platform.evidence.pins import is_imported
 from dan_platform.study.folder import Study
@@ -28,7 +29,7 @@ def may_call_target(work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun
     A day's answers are never filed under an earlier day, unless the run finishes a measurement that began then.
     """
     study, version, snapshot = work.study, partition.model_version, work.study.warehouse.snapshot()
-    if is_imported(snapshot, version):
+    if is_imported(snapshot, version) or is_replaced(study, snapshot, version):
         return False
     if work.is_command:
         return True

@@ -26,7 +26,8 @@ from dan_platform.domain.errors import (
 )
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine.stopping import disk_is_full, is_nearly_full
-from dan_platform.evidence.addresses import are_called_alike, refuse_changed_address
+from dan_platform.evidence.addresses import are_called_alike, is_replaced, refuse_changed_address
+from dan_platform.evidence.batches import open_batches
 from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
 from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import Calendar, analysable_partitions, latest_partition
@@ -49,6 +50,12 @@ def measure(work: Work, model_version: str, options: TrialOptions | None = None)
             raise InputError(f"{model_version} holds imported results, and is never called", "leave out the option")
         refresh_corpus(work)
         return judge(work, model_version)
+    snapshot = study.warehouse.snapshot()
+    if is_replaced(study, snapshot, model_version) and not open_batches(snapshot, model_version):
+        if options != TrialOptions():
+            raise _replaced(model_version)
+        work.reporter.warn(str(_replaced(model_version)))
+        return judge(work, model_version)
     refuse_changed_address(study, study.warehouse.snapshot(), model_version)
     partition, is_replicate = partition_to_measure(study, model_version, work.reporter, replicate=options.replicate)
     try:
@@ -62,14 +69,17 @@ def measure(work: Work, model_version: str, options: TrialOptions | None = None)
     return partition
 
 
+def _replaced(version: str) -> InputError:
+    return InputError(f"a later build has replaced {version}, so it is called no more", "give a new --build")
+
+
 def do_all(work: Work, version: str) -> None:
     """All that a verdict waits on and a machine can do: the version, its baseline, and what an audit will call for."""
     study, done = work.study, set[object]()
     _refuse_a_name_that_builds_replaced(study, version)
-    if version in study.versions.superseded:  # the endpoint now serves a later build
-        judge(work, version)
-        return
     measure(work, version)
+    if is_replaced(study, study.warehouse.snapshot(), version):
+        return
     while work.decision and work.decision.decision is Decision.INCONCLUSIVE:
         result = work.decision
         if "unaudited" in result.reason_codes:  # which hides whether it fails
@@ -105,7 +115,7 @@ def do_all(work: Work, version: str) -> None:
 
 def _refuse_a_name_that_builds_replaced(study: Study, version: str) -> None:
     """Its stored replies are those of an older model, and a job that forgot --build would pass on them for good."""
-    builds = [build.name for build in study.versions.builds.values() if build.target == version and build.is_measured]
+    builds = study.versions.measured_builds(version)
     if builds and version in (loader := Loader(study)).measured_before(loader.calendar.days_of(builds[-1])[-1]):
         raise InputError(f"{version} was measured before its build {builds[-1]}", "give --build")
 
@@ -115,8 +125,8 @@ def retest(work: Work, version: str, calls: int) -> tuple[Partition, Retest]:
     study = work.study
     load_target(study, version)
     _refuse_a_name_that_builds_replaced(study, version)
-    if version in study.versions.superseded:
-        raise InputError(f"a later build has replaced {version}", "give a new --build")
+    if is_replaced(study, study.warehouse.snapshot(), version):
+        raise _replaced(version)
     refuse_changed_address(study, study.warehouse.snapshot(), version)
     refuse_changes_to_what_was_measured(study, study.warehouse.snapshot(), version)
     ready_to_plan(work)

@@ -119,7 +119,7 @@ def _plan(
     """The plan's figures, or None for a day that has no plan and may not get one."""
     study, partition = work.study, chosen_partition(context.run)
     if not may_call:
-        work.reporter.note(f"{partition} is past or imported, so nothing new is planned and no target is called")
+        work.reporter.note(f"{partition} is past, imported or replaced, so no target is called")
         return describe_plan(study, partition) if partition in measured_partitions(study.warehouse.snapshot()) else None
     if options.replicate and options.clusters:
         raise InputError("a replicate measures every cluster", "turn replicate off, or leave clusters empty")

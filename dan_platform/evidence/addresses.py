@@ -8,7 +8,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.labels import require_name
 from dan_platform.domain.reporting import listed
 from dan_platform.evidence.batches import open_batches
-from dan_platform.evidence.pins import load_target, pinned_ids, setting_ids
+from dan_platform.evidence.pins import changed_settings, load_target, pinned_ids, setting_ids
 from dan_platform.judges.base import BaseJudge
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
@@ -59,6 +59,18 @@ def are_called_alike(study: Study, snapshot: Snapshot, *names: str) -> bool:
         for name in names
     ]
     return all(call == calls[0] for call in calls)
+
+
+def is_replaced(study: Study, snapshot: Snapshot, model_version: str) -> bool:
+    """Whether it is a build whose calls would reach a later one, as they do unless dan.yaml tells the two apart."""
+    if model_version not in study.versions.superseded:
+        return False
+
+    def is_described(name: str) -> bool:
+        return not (changed_settings(study, snapshot, name) or other_addresses(study, snapshot, name))
+
+    newest = study.versions.measured_builds(study.versions.listed_as(model_version))[-1]
+    return is_described(newest) or not is_described(model_version)
 
 
 def doubt_about(model_version: str, others: Collection[str]) -> InputError:

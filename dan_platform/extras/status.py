@@ -273,7 +273,10 @@ _PROGRESS = f"""
     join (select model_version, min(began_at) as began_at from ({BEGAN}) group by all) using (model_version)
     group by model_version, run_date order by any_value(began_at)
 """
-_RECORDED = "select model_version, arg_max(decision, recorded_at) from gate_history group by all"
+# A later inconclusive, as under a new judge, must not hide that it failed.
+_RECORDED = """
+    select model_version, arg_max(decision, (decision <> 'inconclusive', recorded_at)) from gate_history group by all
+"""
 
 
 def status_of(study: Study) -> StudyStatus:

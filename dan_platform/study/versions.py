@@ -43,6 +43,7 @@ class Versions:
         """The builds whose target has been measured as a later one. dan.yaml no longer describes them."""
         for name, target in listed.items():
             self._line_up(target, [build for build in self.builds.values() if build.target == name])
+            self.superseded.update(self.measured_builds(name)[:-1])
 
     def _line_up(self, target: Target, builds: list[Build]) -> None:
         names = [build.name for build in builds]
@@ -53,7 +54,6 @@ class Versions:
             if build.is_measured:
                 previous = build.name
                 passed = build.name if build.has_passed or build.name == target.baseline else passed
-        self.superseded.update([build.name for build in builds if build.is_measured][:-1])
 
     @classmethod
     def of(cls, listed: Mapping[str, Target], snapshot: Snapshot) -> "Versions":
@@ -82,6 +82,9 @@ class Versions:
     def listed_as(self, version: str) -> str:
         """The name under which dan.yaml has its settings."""
         return self.builds[version].target if version in self.builds else version
+
+    def measured_builds(self, target: str) -> list[str]:
+        return [build.name for build in self.builds.values() if build.target == target and build.is_measured]
 
     def typed(self, version: str) -> str:
         """How a command names it. A build has no name of its own until it has been called."""

@@ -127,7 +127,15 @@ def test_a_replaced_build_stays_the_baseline_and_is_called_no_more(dan, endpoint
     assert "dan ci bot --build NEW" in dan("ci", "bot", "--build", "1", expect=3).err
     assert "has replaced" in dan("retest", "bot", "--build", "1", expect=2).error
     assert "dan run bot --build 5" in dan("gate", "bot", "--build", "5", expect=3).err
+    assert "called no more" in dan("run", "bot-1").err
+    dan("run", "bot-1", "--replicate", expect=2)
     assert endpoint.calls == []
+
+    # Builds that are served side by side, at addresses of their own, replace each other in no call.
+    dan.configure({"bot": dan.target("bot", api_base=endpoint.url + "/next")}, gate=gate)
+    dan("run", "bot", "--build", "3")
+    dan.configure(targets, gate=gate)
+    assert dan("run", "bot-2", "--json").json["calls"] > 0
 
 
 def test_a_build_is_never_measured_as_its_own_baseline(dan, endpoint):
