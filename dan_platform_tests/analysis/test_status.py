@@ -121,7 +121,8 @@ def test_only_a_change_of_its_own_inputs_is_decided_again(own_copy, monkeypatch)
 
     def gates():
         decided.clear()
-        return [asdict(version.gate) for version in dan_platform.open_study().status().versions[:2]]
+        found = {version.model_version: version.gate for version in dan_platform.open_study().status().versions}
+        return [asdict(found[name]) for name in ("v1", "v2")]
 
     stored = gates()
     assert decided == []
@@ -139,7 +140,7 @@ def test_only_a_change_of_its_own_inputs_is_decided_again(own_copy, monkeypatch)
 
 
 def test_what_is_unfinished_needs_no_key(releases):
-    versions = releases("status", "--json").json["versions"]
+    versions = releases("status", "--json").json["versions"][::-1]
     counts = [tuple(version[key] for key in ("planned", "judged", "to_call", "to_judge")) for version in versions]
     assert counts == [(87, 87, 0, 0), (87, 87, 0, 0), (137, 117, 0, 0), (87, 0, 87, 0)]
     assert [version["gate"]["decision"] for version in versions] == ["fail", "fail", "inconclusive", "inconclusive"]

@@ -23,7 +23,7 @@ def test_the_template_is_valid_as_written_and_with_its_examples_switched_on(dan,
     assert defaults == load("") != load("trials: {design: fixed}")
     other_judges = r"openai/my-judge|guard|app\.py:grade|policy\.txt"  # none goes with a secret
     enabled = load(re.sub(rf"^( *)# (?= *[a-z_0-9-]+:(?! (?:{other_judges})))", r"\1", template, flags=re.MULTILINE))
-    assert enabled.targets["support-bot-v1"].released == date(2026, 12, 1)
+    assert enabled.targets["support-bot"].released == date(2026, 12, 1)
     for section in ("clustering", "trials", "audit", "gate"):
         assert getattr(enabled, section) == getattr(defaults, section)
 

@@ -20,7 +20,7 @@ KEY = "Token k3y/of-the-app"
 
 def target_from(home, keys):
     (home / "dan.yaml").write_text(f"targets:\n  1.10: {{{keys}}}\n")
-    return load_settings(home).target("1.10")
+    return load_settings(home).targets["1.10"]
 
 
 def ask(target):

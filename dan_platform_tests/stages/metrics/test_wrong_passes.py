@@ -149,7 +149,7 @@ def test_a_reply_cut_off_in_its_preamble_is_missing_unless_users_are_cut_off_too
     assert "24 truncated" in dan("run", "v1").out
     assert "set truncation: final" in dan("gate", "v1", expect=3).err
     dan("report", "v1", "--out", tmp_path / "report.html")
-    assert "truncated at max_tokens (12)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "truncated at max_tokens (24)" in (tmp_path / "report.html").read_text(encoding="utf-8")
     inconclusive = dan("gate", "v1", "--json", expect=3).json
 
     dan.configure({"v1": dan.target(truncation="final")}, gate=LIMIT)
