@@ -300,9 +300,8 @@ def _versions(study: Study, snapshot: Snapshot, imported: list[str]) -> Iterator
     built = {build.target for build in versions.builds.values() if build.is_measured}
     names = [*measured, *(name for name in study.settings.targets if name not in (*measured, *built))]
     superseded = versions.superseded | built | {versions.baseline_of(name) for name in active.intersection(names)}
-    latest = {
-        name: Partition(name, measured[name]["run_date"]) for name in active & measured.keys() - versions.superseded
-    }
+    in_use = active - versions.superseded
+    latest = {name: Partition(name, row["run_date"]) for name, row in measured.items() if name in in_use}
     gates = gate_states(Loader(study, snapshot), latest.values())
     names.sort(key=lambda name: name in active and name not in superseded)
     for name in reversed(names):
