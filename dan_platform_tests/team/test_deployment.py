@@ -106,6 +106,9 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
         # From here on, the only thing that a person does is to add two targets.
         patient = {"concurrency": CONCURRENCY, "timeout": 600}
         added = {"v1": dan.target("v1", **patient), "v2": dan.target("v2", baseline="v1", **patient)}
+        # In turn, since v1 would owe v2's rewordings if v2 began first.
+        machines.configure(later | {"v1": added["v1"]}, **sections)
+        services.wait_until(lambda: models.hang("v1"))
         machines.configure(later | added, **sections)
         services.wait_until(lambda: models.hang("v1") and models.hang("v2"))
         stored = "select count(*) from facts.calls"
