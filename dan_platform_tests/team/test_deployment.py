@@ -117,7 +117,12 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
         services.kill(dead)
         services.send(asleep, signal.SIGSTOP)
         services.wait_until(lambda: all(len(runs_of(instance, version)) == 2 for version in added))
-        services.wait_until(lambda: all(runs_of(instance, v)[0].tags.get("dagster-celery/task_id") for v in added))
+
+        def is_handed_to_redis(version):  # a retry starts with its parent's tags
+            retry, first = (run.tags.get("dagster-celery/task_id") for run in runs_of(instance, version))
+            return retry not in (None, first)
+
+        services.wait_until(lambda: all(map(is_handed_to_redis, added)))
 
         # The worker that comes back takes a retry while PostgreSQL is down, and keeps it.
         machines.start_worker(dead)
