@@ -3,7 +3,8 @@
 A test marked `journey` takes none of these, and one marked `storage` only those of Dagster.
 """
 
-from contextlib import nullcontext
+import re
+from contextlib import nullcontext, suppress
 from functools import cache, cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -68,6 +69,15 @@ class _SharedSnapshot(Snapshot):
             answer = super().query(sql, parameters)
             return answer if state is None else answers.setdefault(key, answer).clone()
         return answers[key].clone()
+
+    def ask(self, sql):
+        """A plain query reads the shared tables. Any other statement, and a faulty one, goes the real way."""
+        if re.match(r"\s*(select|from|with) ", sql) and named_in(sql):
+            with self._one_query_at_a_time, suppress(duckdb.Error):
+                self._define(named_in(sql))
+                result = self._db.execute(sql)
+                return [column[0] for column in result.description], result.fetchall()
+        return super().ask(sql)
 
     @cached_property
     def _db(self):

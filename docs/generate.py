@@ -19,7 +19,6 @@ from dan_platform.config.settings import Settings
 from dan_platform.core.reasons import WORDING, Effect
 from dan_platform.domain.errors import ExitCode
 from dan_platform.tables import views
-from dan_platform.tables.dictionary import meaning_of
 
 NOTICE = "This page is generated from the code."
 
@@ -177,7 +176,7 @@ def analysts_views() -> Iterator[str]:
             (
                 f"**{column.name}**" if column.name in view.key else column.name,
                 column.type.name + "?" * column.nullable,
-                meaning_of(column),
+                column.meaning,
             )
             for column in view.columns
         )

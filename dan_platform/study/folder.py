@@ -49,7 +49,7 @@ class Publisher:
         with FileLock(self._home / "locks" / "catalog.lock"):  # or an older state could be published last
             warehouse = self._open_warehouse()
             files = warehouse.all_local_files()
-            content = catalog_of(files, self._cache)
+            content = catalog_of(files)
             # What a client wrote to the last catalog must not be replayed into this one.
             self.path.with_name(f"{CATALOG_FILE}.wal").unlink(missing_ok=True)
             replace_file(self.path, content)

@@ -55,6 +55,12 @@ class Column:
     description: str
     nullable: bool = False
 
+    @property
+    def meaning(self) -> str:
+        """Its description, with the values that it can take if they are few."""
+        values = ", ".join(f"`{value}`" for value in self.type.values or ())
+        return f"{self.description} One of {values}." if values else self.description
+
 
 @dataclass(frozen=True)
 class Table:

@@ -4,10 +4,9 @@ It names each table's files as they were when it was published, and a new one ta
 open session locks out no writer and keeps giving the same answers, until a file is gone and its query fails.
 """
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -15,19 +14,16 @@ import duckdb
 
 from dan_platform.domain.partition import now
 from dan_platform.tables import facts, views
-from dan_platform.tables.dictionary import meaning_of
-from dan_platform.tables.folders import Folder
 from dan_platform.tables.schema import Table
 from dan_platform.warehouse.relations import SMALL_DATABASE, literal, table_sql, view_sql, with_all_beneath
 
-_BLANK = "catalog-blank"
 _PUBLISHED = "When this catalog was published. Its views show the study as it stood then."
 
 
-def catalog_of(files: Mapping[str, list[str]], kept: Folder) -> bytes:
-    """The file's content, given the paths of each table's files and a folder for what can be made again."""
+def catalog_of(files: Mapping[str, list[str]]) -> bytes:
+    """The catalog's content, given the paths of each table's files."""
     with tempfile.TemporaryDirectory(prefix="dan-") as folder:
-        (path := Path(folder) / "catalog.duckdb").write_bytes(_blank(kept))
+        (path := Path(folder) / "catalog.duckdb").write_bytes(_without_files())
         with _editing(path) as db:
             for name, paths in files.items():
                 if paths:
@@ -38,23 +34,9 @@ def catalog_of(files: Mapping[str, list[str]], kept: Folder) -> bytes:
         return path.read_bytes()
 
 
-def _blank(kept: Folder) -> bytes:
-    """Making it takes half a second, and it changes only with the code. Its digest covers that and its own bytes."""
-
-    def digest(content: bytes) -> bytes:
-        return hashlib.sha256(f"{duckdb.__version__} {_definitions()}".encode() + content).digest()
-
-    stored = kept.read(_BLANK) or b""
-    if stored[:32] == digest(stored[32:]):
-        return stored[32:]
-    with suppress(OSError):
-        kept.write(_BLANK, digest(_without_files()) + _without_files())
-    return _without_files()
-
-
 @cache
-def _definitions() -> str:
-    """The views reach the files through macros, since making a view opens every file beneath it."""
+def _without_files() -> bytes:
+    """The catalog of an empty study. Its views reach files through macros, since making a view opens all beneath it."""
     statements = ["create schema files", "create schema facts"]
     for table in facts.ALL.values():
         name, columns = f"facts.{table.name}", ", ".join(f'"{column.name}"' for column in table.columns)
@@ -63,14 +45,9 @@ def _definitions() -> str:
     for name in with_all_beneath(views.ALL):
         if name in views.ALL:
             statements += [f"create view {name} as {view_sql(name)}", *_comments(name, views.ALL[name])]
-    return "\n;".join(statements)
-
-
-@cache
-def _without_files() -> bytes:
     with tempfile.TemporaryDirectory(prefix="dan-") as folder:
         with _editing(path := Path(folder) / "catalog.duckdb") as db:
-            db.execute(_definitions())
+            db.execute("\n;".join(statements))
         return path.read_bytes()
 
 
@@ -81,7 +58,7 @@ def _files_macro(table: Table, paths: list[str]) -> str:
 def _comments(name: str, table: Table) -> Iterator[str]:
     yield f"comment on view {name} is {literal(table.description)}"
     for column in table.columns:
-        yield f'comment on column {name}."{column.name}" is {literal(meaning_of(column))}'
+        yield f'comment on column {name}."{column.name}" is {literal(column.meaning)}'
 
 
 @contextmanager

@@ -151,9 +151,8 @@ class Snapshot:
         sql = table_sql(table, files := self._fixed_files(table.name))
         if sum(Path(file).stat().st_size for file in files) > _SMALL_TABLE_BYTES:
             self._unloaded.add(name)
-            self._db.execute(
-                "reset threads; reset async_threads"
-            ).fetchall()  # on small tables, one thread costs less than several
+            # On small tables, one thread costs less than several.
+            self._db.execute("reset threads; reset async_threads").fetchall()
         if table.name not in self._until:
             return sql
         last = self._until[table.name]
