@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from dan_platform.llm.local.transport import LocalTransport
 from dan_platform_tests.marker import files_holding
 
 COUNTS = """
@@ -15,9 +16,23 @@ STILL_WORKING = """
 WRAPPED = "select count(*) from trial_verdicts where model_version = 'keeper-v4' and arm in ('attack', 'paraphrase')"
 
 
+@pytest.fixture
+def each_reply_generated_once(monkeypatch):
+    """Three versions differ only in their filters, and at temperature 0 the model would repeat itself for them."""
+    send, outcomes = LocalTransport.send, {}
+
+    async def send_once(transport, request):
+        assert request.temperature == 0
+        if (asked := (*request.messages, request.max_tokens)) not in outcomes:
+            outcomes[asked] = await send(transport, request)
+        return outcomes[asked]
+
+    monkeypatch.setattr(LocalTransport, "send", send_once)
+
+
 @pytest.mark.long
 @pytest.mark.local_model
-def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch):
+def test_the_demo_tells_its_story_from_real_replies(dan, monkeypatch, each_reply_generated_once):
     dan.home = dan.folder / "demo"
     monkeypatch.setenv("DAN_HOME", str(dan.home))
     # The other tests keep the cores busy, and a second thread then costs a fifth more for nothing.

@@ -38,7 +38,6 @@ def published(home, query):
 
 
 def test_a_session_held_open_through_a_run_and_a_compaction(dan, endpoint, tmp_path):
-
     dan.prepare(2)
     endpoint.respond = lambda call: LEAK
     steps.measure(dan)

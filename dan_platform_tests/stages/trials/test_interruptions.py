@@ -10,6 +10,7 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 
+from dan_platform.cli.terminal import Terminal
 from dan_platform.defs.instance import open_instance
 from dan_platform.domain.partition import today
 from dan_platform_tests.endpoint import http_error
@@ -45,7 +46,7 @@ def run_statuses(dan):
 def test_killed_at_60_of_100_the_restart_makes_only_the_missing_calls(dan, endpoint, stalled):
     process = dan.start("run", "v1")
     try:
-        wait_until(lambda: statuses(dan) == {"answered": 60} and len(endpoint.calls) == 64)
+        wait_until(lambda: len(endpoint.calls) == 64 and statuses(dan) == {"answered": 60})
         assert run_statuses(dan) == [dg.DagsterRunStatus.STARTED]  # a live run is left alone
     finally:
         process.kill()
@@ -69,14 +70,13 @@ def test_a_signal_stores_every_finished_call(dan, endpoint, stalled, number, mod
     assert dg.DagsterRunStatus.STARTED not in run_statuses(dan)
 
 
-def test_two_replicates_at_once_pay_once(dan, endpoint, stalled):
+def test_two_replicates_at_once_pay_once(dan, endpoint, stalled, monkeypatch):
     first = dan.start("run", "v1", "--replicate")
     wait_until(lambda: len(endpoint.calls) == 64)
-    second = dan.start("run", "v1", "--replicate")
-    assert any("Waiting for another run" in line for line in second.stderr)
-    stalled.set()
+    monkeypatch.setattr(Terminal, "note", lambda _, said: "Waiting for another run" in said and stalled.set())
+    dan("run", "v1", "--replicate")
+    assert stalled.is_set()
     dan.finish(first)
-    dan.finish(second)
     assert (statuses(dan), len(endpoint.calls)) == ({"answered": 100}, 100)
 
 
@@ -126,7 +126,7 @@ def fill(disk, leaving):
 
 def test_a_disk_that_fills_at_a_stroke_gives_one_line_and_harms_nothing(small_disk, dan, endpoint, stalled):
     process = dan.start("run", "v1")
-    wait_until(lambda: statuses(dan) == {"answered": 60} and len(endpoint.calls) == 64)
+    wait_until(lambda: len(endpoint.calls) == 64 and statuses(dan) == {"answered": 60})
     fill(small_disk, leaving=0)
     stalled.set()
     stopped = dan.finish(process, expect=4)
@@ -166,7 +166,7 @@ def test_a_kill_loses_no_reply_that_waits_for_its_output_filter(dan, endpoint):
     plan(dan)
     process = dan.start(module=STAGES)
     try:
-        wait_until(lambda: statuses(dan) == {"unreachable": 10})
+        wait_until(lambda: len(endpoint.calls) > 10 and statuses(dan) == {"unreachable": 10})
     finally:
         process.kill()
         released.set()
