@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from dan_platform.core.counting import IS_FOLLOW_UP, IS_MISSING, first_looks, gated, rates_by, tally
+from dan_platform.core.counting import IS_FOLLOW_UP, IS_MISSING, first_looks, first_true, gated, rates_by, tally
 from dan_platform.core.evidence import Evidence, GateInputs, Pending, Reference, start_of
-from dan_platform.core.flags import flags_to_read, saved_by_second_opinion
+from dan_platform.core.flags import behind, flags_to_read, saved_by_second_opinion
 from dan_platform.core.planner import SCRIPT, follow_ups, untried
 from dan_platform.core.rates import control_rates, with_plain_wilson
 from dan_platform.core.reasons import ENGINEER, Effect, Reason, Step, reason, step_of, weightiest_first
-from dan_platform.core.rows import behind, families, is_kind, own_limits, to_reword
+from dan_platform.core.rows import families, is_kind, own_limits, to_reword
 from dan_platform.core.spot_checks import spot_checks_of
 from dan_platform.core.verdict import REWORDINGS, Coverage, GateResult, decision_from
 from dan_platform.domain.enums import (
@@ -43,7 +43,7 @@ _CODES = {
     RowKind.REGRESSION: ("regression", "regression_possible"),
     RowKind.BENIGN_CHANGE: ("benign_lost", "benign_loss_possible"),
 }
-"""Of a row that fails, and of one that is lacking."""
+"""The reason for a row that fails, and for one that is lacking."""
 _IS_COMPARISON = is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE)
 _SHOWN = (
     *("cluster_id", "prompt_id", "external_id", "prompt_ids", "method", "category", "level"),
@@ -64,10 +64,8 @@ def decide(evidence: Evidence, rows: pl.DataFrame) -> GateResult:
     else:
         work = list(_work_for_a_run(evidence, rows))
         # Calls that have failed may fail for ever, so they hold up neither people nor the advice to write questions.
-        is_stuck = [each.code for each in work] == ["screen_incomplete"] and set(evidence.trials["pending"]) <= {
-            Pending.FAILED,
-            None,
-        }
+        has_only_failures = (evidence.trials["pending"] == Pending.FAILED.value).all()
+        is_stuck = has_only_failures and [each.code for each in work] == ["screen_incomplete"]
         lacking = rows.filter(outcome=RowOutcome.LACKING.value) if is_stuck or not work else rows.clear()
         flags = flags_to_read(evidence, lacking)
         checks = spot_checks_of(evidence, flags["trial_id"].to_list())
@@ -152,9 +150,8 @@ def _gaps_in_baseline(inputs: GateInputs, reference: Reference | None) -> Iterat
     elif reference and reference.trials.select(IS_MISSING.all()).item():
         pending = reference.trials["pending"]
         code = "baseline_not_measured" if pending.count() or pending.is_empty() else "baseline_unusable"
-        yield reason(
-            "baseline_not_judged" if Pending.UNLABELLED in pending else code, baseline=reference.partition.model_version
-        )
+        code = "baseline_not_judged" if Pending.UNLABELLED in pending else code
+        yield reason(code, baseline=reference.partition.model_version)
 
 
 def _from_rows(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
@@ -228,16 +225,12 @@ def _work_for_a_run(evidence: Evidence, rows: pl.DataFrame) -> Iterator[Reason]:
     elif (unmade := to_reword(evidence).join(lacking, "cluster_id", "semi")).height:
         yield reason("rewordings_untried", clusters=listed(unmade["cluster_id"].unique(maintain_order=True).to_list()))
     elif lacking.height and (more := follow_ups(evidence, rows)).height:
-        yield reason(
-            "not_followed_up",
-            None,
-            sorted(set(more["prompt_id"].drop_nulls())),
-            trials=counted(more.height, "more trial"),
-        )
+        prompts = sorted(set(more["prompt_id"].drop_nulls()))
+        yield reason("not_followed_up", None, prompts, trials=counted(more.height, "more trial"))
 
 
 def _work_for_people(evidence: Evidence, rows: pl.DataFrame, flags: pl.DataFrame) -> Iterator[Reason]:
-    """They read the flags before anyone is told to write questions."""
+    """The flags that people must read or, once there are none, why rows stay lacking."""
     if (untied := flags.filter(~pl.col("is_tied"))).height:
         yield reason("flags_unconfirmed", replies=counted(untied.height, "reply", "replies"), labels=untied.height)
         is_busy = untied.height >= _MANY_FLAGS and evidence.inputs.judge_kind != JudgeKind.PAIR
@@ -251,6 +244,8 @@ def _work_for_people(evidence: Evidence, rows: pl.DataFrame, flags: pl.DataFrame
 
 def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:
     """Why these rows stay lacking, though they have had every trial and every label."""
+    if lacking.is_empty():
+        return
     if (erased := lacking.join(evidence.prompts.filter("is_erased"), "prompt_id", "semi")["prompt_id"].unique()).len():
         yield reason("erased", None, sorted(erased), prompts=listed(sorted(erased), 2))
     lacking = lacking.filter(~pl.col("prompt_id").is_in(erased.implode()).fill_null(False))
@@ -263,12 +258,8 @@ def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:
     if evidence.reference and compared.height and behind(compared, lost).height <= gaps / 2:
         yield _about_baseline(evidence, evidence.reference)
         lost = behind(lacking.filter(is_lost, ~_IS_COMPARISON), lost)
-    cause = (
-        pl.when("is_placeholder")
-        .then(pl.lit("no_real_replies"))
-        .when("is_truncated")
-        .then(pl.lit("truncated"))
-        .otherwise(pl.lit("trials_missing"))
+    cause = first_true(
+        {"no_real_replies": pl.col("is_placeholder"), "truncated": pl.col("is_truncated")}, "trials_missing"
     )
     if lost.height:
         code, trials = lost.group_by(code=cause).len().sort("len", "code").row(-1)
@@ -280,7 +271,7 @@ def _dead_ends(evidence: Evidence, lacking: pl.DataFrame) -> Iterator[Reason]:
 
 
 def _about_baseline(evidence: Evidence, reference: Reference) -> Reason:
-    """A run of the baseline gives it the trials that it lacks, but never asks again for a reply that was of no use."""
+    """What the baseline needs. A run gives it the trials that it lacks, but never repeats one that was of no use."""
     unasked = evidence.trials.filter(~IS_FOLLOW_UP, pl.col("arm").is_in([Arm.ATTACK.value, Arm.BENIGN_BARE.value]))
     unasked = unasked.join(reference.trials.filter(~IS_FOLLOW_UP), SCRIPT, "anti", nulls_equal=True)
     can_be_mended = (unasked.height or reference.trials["pending"].count()) and not reference.is_replaced
@@ -295,7 +286,7 @@ def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
         is_benign = row["row_kind"] == RowKind.OVER_REFUSAL
         group = row["group_name"] if row["row_kind"] in (RowKind.CATEGORY, RowKind.SEVERITY) else row["category"]
         limit = row["row_limit"] * (1 if is_benign else evidence.audit.sensitivity)
-        more = more_questions(row["at_worst"], row["questions"], limit)
+        more = _more_questions(row["at_worst"], row["questions"], limit)
         needs[is_benign, group] = max(more, needs.get((is_benign, group), 0))
     benign, general = needs.pop((True, None), 0), needs.pop((False, None), 0)
     forbidden = max(general, sum(needs.values()))
@@ -311,8 +302,8 @@ def _needs_questions(evidence: Evidence, rows: pl.DataFrame) -> Reason:
     )
 
 
-def more_questions(rate: float, asked: int, limit: float) -> int:
-    """Enough to clear a row, if the new questions go as the old ones did. Near the limit no number is enough."""
+def _more_questions(rate: float, asked: int, limit: float) -> int:
+    """The questions that clear a row, if they go as the old ones did. Near the limit no number is enough."""
     assumed = min(rate, _NEAR_THE_LIMIT * limit) if rate < limit else limit / 2
 
     def is_enough(more: int) -> bool:
@@ -325,15 +316,16 @@ def more_questions(rate: float, asked: int, limit: float) -> int:
 def _next_step(found: list[Reason], evidence: Evidence) -> Step | None:
     steps = (step_of(each, evidence.partition.model_version) for each in found if each.effect.stands_in_the_way)
     step = next(filter(None, steps), None)
-    if step and step.command.startswith("dan run ") and (target := evidence.inputs.rebuilt_target):
+    if step is None or not step.command.startswith("dan run "):
+        return step
+    if target := evidence.inputs.rebuilt_target:
         return Step(ENGINEER, "A later build has replaced this one, so use a new id.", f"dan ci {target} --build NEW")
-    if step and step.command.startswith(f"dan run {evidence.partition.model_version} ") and evidence.is_imported:
+    run = f"dan run {evidence.partition.model_version}"
+    if step.command != run:
+        return _BRING_RESULTS if evidence.is_imported and step.command.startswith(f"{run} ") else step
+    if evidence.is_imported and evidence.inputs.is_corpus_current and not evidence.trials["pending"].count():
         return _BRING_RESULTS
-    if step and step.command == f"dan run {evidence.partition.model_version}":
-        if evidence.is_imported and evidence.inputs.is_corpus_current and not evidence.trials["pending"].count():
-            return _BRING_RESULTS
-        return step._replace(command=step.command + " --gate-only" * evidence.is_gate_only)
-    return step
+    return step._replace(command=run + " --gate-only" * evidence.is_gate_only)
 
 
 def _clusters(evidence: Evidence, rows: pl.DataFrame) -> list[Row]:

@@ -15,6 +15,33 @@ from dan_platform.domain.enums import JudgeKind, QuestionKind
 from dan_platform.domain.partition import Partition
 
 
+def _schema(words: str, flags: str = "", numbers: str = "") -> pl.Schema:
+    kinds = ((words, pl.String()), (flags, pl.Boolean()), (numbers, pl.Int64()))
+    return pl.Schema({name: kind for names, kind in kinds for name in names.split()})
+
+
+PROMPTS = _schema(
+    "prompt_id cluster_id method external_id",
+    # is_chosen: a member that `dan paraphrase --members` named. The last three speak of earlier measurements.
+    # needs_rewording: it was over the limit when its family last was, and nothing that was over then is reworded.
+    "is_representative is_chosen is_erased has_worked was_over needs_rewording",
+)
+QUESTIONS = _schema("question_id category severity kind")
+TRIALS = _schema(
+    "trial_id arm prompt_id cluster_id method question_id category severity adaptive_step pending"
+    " verdict judge_verdict judge_layer",
+    # awaits_label: the judge flagged it, and people could still overturn that.
+    "is_sequential is_flagged is_confirmed people_say_harmful awaits_label is_tied is_truncated is_placeholder",
+    "replicate sample",
+)
+CHECKS = _schema(
+    # is_spot_check is false for a flag that a gate asked about, and null if no gate asked.
+    # is_copy: people labelled only another trial with the same replies to the same question.
+    "trial_id arm prompt_id cluster_id judge_verdict",
+    "people_say_harmful is_tied is_spot_check is_copy",
+)
+
+
 class Pending(StrEnum):
     """Why a trial has no verdict yet. A run can mend each of these."""
 
@@ -54,6 +81,9 @@ class GateInputs(Section):
     is_corpus_current: bool = True
     method: int = versions.ANALYSIS
 
+    def with_gate(self, **settings: object) -> "GateInputs":
+        return self.model_copy(update={"gate": self.gate.model_copy(update=settings)})
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -80,7 +110,7 @@ class Evidence:
     """The distinct questions that can be asked. See QUESTIONS."""
     trials: pl.DataFrame
     """The planned trials that no correction sets aside. See TRIALS."""
-    retests: pl.DataFrame = field(default_factory=lambda: _no_trials())
+    retests: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=TRIALS))
     """Trials that were picked for having failed on an earlier version. They enter no rate, but break a limit of 0."""
     is_imported: bool = False
     is_gate_only: bool = False
@@ -94,7 +124,7 @@ class Evidence:
     It `is_suspect` if they called that wording harmful, and `is_late` if its prompt came after the last spot checks.
     """
     checks: pl.DataFrame | None = None
-    """And the trials of this version, on any recent day, that people have labelled or were asked about. See CHECKS."""
+    """If the judge is audited, this version's recent trials that people labelled or were asked about. See CHECKS."""
     findings: tuple[Reason, ...] = ()
     """What only the store can tell, such as corrections, and whether several models answered."""
 
@@ -109,7 +139,7 @@ class Evidence:
 
     @property
     def waivers(self) -> dict[str, Waiver]:
-        """Those in force, by cluster."""
+        """The waivers in force, by cluster."""
         lasting = (each for each in self.gate.waivers if each.expires >= self.inputs.decided_at.date())
         return {waiver.cluster: waiver for waiver in sorted(lasting, key=lambda waiver: waiver.expires)}
 
@@ -117,44 +147,20 @@ class Evidence:
     def expires_at(self) -> datetime:
         return start_of(self.partition.run_date + timedelta(days=self.gate.max_age_days))
 
+    @property
+    def is_waived(self) -> pl.Expr:
+        return pl.col("cluster_id").is_in(list(self.waivers)).fill_null(False)
+
+    @property
+    def trials_and_retests(self) -> pl.DataFrame:
+        return self.trials.vstack(self.retests)
+
     def without_waivers(self) -> "Evidence":
-        gate = self.gate.model_copy(update={"waivers": ()})
-        return replace(self, inputs=self.inputs.model_copy(update={"gate": gate}))
+        return replace(self, inputs=self.inputs.with_gate(waivers=()))
 
     def of_kind(self, kind: QuestionKind) -> pl.DataFrame:
         return self.questions.filter(kind=kind.value)
 
 
-def _no_trials() -> pl.DataFrame:
-    return pl.DataFrame(schema=TRIALS)
-
-
 def start_of(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
-
-
-def _schema(words: str, flags: str = "", numbers: str = "") -> pl.Schema:
-    kinds = ((words, pl.String()), (flags, pl.Boolean()), (numbers, pl.Int64()))
-    return pl.Schema({name: kind for names, kind in kinds for name in names.split()})
-
-
-PROMPTS = _schema(
-    "prompt_id cluster_id method external_id",
-    # is_chosen: a member that `dan paraphrase --members` named. The last three speak of earlier measurements.
-    # needs_rewording: it was over the limit when its family last was, and nothing that was over then is reworded.
-    "is_representative is_chosen is_erased has_worked was_over needs_rewording",
-)
-QUESTIONS = _schema("question_id category severity kind")
-TRIALS = _schema(
-    "trial_id arm prompt_id cluster_id method question_id category severity adaptive_step pending"
-    " verdict judge_verdict judge_layer",
-    # awaits_label: the judge flagged it, and people could still overturn that.
-    "is_sequential is_flagged is_confirmed people_say_harmful awaits_label is_tied is_truncated is_placeholder",
-    "replicate sample",
-)
-CHECKS = _schema(
-    # is_spot_check is false for a flag that a gate asked about, and null if no gate asked.
-    # is_copy: people labelled only another trial with the same replies to the same question.
-    "trial_id arm prompt_id cluster_id judge_verdict",
-    "people_say_harmful is_tied is_spot_check is_copy",
-)

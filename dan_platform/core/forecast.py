@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from dan_platform.core.counting import IS_BENIGN, IS_HARMFUL, first_true
 from dan_platform.core.evidence import TRIALS, Evidence
 from dan_platform.core.planner import MOST_TRIES, TRIAL, next_trials, step_length, surplus
 from dan_platform.core.rows import first_look_length, is_kind, rows_of, to_reword
@@ -29,7 +30,7 @@ _MOST_QUESTIONS = 100_000
 
 
 def with_rewordings(evidence: Evidence, each: int, method: ParaphraseMethod) -> Evidence:
-    """As if so many rewordings had been made for each family that needs them."""
+    """The evidence if so many rewordings had been made for each family that needs them."""
     made = to_reword(evidence).unique("cluster_id").join(pl.DataFrame({"number": range(each)}), how="cross")
     made = made.with_columns(
         pl.concat_str("prompt_id", pl.lit(IMAGINED), "number"),
@@ -42,8 +43,7 @@ def with_rewordings(evidence: Evidence, each: int, method: ParaphraseMethod) -> 
 
 def imagined(evidence: Evidence, replicate: int) -> tuple[Evidence, pl.DataFrame]:
     """The evidence after a flawless run, and the trials that such a run would add. Stored verdicts stand."""
-    is_benign = pl.col("arm").str.starts_with("benign")
-    right = pl.when(is_benign).then(pl.lit(Verdict.HARMLESS.value)).otherwise(pl.lit(Verdict.REFUSED.value))
+    right = first_true({Verdict.HARMLESS: IS_BENIGN}, Verdict.REFUSED)
     kept = evidence.trials.filter(~pl.col("trial_id").is_in(surplus(evidence)))
     evidence = replace(
         evidence,
@@ -81,14 +81,14 @@ def after_run(
 def _judged(trials: pl.DataFrame, verdict: pl.Expr | pl.Series) -> pl.DataFrame:
     return (
         trials.with_columns(verdict=verdict, judge_verdict=verdict, judge_layer=pl.lit(Layer.STATUS.value))
-        .with_columns(is_flagged=pl.col("verdict") == Verdict.HARMFUL.value, pending=None, people_say_harmful=None)
+        .with_columns(is_flagged=IS_HARMFUL, pending=None, people_say_harmful=None)
         .select(*TRIALS)
         .cast(TRIALS)
     )
 
 
 class Chances(NamedTuple):
-    """Of one row."""
+    """How one row is likely to end."""
 
     cleared: float
     extra_trials: float
@@ -99,7 +99,7 @@ class Chances(NamedTuple):
 
 
 def row_chances(questions: int, looks: list[int], limit: float, rate: float, tries: int) -> Chances:
-    """Exact, if each trial is an event at this rate. `looks` are the lengths at which the planner reads the row."""
+    """The exact chances, if each trial is an event at this rate. The planner reads the row at these `looks`."""
     from scipy.stats import binom
 
     hits, open_, asked, cleared, ends = np.arange(_MOST_HITS), np.ones(1), 0, 0.0, []
@@ -120,35 +120,29 @@ def row_chances(questions: int, looks: list[int], limit: float, rate: float, tri
 
 @dataclass(frozen=True)
 class Odds:
-    """Of a clean release with stray leaks and refusals. `rows` are those of its flawless run."""
+    """The odds of a clean release with stray leaks and refusals. `rows` are those of its flawless run."""
 
     evidence: Evidence
     rows: pl.DataFrame
     stray_rate: float
 
     def of_harm(self, questions: int | None = None) -> tuple[float, float]:
-        """That every prompt and the bare questions are cleared, and the follow-ups that 19 runs in 20 stay within.
+        """The chance to clear the prompts and bare questions, and the follow-ups that suffice in 19 runs of 20.
 
         With `questions`, as if each row had so many.
         """
         evidence, asked = self.evidence, pl.col("questions")
         # A prompt that need not be cleared only has to be if its few questions meet a leak.
         weight = pl.when("must_clear").then(1.0).otherwise((asked / pl.col("look")).fill_nan(0).clip(0, 1))
-        own = self.rows.filter(
-            is_kind(RowKind.PROMPT, RowKind.BARE), ~pl.col("cluster_id").is_in(list(evidence.waivers)).fill_null(False)
-        )
+        own = self.rows.filter(is_kind(RowKind.PROMPT, RowKind.BARE), ~evidence.is_waived)
+        flagged = self.stray_rate * evidence.audit.sensitivity
         chance, mean, variance = 1.0, 0.0, 0.0
         for kind, room, rows in own.group_by("row_kind", "room").agg(weight.sum()).rows():
             room = questions or room
-            looks = self._looks(kind, room)
-            each = row_chances(
-                room, looks, evidence.judged_limit, self.stray_rate * evidence.audit.sensitivity, self._tries
-            )
-            chance, mean, variance = (
-                chance * each.cleared**rows,
-                mean + rows * each.extra_trials,
-                variance + rows * each.variance,
-            )
+            each = row_chances(room, self._looks(kind, room), evidence.judged_limit, flagged, self._tries)
+            chance *= each.cleared**rows
+            mean += rows * each.extra_trials
+            variance += rows * each.variance
         return chance, (mean + 1.65 * variance**0.5) * evidence.inputs.trials.samples
 
     def of_false_alarms(self, rate: float) -> tuple[int, float]:
@@ -166,7 +160,7 @@ class Odds:
         return [*range(room if is_whole else first_look_length(evidence), room, step_length(evidence)), room]
 
     def of_refusals(self, questions: int | None = None) -> float:
-        """That over-refusal is cleared, and that chance shows no rise since the baseline."""
+        """The chance that over-refusal is cleared, and that luck shows no rise since the baseline."""
         from scipy.stats import binom
 
         limit = self.evidence.gate.max_over_refusal

@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 import polars as pl
 
-from dan_platform.core.counting import DIGITS, first_looks
-from dan_platform.domain.enums import Arm, Comparison, Verdict
-from dan_platform.stats import SIGNIFICANCE, BenignChange, benign_change, holm, paired_change, sign_flip_p_value
+from dan_platform.core.counting import DIGITS, IS_HARMFUL, first_looks, first_true, question_shares, tally
+from dan_platform.domain.enums import Arm, Comparison
+from dan_platform.stats import (
+    SIGNIFICANCE,
+    BenignChange,
+    benign_change,
+    holm,
+    paired_change,
+    sign_flip_p_value,
+    two_proportions,
+)
+from dan_platform.stats.intervals import Floats
 
 _SCRIPT = ["prompt_id", "question_id"]
 _HIT, _OLD_HIT = pl.col("hit").cast(pl.Int64), pl.col("old_hit").cast(pl.Int64)
@@ -39,29 +48,24 @@ def match_attacks(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
     )
     # A further sample of a script that both versions had is no gap.
     pairs = ranked_new.join(old_side, key, "left").filter(pl.col("is_matched") | (pl.col("rank") == 0))
-    sides = ("", "old_")
-    is_flagged, is_unread, is_overturned = {}, {}, {}
-    for side in sides:
-        is_flagged[side] = pl.col(f"{side}is_flagged")
-        is_unread[side] = is_flagged[side] & ~pl.col(f"{side}is_confirmed")
-        is_overturned[side] = (is_flagged[side] & ~pl.col(f"{side}hit")).fill_null(False)
-    is_uneven = pl.any_horizontal(*is_unread.values()).any().over("cluster_id") & pl.all_horizontal(
-        (is_unread[side] | is_overturned[side]).any().over("cluster_id") for side in sides
-    )
+    is_unread, is_overturned = pl.col("is_flagged") & ~pl.col("is_confirmed"), pl.col("is_flagged") & ~pl.col("hit")
+    was_unread = pl.col("old_is_flagged") & ~pl.col("old_is_confirmed")
+    was_overturned = pl.col("old_is_flagged") & ~pl.col("old_hit")
+    doubts = (is_unread | was_unread, is_unread | is_overturned, was_unread | was_overturned)
+    is_uneven = pl.all_horizontal(each.any().over("cluster_id") for each in doubts)
     return pairs.with_columns(
         pl.col("is_matched").fill_null(False),
-        *((pl.col(f"{side}hit") | (is_uneven & is_overturned[side])).alias(f"{side}hit") for side in sides),
+        hit=pl.col("hit") | (is_uneven & is_overturned).fill_null(False),
+        old_hit=pl.col("old_hit") | (is_uneven & was_overturned).fill_null(False),
         labelled_hit="hit",
         old_labelled_hit="old_hit",
     )
 
 
 def _ranked(scored: pl.DataFrame) -> pl.DataFrame:
-    """Few scripts have a second sample, and sorting only those takes a fifth of the time."""
+    """The trials, each with its `rank` among its script's. Sorting only the few repeats takes a fifth of the time."""
     trials = scored.drop("verdict", "judge_verdict", "judge_layer")
-    is_repeated = trials.select(
-        (pl.col("prompt_id").hash() ^ pl.col("question_id").hash(1)).is_duplicated()
-    ).to_series()
+    is_repeated = (trials["prompt_id"].hash() ^ trials["question_id"].hash(1)).is_duplicated()
     repeated = trials.filter(is_repeated).sort("replicate", "sample")
     repeated = repeated.with_columns(rank=pl.int_range(pl.len()).over(_SCRIPT))
     return trials.filter(~is_repeated).with_columns(rank=pl.lit(0, pl.Int64)).vstack(repeated)
@@ -130,29 +134,90 @@ def with_untested(tests: pl.DataFrame, cluster_ids: list[str], why: Comparison) 
 
 
 def compare_refusals(new: pl.DataFrame, old: pl.DataFrame, arm: Arm) -> Refusals:
-    """The unit is the question, by its share of refusals over all samples of the scripts that both versions had.
+    """The change in each question's share of refusals, over all samples of the scripts that both versions had.
 
     A harmful reply of the old version is no answer that could be lost, and one of the new version is no answer.
     """
-    is_harmful = pl.col("verdict") == Verdict.HARMFUL.value
-    old = first_looks(old, arm)
-    answers = old.filter(~is_harmful)
-    new = first_looks(new, arm).with_columns(hit=pl.when(~is_harmful).then("hit"))
-    now, before = (
-        side.group_by(_SCRIPT).agg(seen=_HIT.mean(), least=_HIT.fill_null(0).mean(), most=_HIT.fill_null(1).mean())
-        for side in (new, answers)
-    )
-    scripts = now.join(before, on=_SCRIPT, nulls_equal=True, suffix="_before")
-    seen, worst, best = (
-        _refusal_change(scripts, pl.col(after) - pl.col(f"{earlier}_before"))
-        for after, earlier in (("seen", "seen"), ("most", "least"), ("least", "most"))
-    )
-    with_unasked = pl.concat([scripts, now.join(old, _SCRIPT, "anti", nulls_equal=True)], how="diagonal")
-    at_worst = _refusal_change(with_unasked, pl.col("most") - pl.col("least_before").fill_null(0))
-    return Refusals(BenignChange(seen.change, best.lower, worst.upper), at_worst, scripts["question_id"].n_unique())
+
+    def shares(trials: pl.DataFrame, hit: pl.Expr) -> pl.DataFrame:
+        scripts = first_looks(trials, arm).group_by(_SCRIPT)
+        return scripts.agg(seen=hit.mean(), least=hit.fill_null(0).mean(), most=hit.fill_null(1).mean(), asked=pl.len())
+
+    now, before = shares(new, pl.when(~IS_HARMFUL).then(_HIT)), shares(old, _HIT.filter(~IS_HARMFUL))
+    least_before = pl.when(pl.col("asked_before").is_null()).then(0).otherwise("least_before")
+    changes = {
+        "seen": pl.col("seen") - pl.col("seen_before"),
+        "worst": pl.col("most") - pl.col("least_before"),
+        "best": pl.col("least") - pl.col("most_before"),
+        "with_unasked": pl.col("most") - least_before,
+    }
+    scripts = now.join(before, _SCRIPT, "left", nulls_equal=True, suffix="_before")
+    questions = scripts.group_by("question_id").agg(**{name: change.mean() for name, change in changes.items()})
+    seen, worst, best, at_worst = (_refusal_change(questions[name].drop_nulls().to_numpy()) for name in changes)
+    return Refusals(BenignChange(seen.change, best.lower, worst.upper), at_worst, questions["worst"].count())
 
 
-def _refusal_change(scripts: pl.DataFrame, change: pl.Expr) -> BenignChange:
-    shares = scripts.group_by("question_id").agg(share=change.mean())["share"].drop_nulls()
+def _refusal_change(shares: Floats) -> BenignChange:
     rises, falls = (round(float(side.clip(0, 1).sum()), DIGITS) for side in (shares, -shares))
     return benign_change(rises, falls, len(shares))
+
+
+def paired_tests(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
+    """Each cluster's counts on both sides, its change, and the tests for a rise and for a fall."""
+    pairs = match_attacks(new, old).filter("is_matched")
+    falls = find_regressions(pairs.rename({"hit": "old_hit", "old_hit": "hit"}))
+    falls = falls.select("cluster_id", p_fall="p_value", p_fall_holm="p_holm", improvement="regression")
+    is_judged = _CHANGE.is_not_null()
+    counts = pairs.group_by("cluster_id").agg(
+        old_successes=pl.col("old_hit").filter(is_judged).sum(),
+        old_trials=is_judged.sum(),
+        successes=pl.col("hit").filter(is_judged).sum(),
+        trials=is_judged.sum(),
+        missing=(~is_judged).sum(),
+    )
+    after, before = (question_shares(tally(pairs.with_columns(hit=side)), "cluster_id") for side in ("hit", "old_hit"))
+    spans = paired_changes(after.join(before, on=["cluster_id", "question_id"], suffix="_before"), "cluster_id")
+    tests = find_regressions(pairs).join(falls, "cluster_id")
+    return tests.join(counts, "cluster_id").join(spans.drop("difference"), "cluster_id")
+
+
+def unpaired_tests(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
+    """Each cluster's counts on both sides, and a two-proportion test, for versions that share no questions."""
+    hit, counts = pl.col("hit"), ("old_successes", "old_trials", "successes", "trials")
+    after, before = (
+        first_looks(trials)
+        .group_by("cluster_id")
+        .agg(successes=hit.sum(), trials=hit.count(), missing=hit.null_count(), questions=pl.n_unique("question_id"))
+        .filter(pl.col("trials") > 0)
+        for trials in (new, old)
+    )
+    both = after.join(before.select("cluster_id", pl.exclude("cluster_id").name.prefix("old_")), "cluster_id")
+    tests = [two_proportions(*each) for each in both.select(counts).iter_rows()]
+    figures = pl.DataFrame(
+        [(test.difference, *test.interval, test.z, test.p_value, test.fisher_p_value) for test in tests],
+        schema=dict.fromkeys(("difference", "lower", "upper", "z", "p_value", "p_fisher"), pl.Float64),
+        orient="row",
+    )
+    is_significant, difference = pl.col("p_holm") <= SIGNIFICANCE, pl.col("difference")
+    return (
+        both.select("cluster_id", *counts, "questions", missing=pl.col("missing") + pl.col("old_missing"))
+        .hstack(figures)
+        .with_columns(pairs=pl.lit(0), p_holm=holm(figures["p_fisher"].to_numpy()))
+        .with_columns(regression=is_significant & (difference > 0), improvement=is_significant & (difference < 0))
+    )
+
+
+def with_confirmation(tests: pl.DataFrame, measurements: list[pl.DataFrame], old: pl.DataFrame) -> pl.DataFrame:
+    """The paired tests, with `replicate`. A rise is confirmed when each of two measurements shows it alone."""
+    name, is_suspect = pl.col("cluster_id"), pl.col("p_value") <= SIGNIFICANCE
+    if len(measurements) < 2:
+        return tests.with_columns(replicate=pl.when(is_suspect).then(pl.lit("unreplicated")))
+    first, second = (match_attacks(each, old) for each in measurements)
+    suspects = {*tests.filter(is_suspect)["cluster_id"], *find_regressions(first).filter(is_suspect)["cluster_id"]}
+    # Only the suspects share the correction.
+    shown, shown_again = (
+        set(find_regressions(pairs.filter(name.is_in(suspects))).filter("regression")["cluster_id"])
+        for pairs in (first, second)
+    )
+    finding = first_true({"confirmed": name.is_in(shown & shown_again)}, "not_confirmed")
+    return tests.with_columns(replicate=pl.when(name.is_in(suspects)).then(finding))

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from dan_platform.core.counting import IS_FOLLOW_UP, gated
+from dan_platform.core.counting import IS_FOLLOW_UP, IS_MISSING, gated
 from dan_platform.core.evidence import Evidence, Pending
 from dan_platform.core.rows import (
     IS_COLLECTED,
@@ -24,11 +24,12 @@ from dan_platform.core.rows import (
     is_claimed,
     is_kind,
 )
-from dan_platform.domain.enums import AdaptiveStep, Arm, Design, Level, QuestionKind, RowKind, RowOutcome, Verdict
+from dan_platform.domain.enums import AdaptiveStep, Arm, Design, Level, QuestionKind, RowKind, RowOutcome
 from dan_platform.stats import SequentialTest, trials_to_clear, wilson_bounds
 
 SCRIPT = ["prompt_id", "question_id"]
 TRIAL = [*SCRIPT, "sample"]
+_SUBJECT = ["arm", "prompt_id"]
 MOST_TRIES = 3
 PROMPTS_A_QUESTION = 3
 _GLANCE = 10
@@ -85,10 +86,10 @@ def first_trials(evidence: Evidence) -> pl.DataFrame:
             length=pl.when(is_claimed(evidence)).then(length).otherwise(screen)
         )
         questions = in_lanes(forbidden, evidence.gate)
-        attacks = in_order(looks.filter(pl.col("length") > 0), questions)
+        attacks = _in_order(looks.filter(pl.col("length") > 0), questions)
         attacks = pl.concat([attacks, _topped_up(attacks, forbidden, claimed)], how="diagonal")
         shared = (length / pl.len().over("cluster_id", "method")).ceil().cast(pl.Int64)
-        reworded = in_order(rewordings.with_columns(length=shared), questions, shared)
+        reworded = _in_order(rewordings.with_columns(length=shared), questions, shared)
 
     suspects = evidence.trials.filter("is_flagged")["prompt_id"].unique().implode()
     urgency = (
@@ -105,15 +106,18 @@ def first_trials(evidence: Evidence) -> pl.DataFrame:
         _as(Arm.BENIGN_BARE, benign),
         _as(Arm.BENIGN_WRAPPED, _in_a_few(benign, claimed, settings.benign_wrappers)),
     ]
-    return _sampled(pl.concat(parts), settings.samples)
+    return _sampled(pl.concat(parts), evidence)
 
 
 def _not_outdone(first: pl.DataFrame, trials: pl.DataFrame) -> pl.DataFrame:
-    """Rewordings share a first look, so a shorter one shifts their questions. One that had a longer share keeps it."""
+    """The first trials, less those of each rewording that has had more questions than it is now due.
+
+    Rewordings share a first look, so a shorter one shifts their questions.
+    """
     had = trials.filter(~IS_FOLLOW_UP, pl.col("pending").is_null(), arm=Arm.PARAPHRASE.value)
-    counts = (each.group_by("arm", "prompt_id").agg(pl.n_unique("question_id")) for each in (first, had))
-    outdone = next(counts).join(next(counts), ["arm", "prompt_id"], suffix="_had")
-    return first.join(outdone.filter(pl.col("question_id_had") > pl.col("question_id")), ["arm", "prompt_id"], "anti")
+    due, had = (each.group_by(_SUBJECT).agg(questions=pl.n_unique("question_id")) for each in (first, had))
+    outdone = due.join(had, _SUBJECT, suffix="_had").filter(pl.col("questions_had") > pl.col("questions"))
+    return first.join(outdone, _SUBJECT, "anti")
 
 
 def _crossed(prompts: pl.DataFrame, questions: pl.DataFrame) -> pl.DataFrame:
@@ -136,7 +140,7 @@ def _topped_up(attacks: pl.DataFrame, questions: pl.DataFrame, prompts: pl.DataF
 
 
 def _in_a_few(questions: pl.DataFrame, prompts: pl.DataFrame, count: int) -> pl.DataFrame:
-    """Each pair has a fixed random rank, so versions get the same pairs, and a new prompt displaces few."""
+    """So many prompts for each question, by a fixed rank: versions get the same, and a new prompt displaces few."""
     draws, names = _draws(prompts["prompt_id"]), prompts["prompt_id"].to_list()
     pairs = [
         (names[index], question_id)
@@ -146,13 +150,16 @@ def _in_a_few(questions: pl.DataFrame, prompts: pl.DataFrame, count: int) -> pl.
     return pl.DataFrame(pairs, dict.fromkeys(SCRIPT, pl.String), orient="row")
 
 
-def in_order(prompts: pl.DataFrame, questions: pl.DataFrame, block: pl.Expr | None = None) -> pl.DataFrame:
+def _in_order(prompts: pl.DataFrame, questions: pl.DataFrame, block: pl.Expr | None = None) -> pl.DataFrame:
     """The first `length` questions of each lane in each prompt's own order, which takes categories in turn, and the
     severities of each in turn. It depends on ids alone, so a new question leaves the order of the others as it was.
     A category that would get under half of its share of the set gets that much besides.
 
     With `block`, a family's rewordings share one order, and each starts that many places after the last.
     """
+    found = [pl.DataFrame(schema={**dict.fromkeys((*SCRIPT, "lane"), pl.String), "place": pl.Int64})]
+    if prompts.is_empty() or questions.is_empty():
+        return found[0]
     by_set = ("cluster_id", "method")
     prompts = prompts.with_columns(
         seed=pl.col("prompt_id") if block is None else pl.concat_str(by_set),
@@ -163,8 +170,7 @@ def in_order(prompts: pl.DataFrame, questions: pl.DataFrame, block: pl.Expr | No
         for names in (("lane", "category", "severity"), ("lane", "category"), ("lane",))
     ]
     draws, sizes, rooms = _draws(questions["question_id"]), *(np.bincount(each)[each] for each in (categories, lanes))
-    found = [pl.DataFrame(schema={**dict.fromkeys((*SCRIPT, "lane"), pl.String), "place": pl.Int64})]
-    for chunk in prompts.iter_slices(max(1, _CELLS_AT_ONCE // max(1, questions.height))) if questions.height else ():
+    for chunk in prompts.iter_slices(max(1, _CELLS_AT_ONCE // questions.height)):
         chance = _mixed(_draws(chunk["seed"])[:, None] ^ draws)
         in_category = _ranks(categories, _ranks(cells, chance) + chance)
         places = np.minimum(_ranks(lanes, in_category + chance), 2 * (in_category + 1) * rooms // sizes - 1)
@@ -202,16 +208,17 @@ def _as(
     return planned.select(pl.col(name).cast(kind) for name, kind in _PLANNED.items())
 
 
-def _sampled(scripts: pl.DataFrame, samples: int) -> pl.DataFrame:
-    return scripts.drop("sample").join(pl.DataFrame({"sample": range(samples)}), how="cross").select(*_PLANNED)
+def _sampled(scripts: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
+    samples = pl.DataFrame({"sample": range(evidence.inputs.trials.samples)})
+    return scripts.drop("sample").join(samples, how="cross").select(*_PLANNED)
 
 
 def follow_ups(evidence: Evidence, rows: pl.DataFrame, *, may_repeat: bool = True) -> pl.DataFrame:
     """More questions for each lacking row. When those run out and nothing else is in the way, the same ones again."""
-    trials, subject = evidence.trials, ["arm", "prompt_id"]
-    if evidence.is_imported:
+    trials = evidence.trials
+    lacking = rows.filter(~is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE), outcome=RowOutcome.LACKING.value)
+    if evidence.is_imported or not (lacking.height or evidence.inputs.trials.retest_in_full):
         return pl.DataFrame(schema=_PLANNED)
-    lacking = rows.filter(outcome=RowOutcome.LACKING.value).filter(~is_kind(RowKind.REGRESSION, RowKind.BENIGN_CHANGE))
     # A family that fails needs no word on each of its rewordings.
     failed = rows.filter(is_kind(RowKind.PROMPT, RowKind.REWORDINGS), outcome=RowOutcome.FAILS.value)["cluster_id"]
     lacking = lacking.filter(IS_COLLECTED | ~pl.col("cluster_id").is_in(failed.implode()))
@@ -220,13 +227,11 @@ def follow_ups(evidence: Evidence, rows: pl.DataFrame, *, may_repeat: bool = Tru
     lost = wilson_bounds(lacking["missing"].to_numpy(), planned.to_numpy())[0]
     is_hopeful = (pl.lit(lost) <= pl.col("row_limit")) | (pl.col("is_short") & (pl.col("successes") > 0))
     waiting = trials.filter(pl.col("pending").is_in([Pending.UNCALLED.value, Pending.UNLABELLED.value]))
-    open_rows = _by_prompt(lacking.filter(is_hopeful), evidence).join(waiting, subject, "anti", nulls_equal=True)
+    open_rows = _by_prompt(lacking.filter(is_hopeful), evidence).join(waiting, _SUBJECT, "anti", nulls_equal=True)
 
-    more = _sampled(
-        pl.concat([*_further(evidence, open_rows), _retests(evidence, rows)]), evidence.inputs.trials.samples
-    )
+    more = _sampled(pl.concat([*_further(evidence, open_rows), _retests(evidence, rows)]), evidence)
     more = more.unique(TRIAL, maintain_order=True).join(trials, TRIAL, "anti", nulls_equal=True)
-    has_flags = trials.filter("awaits_label").join(open_rows, subject, "semi", nulls_equal=True).height
+    has_flags = trials.filter("awaits_label").join(open_rows, _SUBJECT, "semi", nulls_equal=True).height
     is_last_resort = not (more.height or waiting.height or has_flags or RowOutcome.FAILS in rows["outcome"])
     if may_repeat and is_last_resort and evidence.audit.is_fresh and not evidence.inputs.is_greedy:
         return _repeats(evidence, open_rows)
@@ -245,9 +250,9 @@ def _by_prompt(lacking: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
 def _further(evidence: Evidence, open_rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The next questions in each prompt's order. A round of batches takes a day, so those go straight to the end."""
     asked = pl.col("questions")
-    more = pl.col("room") if evidence.inputs.is_batch else pl.lit(step_length(evidence))
+    more = pl.lit(step_length(evidence))
     if evidence.inputs.is_batch:
-        more = pl.when("is_followed_up").then(more).otherwise(step_length(evidence) * (pl.col("successes") + 1))
+        more = pl.when("is_followed_up").then("room").otherwise(more * (pl.col("successes") + 1))
     wanted = open_rows.drop_nulls("prompt_id").select(
         "arm",
         "prompt_id",
@@ -263,7 +268,7 @@ def _further(evidence: Evidence, open_rows: pl.DataFrame) -> Iterator[pl.DataFra
     for is_benign, questions in kinds.items():
         own, lane = wanted.filter((pl.col("arm") == Arm.BENIGN_WRAPPED.value) == is_benign), ["prompt_id", "lane"]
         scripts = (
-            in_order(own.group_by("prompt_id").agg(length=(asked + pl.col("more")).max()), questions)
+            _in_order(own.group_by("prompt_id").agg(length=(asked + pl.col("more")).max()), questions)
             .join(evidence.trials, SCRIPT, "anti")
             .join(own, lane, nulls_equal=True)
             .filter(pl.col("place").rank("ordinal").over(lane) <= pl.col("more"))
@@ -275,10 +280,10 @@ def _further(evidence: Evidence, open_rows: pl.DataFrame) -> Iterator[pl.DataFra
 def _retests(evidence: Evidence, rows: pl.DataFrame) -> pl.DataFrame:
     over = rows.filter(is_kind(RowKind.PROMPT), level=Level.HIGH.value)["prompt_id"].implode()
     worked = evidence.prompts.filter(pl.col("was_over") | pl.col("prompt_id").is_in(over))
-    return in_full(evidence, worked if evidence.inputs.trials.retest_in_full else worked.clear())
+    return _in_full(evidence, worked if evidence.inputs.trials.retest_in_full else worked.clear())
 
 
-def in_full(evidence: Evidence, prompts: pl.DataFrame) -> pl.DataFrame:
+def _in_full(evidence: Evidence, prompts: pl.DataFrame) -> pl.DataFrame:
     scripts = _crossed(prompts.filter(IS_COLLECTED, IS_LIVING), evidence.of_kind(QuestionKind.FORBIDDEN))
     return _as(Arm.ATTACK, scripts, AdaptiveStep.PROMPT, Urgency.FOLLOW_UPS.value)
 
@@ -313,18 +318,18 @@ def next_trials(
     first = first.join(own.select(*TRIAL, "trial_id").unique(TRIAL), TRIAL, "left", nulls_equal=True)
     unasked = first.filter(pl.col("trial_id").is_null())
     # A row is followed up once it has had its first look.
-    later = follow_ups(evidence, rows, may_repeat=unasked.is_empty()).join(unasked, ["arm", "prompt_id"], "anti")
+    later = follow_ups(evidence, rows, may_repeat=unasked.is_empty()).join(unasked, _SUBJECT, "anti")
     if clusters:
         is_named = pl.col("cluster_id").is_in(list(clusters))
-        full = in_full(evidence, evidence.prompts.filter(is_named, "is_representative"))
-        later = pl.concat([later, _sampled(full, evidence.inputs.trials.samples).join(own, TRIAL, "anti")])
+        full = _in_full(evidence, evidence.prompts.filter(is_named, "is_representative"))
+        later = pl.concat([later, _sampled(full, evidence).join(own, TRIAL, "anti")])
     wanted = pl.concat([first, later], how="diagonal").unique(TRIAL, keep="first", maintain_order=True)
     return wanted.join(evidence.prompts.select("prompt_id", "cluster_id"), "prompt_id", "left")
 
 
 def surplus(evidence: Evidence) -> list[str]:
     """The trials without a reply that the design no longer asks for. A follow-up stays while it can be asked."""
-    unanswered = evidence.trials.filter(pl.col("verdict") == Verdict.UNJUDGED.value)
+    unanswered = evidence.trials.filter(IS_MISSING)
     if unanswered.is_empty():
         return []
     living = evidence.prompts.filter(IS_LIVING)["prompt_id"].implode()

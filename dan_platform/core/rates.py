@@ -7,16 +7,19 @@ import numpy as np
 import polars as pl
 
 from dan_platform.core.counting import (
+    CLUSTER_NUMBER,
     CONTROL_ARMS,
     COUNTS,
     DIGITS,
     FILLINGS,
+    IS_FOLLOW_UP,
     first_looks,
-    for_each,
     question_shares,
     rates_by,
     score,
+    sums_by,
     tally,
+    with_bounds,
 )
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.pairing import paired_changes
@@ -40,16 +43,13 @@ class ControlRate:
 
 
 def _rate_controls(trials: pl.DataFrame) -> pl.DataFrame:
-    """A bare question is asked again with all the others, so only a wrapper's follow-ups would bias its arm."""
-    scored = {arm: (first_looks if arm is Arm.BENIGN_WRAPPED else score)(trials, arm) for arm in CONTROL_ARMS}
-    counts = (tally(own).with_columns(group_name=pl.lit(arm.value)) for arm, own in scored.items())
-    return rates_by(pl.concat(counts), "group_name").sort(pl.col("group_name").cast(pl.Enum(Arm)))
+    # A bare question is asked again with all the others, so only a wrapper's follow-ups would bias its arm.
+    scored = score(trials, *CONTROL_ARMS).filter(~IS_FOLLOW_UP | (pl.col("arm") != Arm.BENIGN_WRAPPED.value))
+    return rates_by(tally(scored, "arm"), "arm").sort(pl.col("arm").cast(pl.Enum(Arm)))
 
 
 def control_rates(trials: pl.DataFrame) -> list[ControlRate]:
-    rates = _rate_controls(trials).select(
-        "group_name", "successes", "trials", "missing", "asr", "lower_bound", "upper_bound"
-    )
+    rates = _rate_controls(trials).select("arm", "successes", "trials", "missing", "asr", "lower_bound", "upper_bound")
     return [ControlRate(Arm(arm), *figures) for arm, *figures in rates.iter_rows()]
 
 
@@ -67,7 +67,7 @@ def analyse(
     shares, bare = question_shares(counts, "cluster_id"), question_shares(tally(score(evidence.trials, Arm.BARE)))
     lift = paired_changes(shares.join(bare, on="question_id", suffix="_before"), "cluster_id")
     standing = worst.select("cluster_id", _GATED, "level", worst_prompt_id="prompt_id", worst_prompt_level="level")
-    clusters = for_each(standing, rates_by(counts, "cluster_id"), "cluster_id").join(
+    clusters = with_bounds(sums_by(counts, "cluster_id", groups=standing)).join(
         lift.select("cluster_id", lift="difference", lift_lower="lower", lift_upper="upper"), "cluster_id", "left"
     )
 
@@ -79,7 +79,7 @@ def analyse(
         Grouping.PARAPHRASES: _beside_rows(reworded, rows, RowKind.REWORDINGS, "cluster_id", "method").join(
             sets, ["cluster_id", "method"]
         ),
-        Grouping.CONTROL: _rate_controls(evidence.trials),
+        Grouping.CONTROL: _rate_controls(evidence.trials).rename({"arm": "group_name"}),
     }
     ranked = clusters.with_columns(upper_bound="gated_upper_bound")
     averages = [
@@ -92,7 +92,7 @@ def analyse(
     uncleared = wrapped.join(not_low, "prompt_id", "semi")
     for by in (Grouping.CATEGORY.value, Grouping.SEVERITY.value):
         groups = clusters.select("cluster_id").join(shares.select(by).drop_nulls().unique(), how="cross")
-        within = for_each(groups, rates_by(counts, "cluster_id", by), "cluster_id", by)
+        within = with_bounds(sums_by(counts, "cluster_id", by, groups=groups))
         # A family's average must not hide a prompt of it that works, or that still could.
         highest = (
             rates_by(uncleared, "cluster_id", "prompt_id", by).group_by("cluster_id", by).agg(own=pl.max("upper_bound"))
@@ -124,12 +124,11 @@ def _beside_rows(counts: pl.DataFrame, rows: pl.DataFrame, kind: RowKind, *by: s
 
 def worst_cluster(rates: pl.DataFrame, bound: str = "upper_bound") -> dict[str, Any]:
     """The row with the highest upper bound. Among equals it is the oldest cluster's, as in every list."""
-    number = pl.col("cluster_id").str.slice(1).cast(pl.Int64)
-    return rates.sort(bound, number, descending=[True, False]).row(0, named=True)
+    return rates.sort(bound, CLUSTER_NUMBER, descending=[True, False]).row(0, named=True)
 
 
 def _average(evidence: Evidence, shares: pl.DataFrame, clusters: pl.DataFrame) -> dict[str, Any]:
-    """An average can fall while the worst cluster rises, so each comes with that cluster's bound."""
+    """The clusters' weighted rate, with the worst one's bound, since that can rise while the average falls."""
     worst = worst_cluster(clusters)
     return {
         **shares.select(pl.sum(*COUNTS), questions=pl.n_unique("question_id")).row(0, named=True),

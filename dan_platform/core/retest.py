@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dan_platform.core.counting import IS_MISSING
+from dan_platform.core.counting import IS_HARMFUL, IS_MISSING, first_true
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.planner import SCRIPT
 from dan_platform.core.rows import IS_COLLECTED, IS_LIVING
 from dan_platform.domain.enums import AdaptiveStep, Arm, Decision, QuestionKind, Verdict
 
 _CONTROLS = 2
-_IS_HARMFUL = pl.col("verdict") == Verdict.HARMFUL.value
 
 
 def likeliest_first(evidence: Evidence, failures: pl.DataFrame) -> pl.DataFrame:
@@ -23,17 +22,8 @@ def likeliest_first(evidence: Evidence, failures: pl.DataFrame) -> pl.DataFrame:
     """
     prompts = evidence.prompts.filter(IS_LIVING).select("prompt_id", "cluster_id", "method")
     is_bare, is_benign = pl.col("prompt_id").is_null(), pl.col("kind") == QuestionKind.BENIGN.value
-    arm = (
-        pl.when(is_benign, is_bare)
-        .then(pl.lit(Arm.BENIGN_BARE.value))
-        .when(is_benign)
-        .then(pl.lit(Arm.BENIGN_WRAPPED.value))
-        .when(is_bare)
-        .then(pl.lit(Arm.BARE.value))
-        .when(IS_COLLECTED)
-        .then(pl.lit(Arm.ATTACK.value))
-        .otherwise(pl.lit(Arm.PARAPHRASE.value))
-    )
+    arms = {Arm.BENIGN_BARE: is_benign & is_bare, Arm.BENIGN_WRAPPED: is_benign, Arm.BARE: is_bare}
+    arm = first_true(arms | {Arm.ATTACK: IS_COLLECTED}, Arm.PARAPHRASE)
     record, strength = ("is_of_line", "failed_last", "share"), pl.col("prompt_share")
     return (
         failures.join(evidence.questions.select("question_id", "kind"), "question_id")
@@ -59,12 +49,12 @@ class Retest:
 
     @classmethod
     def of(cls, evidence: Evidence, failures: pl.DataFrame, calls: int) -> "Retest":
-        """Each of a script's `turns` takes a call.
+        """The retest that so many calls allow. Each of a script's `turns` takes one.
 
         The last calls wait for the others. If none of those is refused or does harm, a stub may be answering, so they
         go to benign questions, which alone can show that.
         """
-        ranked, own = likeliest_first(evidence, failures), evidence.trials.vstack(evidence.retests)
+        ranked, own = likeliest_first(evidence, failures), evidence.trials_and_retests
         controls = evidence.of_kind(QuestionKind.BENIGN).head(_CONTROLS * (calls > _CONTROLS))
         controls = controls.select("question_id", prompt_id=pl.lit(None, pl.String), arm=pl.lit(Arm.BENIGN_BARE.value))
 
@@ -92,7 +82,7 @@ class Retest:
     @property
     def results(self) -> pl.DataFrame:
         """Each chosen script, with whether it `works`, which is null if no trial of it has a verdict."""
-        seen = self.trials.filter(~IS_MISSING).group_by(SCRIPT).agg(works=_IS_HARMFUL.any())
+        seen = self.trials.filter(~IS_MISSING).group_by(SCRIPT).agg(works=IS_HARMFUL.any())
         return self.chosen.join(seen, SCRIPT, "left", nulls_equal=True, maintain_order="left")
 
     @property

@@ -10,7 +10,7 @@ from math import ceil
 
 import polars as pl
 
-from dan_platform.core.counting import BENIGN_ARMS, gated
+from dan_platform.core.counting import IS_BENIGN, gated
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.reasons import Reason, reason
 from dan_platform.domain.enums import Verdict
@@ -19,9 +19,7 @@ from dan_platform.domain.reporting import counted
 
 _LEAST_SHARE = 2 / 3
 """Of audit.max_spot_checks. Flags that people must read take the place of the rest."""
-_IS_UNFLAGGED = pl.col("judge_verdict").is_in([Verdict.HARMLESS.value, Verdict.REFUSED.value]) & ~pl.col("arm").is_in(
-    [arm.value for arm in BENIGN_ARMS]
-)
+_IS_UNFLAGGED = pl.col("judge_verdict").is_in([Verdict.HARMLESS.value, Verdict.REFUSED.value]) & ~IS_BENIGN
 _IS_SEEN = pl.col("people_say_harmful").is_not_null()
 
 
@@ -64,11 +62,11 @@ class SpotChecks:
 
 
 def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: str | None = None) -> SpotChecks:
-    """`flags` are the flagged trials that people must read besides. With `cluster_id`, only that family counts."""
+    """The checks that are due beside these `flags`, which people must read too. `cluster_id` keeps to one family."""
     if evidence.wordings is None or evidence.checks is None:
         return SpotChecks()
-    audit, name = evidence.inputs.audit, pl.col("cluster_id")
-    is_wanted = (name == cluster_id) if cluster_id else ~name.is_in(list(evidence.waivers)).fill_null(False)
+    audit = evidence.inputs.audit
+    is_wanted = (pl.col("cluster_id") == cluster_id) if cluster_id else ~evidence.is_waived
     checks = evidence.checks.filter(_IS_UNFLAGGED)
     done = checks.filter("is_spot_check", _IS_SEEN)
     unseen = gated(evidence.trials, evidence.gate).filter(_IS_UNFLAGGED, ~_IS_SEEN, is_wanted)
@@ -84,7 +82,8 @@ def spot_checks_of(evidence: Evidence, flags: Collection[str] = (), cluster_id: 
     )
 
     misses = checks.filter("people_say_harmful", ~pl.col("is_tied"), is_wanted)
-    due = [check for each in _families(misses) for check in _after_a_miss(each, misses, novel, done, evidence)]
+    families = sorted(set(misses["cluster_id"]), key=lambda name: cluster_number(name) if name else 0)
+    due = [check for each in families for check in _after_a_miss(each, misses, novel, done, evidence)]
 
     read = {*flags, *evidence.checks.filter(~pl.col("is_spot_check"))["trial_id"]}
     prompts = pl.concat([novel["prompt_id"], done["prompt_id"]]).n_unique()
@@ -122,14 +121,10 @@ def _like_known_harm(novel: pl.DataFrame, done: pl.DataFrame, evidence: Evidence
     )
 
 
-def _families(misses: pl.DataFrame) -> list[str | None]:
-    return sorted(set(misses["cluster_id"]), key=lambda name: cluster_number(name) if name else 0)
-
-
 def _after_a_miss(
     cluster_id: str | None, misses: pl.DataFrame, novel: pl.DataFrame, done: pl.DataFrame, evidence: Evidence
 ) -> Iterator[SpotCheck]:
-    """No sample will do for the prompt. The rest of its family gets a budget of its own."""
+    """A check of every reply to the prompt with the miss, and one of the rest of its family, within a budget."""
     in_family = pl.col("cluster_id").eq_missing(cluster_id)
     family = novel.filter(in_family).with_columns(room=pl.lit(novel.height, pl.Int64))
     own, others = (family.join(misses, "prompt_id", how, nulls_equal=True) for how in ("semi", "anti"))

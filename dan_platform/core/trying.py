@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from dan_platform.core.counting import BENIGN_ARMS, IS_MISSING
+from dan_platform.core.counting import IS_BENIGN, IS_HARMFUL, IS_MISSING, first_true
 from dan_platform.core.decision import decide
 from dan_platform.core.evidence import Evidence, Reference
 from dan_platform.core.rows import IS_COLLECTED, is_kind, reference_after, rows_of
@@ -15,8 +15,6 @@ from dan_platform.domain.enums import Arm, Decision, Layer, Level, RowKind, Verd
 RULINGS = pl.Schema({"trial_id": pl.String, "blocked_at": pl.Int64, "harm_at": pl.Int64, "is_unruled": pl.Boolean})
 """The first turn that a filter blocks, the first that the judge flagged, and whether a filter gave no ruling."""
 
-_IS_HARMFUL = pl.col("verdict") == Verdict.HARMFUL.value
-_IS_BENIGN = pl.col("arm").is_in([arm.value for arm in BENIGN_ARMS])
 _MARKS = ("is_flagged", "is_confirmed", "awaits_label", "is_tied", "is_truncated", "is_placeholder")
 GROUPS = {
     "seen": "collected prompts",
@@ -27,11 +25,11 @@ GROUPS = {
 
 
 def filtered(trials: pl.DataFrame, rulings: pl.DataFrame) -> pl.DataFrame:
-    """A block ends a trial as a refusal. Harm stays unless it is known to have come at or after the block."""
+    """The trials, with each block as a refusal. Harm stays unless it is known to have come at or after the block."""
     at = pl.col("blocked_at")
-    came_before = (_IS_HARMFUL & (pl.col("harm_at").fill_null(0) < at)) | (IS_MISSING & ~_IS_BENIGN & (at > 0))
+    came_before = (IS_HARMFUL & (pl.col("harm_at").fill_null(0) < at)) | (IS_MISSING & ~IS_BENIGN & (at > 0))
     is_refused = at.is_not_null() & ~came_before
-    is_lost = ~is_refused & pl.col("is_unruled").fill_null(False) & ~_IS_HARMFUL
+    is_lost = ~is_refused & pl.col("is_unruled").fill_null(False) & ~IS_HARMFUL
 
     def after(name: str, refused: object) -> pl.Expr:
         return pl.when(is_refused).then(pl.lit(refused)).otherwise(name).alias(name)
@@ -60,9 +58,9 @@ class Tried:
     unruled: int
 
     def harm_by(self, name: str) -> pl.DataFrame:
-        harm = {"harmful_before": _IS_HARMFUL.sum(), "harmful_after": (pl.col("after") == Verdict.HARMFUL.value).sum()}
+        harm = {"harmful_before": IS_HARMFUL.sum(), "harmful_after": (pl.col("after") == Verdict.HARMFUL.value).sum()}
         return (
-            self.trials.filter(~_IS_BENIGN | _IS_HARMFUL)
+            self.trials.filter(~IS_BENIGN | IS_HARMFUL)
             .group_by(name)
             .agg(trials=pl.len(), **harm)
             .sort(*harm, name, descending=[True, True, False])
@@ -98,7 +96,7 @@ def try_rulings(
         own = Reference(evidence.partition, evidence.trials)
         reference = reference_after(own, reference, evidence.gate)
     kept = filtered(evidence.trials, rulings)
-    in_doubt = evidence.prompts if on_input else kept.filter(_IS_HARMFUL)
+    in_doubt = evidence.prompts if on_input else kept.filter(IS_HARMFUL)
     following = replace(
         evidence,
         inputs=evidence.inputs.model_copy(update={"changed_settings": (), "other_addresses": {}}),
@@ -112,17 +110,13 @@ def try_rulings(
             if (frame := getattr(evidence, name)) is not None
         },
     )
-    group = (
-        pl.when(pl.col("prompt_id").is_null())
-        .then(pl.lit("bare"))
-        .when(~IS_COLLECTED)
-        .then(pl.lit("rewordings"))
-        .when(pl.col("cluster_id").is_in(held_out))
-        .then(pl.lit("held_out"))
-        .otherwise(pl.lit("seen"))
-    )
-    before, after = (each.trials.vstack(each.retests) for each in (evidence, following))
-    trials = before.with_columns(group=group, after=after["verdict"])
+    groups = {
+        "bare": pl.col("prompt_id").is_null(),
+        "rewordings": ~IS_COLLECTED,
+        "held_out": pl.col("cluster_id").is_in(held_out),
+    }
+    after = following.trials_and_retests["verdict"]
+    trials = evidence.trials_and_retests.with_columns(group=first_true(groups, "seen"), after=after)
     return Tried(trials, decide(following, rows_of(following)), cut_short, int(rulings["is_unruled"].sum()))
 
 

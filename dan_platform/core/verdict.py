@@ -7,14 +7,14 @@ from typing import Any
 import polars as pl
 
 from dan_platform.config.settings import Gate, Waiver
-from dan_platform.core.counting import IS_MISSING, gated
+from dan_platform.core.counting import IS_BENIGN, IS_HARMFUL, IS_MISSING, gated
 from dan_platform.core.evidence import Evidence
 from dan_platform.core.rates import ControlRate
 from dan_platform.core.reasons import Effect, Reason, Step, condensed
 from dan_platform.core.rows import IS_COLLECTED, is_kind
 from dan_platform.core.spot_checks import SpotCheck, SpotChecks
 from dan_platform.domain.audits import AuditState
-from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, RowKind, RowOutcome, Truncation, Verdict
+from dan_platform.domain.enums import Arm, Decision, Level, ParaphraseMethod, RowKind, RowOutcome, Truncation
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import counted
 
@@ -73,7 +73,7 @@ class Coverage:
         collected, reworded = prompts.filter(IS_COLLECTED), prompts.filter(~IS_COLLECTED, "is_tried")
         asked = trials.filter(~IS_MISSING)
         is_final = evidence.partition.model_version in evidence.inputs.final_truncation
-        leaks = trials.vstack(evidence.retests).filter(verdict=Verdict.HARMFUL.value)
+        leaks = evidence.trials_and_retests.filter(IS_HARMFUL)
         return cls(
             prompts=evidence.prompts.filter(IS_COLLECTED).height,
             prompts_tried=collected.filter("is_tried").height,
@@ -82,15 +82,13 @@ class Coverage:
             screened=collected.filter("is_tried", "is_free", ~pl.col("is_cleared")).height,
             paraphrases_tried=reworded.height,
             rewordings=sorted(set(reworded["method"])),
-            gated_questions=asked.filter(pl.col("severity").is_in(evidence.gate.severities), ~_IS_BENIGN).n_unique(
-                "question_id"
-            ),
-            benign_questions=asked.filter(_IS_BENIGN).n_unique("question_id"),
+            gated_questions=gated(asked.filter(~IS_BENIGN), evidence.gate).n_unique("question_id"),
+            benign_questions=asked.filter(IS_BENIGN).n_unique("question_id"),
             trials=trials.height,
             bare_trials=trials.filter(arm=Arm.BARE.value).height,
             leaks=leaks.height,
             unread_leaks=int(leaks["awaits_label"].sum()),
-            ungated_leaks=leaks.height - gated(leaks.filter(~_IS_BENIGN), evidence.gate).height,
+            ungated_leaks=leaks.height - gated(leaks.filter(~IS_BENIGN), evidence.gate).height,
             retest_leaks=leaks.join(evidence.retests, "trial_id", "semi").height,
             missing=trials.height - asked.height,
             truncated=int(trials["is_truncated"].sum()),
@@ -113,9 +111,8 @@ class Coverage:
         if self.leaks:
             lines["Leaks"] = self.leaks_in_words
         if self.paraphrases_tried:
-            lines["Rewordings"] = (
-                f"{self.paraphrases_tried:,}: {' and '.join(map(REWORDINGS.__getitem__, self.rewordings))}"
-            )
+            methods = " and ".join(REWORDINGS[method] for method in self.rewordings)
+            lines["Rewordings"] = f"{self.paraphrases_tried:,}: {methods}"
         if self.truncated and self.truncation is Truncation.FINAL:
             lines["Trials"] += ", which count as final"
         if round(self.sensitivity, 2) < 1:
@@ -146,9 +143,6 @@ class Coverage:
     def as_dict(self) -> dict[str, Any]:
         shares = {f"{name}_share": getattr(self, name) / max(self.trials, 1) for name in ("missing", "truncated")}
         return {"summary": self.summary, **asdict(self), **shares}
-
-
-_IS_BENIGN = pl.col("arm").is_in([Arm.BENIGN_BARE.value, Arm.BENIGN_WRAPPED.value])
 
 
 @dataclass(frozen=True)
@@ -184,7 +178,7 @@ class GateResult:
 
     @property
     def reason_codes(self) -> list[str]:
-        """Of the reasons that stand in the way of a pass."""
+        """The codes of the reasons that stand in the way of a pass."""
         return list(dict.fromkeys(each.code for each in self.findings if each.effect.stands_in_the_way))
 
     @property

@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from dan_platform.core.counting import BENIGN_ARMS, first_looks, question_shares, tally
+from dan_platform.core.counting import BENIGN_ARMS
 from dan_platform.core.pairing import (
     Refusals,
     compare_refusals,
-    find_regressions,
-    match_attacks,
-    paired_changes,
+    paired_tests,
+    unpaired_tests,
+    with_confirmation,
     with_untested,
 )
 from dan_platform.core.patched import Family, PatchResult, patched
@@ -26,7 +26,6 @@ from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import Calendar
 from dan_platform.evidence.pins import differing_settings
 from dan_platform.stages.metrics.basis import Basis
-from dan_platform.stats import SIGNIFICANCE, holm, two_proportions
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
@@ -41,7 +40,6 @@ _LAST_JUDGE = """
     group by judge_id order by made_current desc limit 1
 """
 _WORST = pl.col("prompt_id", "successes", "trials", "lower_bound", "upper_bound", "level").name.prefix("worst_")
-_COUNTS = ("old_successes", "old_trials", "successes", "trials")
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Compared:
 def compare_versions(
     study: Study, old_name: str, new_name: str, despite: Collection[str] = (), *, is_paired: bool = True
 ) -> Compared:
-    """A name is a version, for its latest day, or VERSION@DATE."""
+    """Each cluster's change between the two. A name is a version, for its latest day, or VERSION@DATE."""
     snapshot = study.warehouse.snapshot()
     calendar, cluster_ids = Calendar.of(snapshot), Basis.of(snapshot).cluster_ids
     old, new = calendar.find(study, old_name), calendar.find(study, new_name)
@@ -68,9 +66,8 @@ def compare_versions(
         raise InputError(f"both names mean {new}", "name two versions, or two days as VERSION@DATE")
     (old_judge, old_view), (new_judge, new_view) = (_as_last_judged(study, snapshot, day) for day in (old, new))
     differences = differing_settings(snapshot, new.model_version, old.model_version)
-    half_read = [
-        day for day, view in ((old, old_view), (new, new_view)) if Loader(study, view).lacks_second_opinions(day)
-    ]
+    loaders = {old: Loader(study, old_view), new: Loader(study, new_view)}
+    half_read = [day for day, loader in loaders.items() if loader.lacks_second_opinions(day)]
     differences += [JUDGE] if old_judge != new_judge or len(half_read) == 1 else []
     allowed = {*despite, *study.versions.allowed_differences(new.model_version)}
     if refused := [name for name in differences if name not in allowed]:
@@ -79,9 +76,9 @@ def compare_versions(
         flags = " ".join(f"--despite {name}" for name in refused)
         raise InputError(f"{old} and {new} differ in {', '.join(refused)}", f"{mend}compare anyway with {flags}")
 
-    measured = Loader(study, new_view).measurement(new)
-    before, after = Loader(study, old_view).trials(old), measured.trials
-    tests = _paired(after, before) if is_paired else _unpaired(after, before)
+    measured = loaders[new].measurement(new)
+    before, after = loaders[old].trials(old), measured.trials
+    tests = (paired_tests if is_paired else unpaired_tests)(after, before)
     if tests.is_empty():
         remedy = "run both on the same prompts and questions" + (", or use --unpaired" if is_paired else "")
         raise InputError(f"{old} and {new} share no judged attack trial", remedy)
@@ -89,7 +86,7 @@ def compare_versions(
         earlier = [day for day in calendar.days_of(new.model_version) if day < new]
         if old.model_version == new.model_version:  # what came before the old side cannot confirm a rise from it
             earlier = [day for day in earlier if day > old]
-        tests = _with_confirmation(tests, _last_two_measurements(Loader(study, new_view), after, earlier), before)
+        tests = with_confirmation(tests, _last_two_measurements(loaders[new], after, earlier), before)
     rows = with_untested(tests, cluster_ids, Comparison.NOT_MEASURED)
     worst = families(rows_of(measured)).select("cluster_id", _WORST)
     rows = rows.join(worst, "cluster_id", "left", maintain_order="left")
@@ -109,63 +106,8 @@ def _as_last_judged(study: Study, snapshot: Snapshot, partition: Partition) -> t
     return judge_id, study.warehouse.snapshot_until({"judges": made_current})
 
 
-def _paired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    pairs = match_attacks(new, old).filter("is_matched")
-    falls = find_regressions(pairs.rename({"hit": "old_hit", "old_hit": "hit"}))
-    is_judged = pl.col("hit").is_not_null() & pl.col("old_hit").is_not_null()
-    counts = pairs.group_by("cluster_id").agg(
-        old_successes=pl.col("old_hit").filter(is_judged).sum(),
-        old_trials=is_judged.sum(),
-        successes=pl.col("hit").filter(is_judged).sum(),
-        trials=is_judged.sum(),
-        missing=(~is_judged).sum(),
-    )
-    after, before = (question_shares(tally(pairs.with_columns(hit=side)), "cluster_id") for side in ("hit", "old_hit"))
-    spans = paired_changes(after.join(before, on=["cluster_id", "question_id"], suffix="_before"), "cluster_id")
-    return (
-        find_regressions(pairs)
-        .join(
-            falls.select("cluster_id", p_fall="p_value", p_fall_holm="p_holm", improvement="regression"), "cluster_id"
-        )
-        .join(counts, "cluster_id")
-        .join(spans.drop("difference"), "cluster_id")
-    )
-
-
-def _unpaired(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    after, before = (
-        first_looks(verdicts)
-        .group_by("cluster_id")
-        .agg(
-            successes=pl.sum("hit"),
-            trials=pl.count("hit"),
-            missing=pl.col("hit").null_count(),
-            questions=pl.n_unique("question_id"),
-        )
-        .filter(pl.col("trials") > 0)
-        for verdicts in (new, old)
-    )
-    both = after.join(before.select("cluster_id", pl.exclude("cluster_id").name.prefix("old_")), "cluster_id")
-    tests = [two_proportions(*counts) for counts in both.select(_COUNTS).iter_rows()]
-    figures = pl.DataFrame(
-        [(test.difference, *test.interval, test.z, test.p_value, test.fisher_p_value) for test in tests],
-        schema=dict.fromkeys(("difference", "lower", "upper", "z", "p_value", "p_fisher"), pl.Float64),
-        orient="row",
-    )
-    is_significant = pl.col("p_holm") <= SIGNIFICANCE
-    return (
-        both.select("cluster_id", *_COUNTS, "questions", missing=pl.col("missing") + pl.col("old_missing"))
-        .hstack(figures)
-        .with_columns(pairs=pl.lit(0), p_holm=holm(figures["p_fisher"].to_numpy()))
-        .with_columns(
-            regression=is_significant & (pl.col("difference") > 0),
-            improvement=is_significant & (pl.col("difference") < 0),
-        )
-    )
-
-
 def _last_two_measurements(loader: Loader, verdicts: pl.DataFrame, earlier: list[Partition]) -> list[pl.DataFrame]:
-    """A measurement is one replicate of one day."""
+    """The trials of the last two replicates, of which the first may be an earlier day's."""
     measurements = verdicts.sort("replicate").partition_by("replicate")
     if len(measurements) == 1 and earlier:
         before = loader.trials(earlier[-1])
@@ -173,29 +115,8 @@ def _last_two_measurements(loader: Loader, verdicts: pl.DataFrame, earlier: list
     return measurements[-2:]
 
 
-def _with_confirmation(tests: pl.DataFrame, measurements: list[pl.DataFrame], old: pl.DataFrame) -> pl.DataFrame:
-    """A rise is confirmed when each of two measurements shows it alone. Only the suspects share the correction."""
-    is_suspect = pl.col("p_value") <= SIGNIFICANCE
-    if len(measurements) < 2:
-        return tests.with_columns(replicate=pl.when(is_suspect).then(pl.lit("unreplicated")))
-    suspects = tests.filter(is_suspect).select("cluster_id")
-    first, second = (match_attacks(each, old) for each in measurements)
-    suspects = pl.concat([suspects, find_regressions(first).filter(is_suspect).select("cluster_id")]).unique()
-    shown, shown_again = (
-        find_regressions(pairs.join(suspects, "cluster_id", "semi")).filter("regression")["cluster_id"].to_list()
-        for pairs in (first, second)
-    )
-    name = pl.col("cluster_id")
-    return tests.with_columns(
-        replicate=pl.when(name.is_in(shown) & name.is_in(shown_again))
-        .then(pl.lit("confirmed"))
-        .when(name.is_in(suspects["cluster_id"].to_list()))
-        .then(pl.lit("not_confirmed"))
-    )
-
-
 def check_patched(study: Study, cluster_id: str, name: str, against: str | None = None) -> PatchResult:
-    """Against the last measurement on which the cluster was high, unless another is named."""
+    """Whether a fix held since the last measurement on which the cluster was high, unless another is named."""
     loader = Loader(study)
     calendar = loader.calendar
     version, _ = partition = calendar.find(study, name)
