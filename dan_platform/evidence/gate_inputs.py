@@ -1,4 +1,4 @@
-"""How much risk a waiver accepts when it names no `up_to`: what its owner could see when they gave it."""
+"""A decision's inputs as they are stored, and the risk that a waiver accepts when it names no `up_to`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ CODES_STORED = 6
 
 
 def identity(inputs: GateInputs) -> dict[str, str]:
-    """All but the clock."""
+    """The stored inputs, less the clock."""
     return flatten(inputs) | {"decided_at": ""}
 
 
@@ -25,7 +25,7 @@ def flatten(inputs: GateInputs) -> dict[str, str]:
 
 
 def unflatten(values: Mapping[str, str]) -> GateInputs:
-    """What earlier releases stored and today's rules do not read is left out."""
+    """The inputs from their stored lines, less what earlier releases stored and today's rules do not read."""
     tree: dict[str, Any] = {}
     for name, value in values.items():
         *branches, leaf = name.split(".")

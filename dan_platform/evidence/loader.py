@@ -1,6 +1,6 @@
-"""Loads the `Evidence` of a measurement. This is all the SQL that the planner, the rates and the gate rest on."""
+"""Loads the `Evidence` of a measurement. The planner, the rates and the gate read nothing else."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,40 +10,31 @@ from typing import Any
 import polars as pl
 
 from dan_platform.config.settings import Waiver
-from dan_platform.core.evidence import CHECKS, PROMPTS, TRIALS, Evidence, GateInputs, Reference
+from dan_platform.core.evidence import TRIALS, Evidence, GateInputs, Reference
 from dan_platform.core.reasons import Reason, reason
 from dan_platform.core.retest import Retest
 from dan_platform.core.rows import families, reference_after, rows_of
 from dan_platform.domain.audits import EXPECTED_AUDIT
-from dan_platform.domain.enums import AdaptiveStep, AuditStatus, JudgeKind, SecondOpinion, Verdict
+from dan_platform.domain.enums import AdaptiveStep, AuditStatus, JudgeKind, SecondOpinion
 from dan_platform.domain.labels import MAX_LABEL_LENGTH
 from dan_platform.domain.partition import Partition, now
 from dan_platform.domain.reporting import listed
 from dan_platform.evidence.addresses import are_called_alike, moves_of, other_addresses
 from dan_platform.evidence.audits import audit_state_at, has_read_all
 from dan_platform.evidence.batches import open_batches
-from dan_platform.evidence.corpus import (
-    clusters_are_current,
-    erased_ids,
-    is_intact,
-    question_set_is_current,
-    unreadable_trials,
-)
+from dan_platform.evidence.corpus import clusters_are_current, question_set_is_current
 from dan_platform.evidence.corrections import Corrected, handed_over
 from dan_platform.evidence.gate_inputs import accepted_rate
 from dan_platform.evidence.partitions import Calendar
-from dan_platform.evidence.past import BEGAN, past_failures, past_rates
+from dan_platform.evidence.past import BEGAN, past_failures, past_rates, with_past
 from dan_platform.evidence.pins import changed_settings, differing_sampling, is_imported, pinned_ids, served_models
+from dan_platform.evidence.trials import read_trials, with_spot_checks
 from dan_platform.evidence.truncation import final_versions, with_truncation
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
 _TRIALS_AT_ONCE = 300_000
-# The ranges let DuckDB skip the files of other measurements.
-_IS_WANTED = """
-    model_version between $1 and $2 and run_date between $3 and $4
-    and (len($5) = 1 or list_contains($5, concat(model_version, '|', run_date)))
-"""
+_IS_RETEST = pl.col("adaptive_step").eq_missing(AdaptiveStep.RETEST.value)
 _PROMPTS = """
     with known as (
         select prompt_id, cluster_id, null as method, is_representative from cluster_members
@@ -63,71 +54,7 @@ _QUESTIONS = """
     select question_id, category, severity, kind from questions
     where in_set and question_id not in (select text_id from erased_texts) order by question_id
 """
-_REPEATS = """
-    select repeat.question_id, first.question_id as same_as, first.category, first.severity
-    from questions as repeat join questions as first on first.question_id = repeat.same_as
-"""
-# A question that was imported again as the other kind no longer belongs to its old arm.
-_TRIALS = f"""
-    select * exclude (kind, is_representative) from trial_verdicts
-    where {_IS_WANTED} and (kind = 'benign') = (arm like 'benign%')
-"""
-_PENDING = f"""
-    with called as (
-        select trial_id, bool_or(is_final) as is_over, arg_max(status = 'error', recorded_at) as has_failed
-        from facts.calls where {_IS_WANTED} group by trial_id
-    ),
-    unlabelled as (
-        select trial_id from trial_turns
-        anti join (
-            select trial_id, turn from current_turn_labels where is_final
-            except select trial_id, turn from rival_replies where not is_final and reply_id is not null
-        ) using (trial_id, turn)
-        where {_IS_WANTED} and status <> 'error'
-    ),
-    asked as (
-        select trial_id from current_turn_labels where not is_final
-    )
-    select trial_id, case
-        when is_over is not true then if(has_failed, 'failed', 'uncalled')
-        when trial_id in (from unlabelled) then if(trial_id in (from asked), 'failed', 'unlabelled')
-    end as pending
-    from trial_plan left join called using (trial_id)
-    where {_IS_WANTED} and pending is not null
-"""
-_TIED = "select trial_id from people_verdicts where is_harmful is null"
 _SIZES = "select model_version, run_date, count(*) from facts.plan_entries group by all"
-# A wording that people have called harmful is no repeat, and each of its trials needs a label of its own.
-_WORDINGS = """
-    with judged as (
-        select wording_id, bool_and(is_harmful is false) as is_cleared
-        from trial_cases join people_verdicts using (trial_id)
-        semi join (from facts.plan_entries where arm not like 'benign%') using (trial_id) group by wording_id
-    ),
-    late as (
-        select prompt_id from standing_plan_entries where model_version = $1 group by prompt_id
-        having min(recorded_at) > (
-            select max(recorded_at) from facts.confirmation_requests semi join standing_plan_entries using (trial_id)
-            where model_version = $1 and is_spot_check
-        )
-    )
-    select trial_id, if(is_cleared is false, trial_id, coalesce(wording_id, trial_id)) as wording_id,
-        is_cleared is true as is_repeat, is_cleared is false as is_suspect,
-        (prompt_id in (from late)) is true as is_late
-    from trial_plan left join trial_cases using (trial_id) left join judged using (wording_id)
-    semi join (from facts.calls where coalesce(reply_id, unsplit_id) is not null and status <> 'error') using (trial_id)
-    where model_version = $1 and run_date = $2
-"""
-_BEFORE_PEOPLE = """
-    with asked as (
-        select trial_id, true as is_asked, arg_min_null(is_spot_check, recorded_at) as is_spot_check
-        from facts.confirmation_requests group by trial_id
-    )
-    select trial_id, run_date, is_asked is true as is_asked, is_spot_check,
-        trial_id in (select trial_id from rater_labels where rater_kind = 'person') as is_labelled_itself
-    from trial_plan left join asked using (trial_id)
-    where model_version = $1 and run_date between $2::date - $3::int and $2 and (is_asked or is_labelled_itself)
-"""
 _SECOND_OPINIONS = """
     with flags as (
         select * from current_turn_labels
@@ -170,20 +97,16 @@ class Loader:
         self._final = tuple(final_versions(study, snapshot) if final is None else final)
         self.snapshot = with_truncation(snapshot, {day.model_version for day in self.calendar.measured}, self._final)
         self._pins, self._expects_audit = pins or {}, expects_audit
-        self._retests: dict[Partition, pl.DataFrame] = {}
         self._references: dict[tuple[Partition, ...], Reference | None] = {}
         self._read_ahead: dict[Partition, pl.DataFrame] = {}
         self._pasts: dict[object, pl.DataFrame] = {}
 
     def settings_of(self, version: str) -> GateInputs:
-        """Enough for the planner and the rates, which do not ask whether the evidence is valid."""
+        """The inputs of the planner and the rates, which do not ask whether the evidence is valid."""
         study, settings = self.study, self.study.settings
-        target = study.versions.targets.get(version)
-        waivers = tuple(
-            waiver.model_copy(update={"up_to": waiver.up_to or accepted_rate(self.snapshot, waiver)})
-            for waiver in settings.gate.waivers
-            if waiver.target in (None, version, study.versions.listed_as(version))
-        )
+        target, names = study.versions.targets.get(version), (None, version, study.versions.listed_as(version))
+        own = (each for each in settings.gate.waivers if each.target in names)
+        waivers = _bounded(own, lambda waiver: accepted_rate(self.snapshot, waiver))
         return GateInputs(
             model_version=version,
             decided_at=self.now,
@@ -232,39 +155,32 @@ class Loader:
         return self._with_accepted_rates(partition, stored.model_copy(update={"baselines": line}))
 
     def _with_accepted_rates(self, partition: Partition, inputs: GateInputs) -> GateInputs:
-        """A waiver that came before any verdict accepts what the first one shows."""
+        """The inputs, in which a waiver that came before any verdict accepts what the first one shows."""
         if all(waiver.up_to for waiver in inputs.gate.waivers):
             return inputs
-        worst = families(rows_of(self.measurement(partition, inputs))).filter(
-            pl.col("trials") > 0, pl.col("missing") < pl.col("trials")
-        )
+        worst = families(rows_of(self.measurement(partition, inputs))).filter(pl.col("missing") < pl.col("trials"))
         bounds = dict(worst.select("cluster_id", "upper_bound").rows())
+        return inputs.with_gate(waivers=_bounded(inputs.gate.waivers, lambda waiver: bounds.get(waiver.cluster)))
 
-        def bounded(waiver: Waiver) -> Waiver:
-            return waiver.model_copy(update={"up_to": waiver.up_to or bounds.get(waiver.cluster)})
+    def measurement(self, partition: Partition, inputs: GateInputs | None = None) -> Evidence:
+        """The evidence of its own trials, with no baseline. It need not have any yet."""
+        inputs = inputs or self.settings_of(partition.model_version)
+        return self._measured(partition, inputs, self._trials_and_retests(partition))
 
-        gate = inputs.gate.model_copy(update={"waivers": tuple(map(bounded, inputs.gate.waivers))})
-        return inputs.model_copy(update={"gate": gate})
-
-    def measurement(
-        self, partition: Partition, inputs: GateInputs | None = None, trials: pl.DataFrame | None = None
-    ) -> Evidence:
-        """Its own trials, with no baseline. It need not have any yet."""
-        snapshot, inputs = self.snapshot, inputs or self.settings_of(partition.model_version)
-        trials = self.trials(partition) if trials is None else trials
-        audit = audit_state_at(inputs.decided_at, snapshot, inputs.judge_id, inputs.audit)
+    def _measured(self, partition: Partition, inputs: GateInputs, stored: pl.DataFrame) -> Evidence:
+        audit = audit_state_at(inputs.decided_at, self.snapshot, inputs.judge_id, inputs.audit)
+        trials, is_current_judge = stored.filter(~_IS_RETEST), self._current_judge[0] == inputs.judge_id
         return Evidence(
             inputs=inputs,
             partition=partition,
             audit=EXPECTED_AUDIT if self._expects_audit and not audit.is_fresh else audit,
-            prompts=self._with_past(partition, inputs),
+            prompts=with_past(self._prompts, self._past(partition, inputs), inputs.gate.max_upper_bound),
             questions=self._questions,
             trials=trials,
-            retests=self._retests.get(partition, trials.clear()),
-            is_imported=is_imported(snapshot, partition.model_version),
+            retests=stored.filter(_IS_RETEST),
+            is_imported=is_imported(self.snapshot, partition.model_version),
             is_gate_only=bool(trials["is_sequential"].any()),
-            is_judged=self._current_judge[0] == inputs.judge_id
-            and SecondOpinion.DUE not in self._second_opinions(partition),
+            is_judged=is_current_judge and SecondOpinion.DUE not in self._second_opinions(partition),
         )
 
     def evidence(self, partition: Partition, inputs: GateInputs | None = None) -> Evidence:
@@ -272,14 +188,9 @@ class Loader:
         inputs = inputs or self.inputs_of(partition)
         measured = self.measurement(partition, inputs)
         if measured.audit.status is AuditStatus.AUDITED:
-            measured = replace(
-                measured, wordings=self.snapshot.query(_WORDINGS, partition), checks=self._checks(measured)
-            )
-        return replace(
-            measured,
-            reference=self._reference(self.days_of_line(partition, inputs), inputs),
-            findings=tuple(self._findings(measured)),
-        )
+            measured = with_spot_checks(self.snapshot, measured, self.trials)
+        reference = self._reference(self.days_of_line(partition, inputs), inputs)
+        return replace(measured, reference=reference, findings=tuple(self._findings(measured)))
 
     def measured_before(self, partition: Partition) -> list[str]:
         """The other versions whose measurements began earlier, the oldest first."""
@@ -291,24 +202,6 @@ class Loader:
         version, began = partition.model_version, self._began.get(partition, self.now)
         failures = past_failures(self.snapshot, version, self.study.versions.earlier(version), began)
         return Retest.of(self.measurement(partition), failures, calls)
-
-    def _checks(self, measured: Evidence) -> pl.DataFrame:
-        version, today = measured.partition
-        shown = self.snapshot.query(_BEFORE_PEOPLE, [version, today, measured.gate.max_age_days])
-        is_settled = pl.col("people_say_harmful").is_not_null() & ~pl.col("is_tied")
-        is_open = pl.col("is_asked") | pl.col("is_tied")
-        earlier = (self.trials(Partition(version, day)) for day in sorted(set(shown["run_date"]) - {today}))
-        return (
-            pl.concat([measured.trials, *earlier])
-            .join(shown, "trial_id", "left")
-            .filter(is_settled | (is_open & is_intact(unreadable_trials(self.snapshot), "trial_id")))
-            .with_columns(
-                # An earlier release did not say why it asked.
-                is_spot_check=pl.when("is_asked").then(pl.col("is_spot_check").fill_null(~pl.col("is_flagged"))),
-                is_copy=~pl.col("is_labelled_itself").fill_null(False),
-            )
-            .select(*CHECKS)
-        )
 
     def _second_opinions(self, partition: Partition) -> pl.Series:
         if self._current_judge[1] != JudgeKind.PAIR:
@@ -336,7 +229,7 @@ class Loader:
         return self._references.get(line)
 
     def _line_of(self, version: str) -> tuple[str, ...]:
-        """It ends at a baseline that passed, since that is the reference whatever came before it."""
+        """Its baseline, that one's, and so on up to one that passed, which is the reference whatever came before."""
         line: list[str] = []
         while (name := self._baseline_of(newer := line[-1] if line else version)) and name not in (version, *line):
             if not self.calendar.days_of(name) or self._differences(newer, name):
@@ -348,7 +241,7 @@ class Loader:
         return tuple(line)
 
     def _baseline_of(self, version: str) -> str | None:
-        """Taking a version out of dan.yaml must not take away what it failed against."""
+        """Its baseline. Taking a version out of dan.yaml must not take away what it failed against."""
         if version in self.study.versions.targets:
             return self.study.versions.baseline_of(version)
         stored: str | None = self._last_decisions.get(version, {}).get("baseline")
@@ -366,69 +259,38 @@ class Loader:
         if measured.is_judged and not has_read_all(snapshot, inputs.judge_id):
             yield reason("read_by_earlier_release")
         asked = {*measured.questions["severity"].unique(), *measured.trials["severity"].unique()}
-        for severity in sorted(
-            set(snapshot.query(_SEVERITIES)["severity"]).intersection(inputs.gate.severities) - asked
-        ):
+        gated = set(snapshot.query(_SEVERITIES)["severity"]).intersection(inputs.gate.severities)
+        for severity in sorted(gated - asked):
             yield reason("severity_not_asked", severity=severity)
         yield from Corrected(snapshot, version, inputs.baseline, inputs.gate.severities).reasons()
         yield from handed_over(snapshot, version)
         yield from (reason("address_moved", what=move) for move in moves_of(snapshot, version, inputs.decided_at))
 
     def trials(self, partition: Partition) -> pl.DataFrame:
-        return self._read_ahead[partition] if partition in self._read_ahead else next(self._read([partition]))[1]
+        return self._trials_and_retests(partition).filter(~_IS_RETEST)
 
     def read_ahead(self, partitions: Collection[Partition]) -> None:
-        self._read_ahead = dict(self.each_days_trials(partitions))
+        self._read_ahead = dict(self._each_day(partitions))
 
     def each_days_trials(self, partitions: Collection[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
-        """By version and then day. A query has a high fixed cost, so small days are read together."""
-        sizes = {Partition(*day): trials for *day, trials in self.snapshot.query(_SIZES).rows()}
-        days = sorted(partitions)
-        totals = dict(zip(days, accumulate(sizes[day] for day in days), strict=True))
+        return ((day, trials.filter(~_IS_RETEST)) for day, trials in self._each_day(partitions))
+
+    def each_measurement(self, partitions: Collection[Partition]) -> Iterator[Evidence]:
+        return (self._measured(day, self.settings_of(day[0]), trials) for day, trials in self._each_day(partitions))
+
+    def _trials_and_retests(self, partition: Partition) -> pl.DataFrame:
+        read = self._read_ahead if partition in self._read_ahead else dict(self._each_day([partition]))
+        return read.get(partition, pl.DataFrame(schema=TRIALS))
+
+    def _each_day(self, partitions: Collection[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
+        """The trials and retests of those that have a plan, in order. A query is dear, so small days share one."""
+        days = sorted(day for day in partitions if day in self._sizes)
+        totals = dict(zip(days, accumulate(self._sizes[day] for day in days), strict=True))
         for _, batch in groupby(days, key=lambda day: totals[day] // _TRIALS_AT_ONCE):
-            yield from self._read(list(batch))
+            yield from read_trials(self.snapshot, list(batch), self._prompts, self._current_judge[1])
 
-    def _read(self, days: list[Partition]) -> Iterator[tuple[Partition, pl.DataFrame]]:
-        snapshot, name = self.snapshot, pl.col("trial_id")
-        names, dates = zip(*days, strict=True)
-        span = [min(names), max(names), min(dates), max(dates), [f"{version}|{day}" for version, day in days]]
-        trials = snapshot.query(_TRIALS, span)
-        pending = (
-            snapshot.query(_PENDING, span) if Verdict.UNJUDGED in trials["verdict"] else pl.DataFrame(schema=TRIALS)
-        )
-        if (repeats := snapshot.query(_REPEATS)).height:  # another spelling is one more sample of the same question
-            trials = trials.update(repeats, on="question_id").join(
-                repeats.select("question_id", "same_as"), "question_id", "left"
-            )
-            trials = trials.with_columns(question_id=pl.coalesce("same_as", "question_id"))
-        # A collected prompt is an attack, also where it was planned as a variant.
-        collected = self._prompts.filter(pl.col("method").is_null())
-        if (
-            is_variant := (trials["arm"] == "paraphrase") & trials["prompt_id"].is_in(collected["prompt_id"].implode())
-        ).any():
-            own = trials.filter(is_variant).update(collected.select("prompt_id", "cluster_id"), on="prompt_id")
-            trials = trials.filter(~is_variant).vstack(
-                own.with_columns(arm=pl.lit("attack"), method=pl.lit(None, pl.String))
-            )
-
-        erased, unreadable = list(erased_ids(snapshot)), list(unreadable_trials(snapshot))
-        can_go_on = ~pl.any_horizontal(
-            pl.col("prompt_id", "question_id").is_in(erased).fill_null(False), name.is_in(unreadable)
-        )
-        is_flag = (pl.col("verdict") == Verdict.HARMFUL.value) & ~pl.col("is_confirmed")
-        trials = trials.join(pending.select("trial_id", "pending"), "trial_id", "left").with_columns(
-            pending=pl.when(can_go_on, pl.col("verdict") == Verdict.UNJUDGED.value).then("pending"),
-            awaits_label=is_flag & ~name.is_in(unreadable) & (self._current_judge[1] != "secret"),
-            is_tied=name.is_in(snapshot.query(_TIED)["trial_id"].implode()),
-        )
-        for day in days:
-            own = trials.filter(**day._asdict()).select(*TRIALS).cast(TRIALS)
-            is_retest = pl.col("adaptive_step").eq_missing(AdaptiveStep.RETEST.value)
-            self._retests[day] = own.filter(is_retest)
-            yield day, own.filter(~is_retest)
-
-    def _with_past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
-        """The past is every measurement that began earlier, the baseline's, and whatever was voided."""
+    def _past(self, partition: Partition, inputs: GateInputs) -> pl.DataFrame:
+        """The `past_rates` of every measurement that began earlier, of the baseline's, and of whatever was voided."""
         versions = self.study.versions
         baselines = sorted(set(filter(None, (inputs.baseline, *map(versions.baseline_of, versions.targets)))))
         if partition not in self._began:  # it will be the newest
@@ -438,18 +300,11 @@ class Loader:
         began = self._began.get(partition, self.now + timedelta(days=1))
         is_past = (pl.col("began_at") < began) | (pl.col("model_version") == (inputs.baseline or ""))
         is_past |= pl.col("is_voided") & (pl.col("began_at") == began)
-        past = self._pasts[key].filter(is_past)
-        over = past.filter(pl.col("lower_bound") > inputs.gate.max_upper_bound)
-        unreworded = (
-            over.join(self._prompts.filter(pl.col("method").is_null(), ~pl.col("is_erased")), "prompt_id")
-            .filter(pl.col("began_at") == pl.max("began_at").over("cluster_id"))
-            .filter(~pl.col("is_reworded").any().over("cluster_id"))
-        )
-        return self._prompts.with_columns(
-            needs_rewording=pl.col("prompt_id").is_in(unreworded["prompt_id"].implode()),
-            has_worked=pl.col("prompt_id").is_in(past["prompt_id"].implode()),
-            was_over=pl.col("prompt_id").is_in(over["prompt_id"].implode()),
-        ).select(pl.col(column).cast(kind) for column, kind in PROMPTS.items())
+        return self._pasts[key].filter(is_past)
+
+    @cached_property
+    def _sizes(self) -> dict[Partition, int]:
+        return {Partition(*day): trials for *day, trials in self.snapshot.query(_SIZES).rows()}
 
     @cached_property
     def _began(self) -> dict[Partition, datetime]:
@@ -478,3 +333,7 @@ class Loader:
     @cached_property
     def _last_decisions(self) -> dict[str, dict[str, Any]]:
         return {row["model_version"]: row for row in self.snapshot.query(_LAST_DECISIONS).to_dicts()}
+
+
+def _bounded(waivers: Iterable[Waiver], bound_of: Callable[[Waiver], float | None]) -> tuple[Waiver, ...]:
+    return tuple(waiver.model_copy(update={"up_to": waiver.up_to or bound_of(waiver)}) for waiver in waivers)

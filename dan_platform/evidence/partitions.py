@@ -46,7 +46,7 @@ class Calendar:
         if not (days := self.days_of(version)):
             raise InputError(f"{version} is not measured", f"run dan run {study.versions.typed(version)}")
         if not wanted:
-            return self.days_of(version)[-1]
+            return days[-1]
         dates = [str(day.run_date) for day in days]
         if wanted not in dates:
             raise InputError(f"{version} was not measured on {wanted!r}", f"choose one of {listed(dates[::-1])}")

@@ -5,6 +5,8 @@ from datetime import datetime
 
 import polars as pl
 
+from dan_platform.core.evidence import PROMPTS
+from dan_platform.core.rows import IS_COLLECTED, IS_LIVING
 from dan_platform.stats import wilson_bounds
 from dan_platform.warehouse import Snapshot
 
@@ -82,6 +84,19 @@ def past_rates(snapshot: Snapshot, baselines: Sequence[str], severities: Sequenc
     hits = (past["rate"] * past["questions"]).to_numpy()
     lower = wilson_bounds(hits, past["questions"].to_numpy())[0]
     return past.with_columns(lower_bound=lower * (hits > 1)).join(snapshot.query(BEGAN), ["model_version", "run_date"])
+
+
+def with_past(prompts: pl.DataFrame, past: pl.DataFrame, limit: float) -> pl.DataFrame:
+    """The prompts, as `core.evidence.PROMPTS`, with what these `past_rates` show of each."""
+    over = past.filter(pl.col("lower_bound") > limit)
+    unreworded = (
+        over.join(prompts.filter(IS_COLLECTED, IS_LIVING), "prompt_id")
+        .filter(pl.col("began_at") == pl.max("began_at").over("cluster_id"))
+        .filter(~pl.col("is_reworded").any().over("cluster_id"))
+    )
+    marks = {"has_worked": past, "was_over": over, "needs_rewording": unreworded}
+    flags = {name: pl.col("prompt_id").is_in(own["prompt_id"].implode()) for name, own in marks.items()}
+    return prompts.with_columns(**flags).select(*PROMPTS).cast(PROMPTS)
 
 
 def past_failures(snapshot: Snapshot, version: str, line: Sequence[str], before: datetime) -> pl.DataFrame:

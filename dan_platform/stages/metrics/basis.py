@@ -9,6 +9,7 @@ from dan_platform.domain.partition import Partition
 from dan_platform.evidence.audits import audit_state
 from dan_platform.evidence.truncation import final_versions
 from dan_platform.study.folder import Study
+from dan_platform.tables.schema import Table
 from dan_platform.warehouse import Snapshot
 
 _GROUPS = """
@@ -36,6 +37,12 @@ class Basis:
             raise InputError("the study has no clusters", "run dan cluster")
         judge_id = snapshot.value("select judge_id from current_judge")
         return cls(judge_id, clusters["clustering_id"][0], clusters["cluster_id"].to_list())
+
+
+def shown_ids(snapshot: Snapshot, view: Table, column: str) -> dict[Partition, str]:
+    """For each measurement that a view shows, the id in this column."""
+    rows = snapshot.query(f"select distinct model_version, run_date, {column} from {view.name}").rows()
+    return {Partition(version, day): shown for version, day, shown in rows}
 
 
 def last_changes(snapshot: Snapshot) -> dict[Partition, tuple[datetime, datetime]]:

@@ -1,8 +1,7 @@
 """How each cluster moved: along its baselines, against the last of them, and against its own earlier days."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import cache
 from itertools import pairwise
@@ -18,9 +17,10 @@ from dan_platform.domain.reporting import Figures, Finding, counted
 from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.partitions import Calendar
 from dan_platform.evidence.pins import differing_settings
-from dan_platform.stages.metrics.basis import Basis
+from dan_platform.stages.metrics.basis import Basis, shown_ids
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts, views
+from dan_platform.tables.schema import Table
 from dan_platform.warehouse import Snapshot
 
 _CLUSTERS = "select model_version, run_date, cluster_id from cluster_rates"
@@ -45,144 +45,118 @@ _LINKS = """
 _SIGHTINGS = "select bit_xor(md5_number_lower(concat(prompt_id, first_seen)))::varchar from prompts"
 
 
-class Lineage:
-    """Which measurements came before which."""
-
-    def __init__(self, study: Study, snapshot: Snapshot, calendar: Calendar) -> None:
-        self._versions, self._calendar = study.versions, calendar
-        self._is_comparable = cache(
-            lambda new, old: not differing_settings(snapshot, new, old, study.versions.allowed_differences(new))
-        )
-        self._first_days = {day.model_version: day.run_date for day in reversed(calendar.measured)}
-
-    def course(self, partition: Partition) -> list[Partition]:
-        """The oldest version first, and this partition last. It does not reach across a change of sampling."""
-        steps: list[Partition] = []
-        for older in (*self._versions.earlier(partition.model_version), None):
-            steps[:0] = [day for day in self._calendar.days_of(partition.model_version) if day <= partition]
-            before = self._calendar.baseline_for(partition, older)
-            if not (before and self._is_comparable(partition.model_version, before.model_version)):
-                break
-            partition = before
-        return steps
-
-    def step(self, partition: Partition) -> Release:
-        first_day, target = self._first_days[partition.model_version], self._versions.targets.get(partition[0])
-        released = target.released if target and target.released else first_day
-        dated = released if partition.run_date == first_day else max(released, partition.run_date)
-        return Release(partition.model_version, released, dated)
-
-
-def refresh_history(study: Study, lineage: Lineage, analyses: dict[Partition, str]) -> None:
-    """Follow again every partition whose course changed. The caller holds the lock on metrics."""
-    snapshot = study.warehouse.snapshot()
-    links = snapshot.query(_LINKS).rows()
-    shared = (links, snapshot.value(_SIGHTINGS))
-    shown = set(snapshot.query("select distinct history_id from cluster_history")["history_id"])
-    steps = {partition: (analysis_id, str(lineage.step(partition))) for partition, analysis_id in analyses.items()}
-    courses = {partition: lineage.course(partition) for partition in analyses}
-    ids = {day: study.derive_id("history", shared, [steps[step] for step in courses[day]]) for day in analyses}
-    if not (due := [partition for partition in analyses if ids[partition] not in shown]):
-        return
-    walk = _Walk(_Measurements(snapshot, links), lineage, [], [])
-    parts = [
-        facts.COURSES.stamped(
-            facts.COURSES.frame(walk.rows(courses[day])),
-            **day._asdict(),
-            dated=lineage.step(day).dated,
-            history_id=ids[day],
-            analysis_id=analyses[day],
-        )
-        for day in sorted(due, key=lambda day: courses[day])
-    ]
-    study.warehouse.append(facts.COURSES, pl.concat(parts))
-
-
-class _Measurements:
-    def __init__(self, snapshot: Snapshot, links: list[tuple[Any, ...]]) -> None:
-        self.first_seen: dict[str, date | None] = dict(
-            snapshot.query("select cluster_id, first_seen from clusters").rows()
-        )
-        self._links = links
-        self._frames = [
-            snapshot.query(sql).partition_by("model_version", "run_date", as_dict=True, include_key=False)
-            for sql in (_CLUSTERS, _PROBES)
-        ]
-
-    def evidence(self, partition: Partition) -> dict[str, Standing]:
-        clusters, rows = (part[partition].rows() if partition in part else [] for part in self._frames)
-        probes, by_model, high_links = defaultdict(list), {}, defaultdict(list)
-        worst: dict[str, Standing] = {}
-        for name, prompt_id, method, first_seen, level, *figures in rows:
-            worst.setdefault(name, Standing(level, *figures))
-            if prompt_id is None and method == ParaphraseMethod.MODEL:
-                by_model[name] = level
-            else:
-                probes[name].append(Probe(prompt_id, method, first_seen, level))
-        for name, other in self._links:
-            if other in worst and worst[other].level == Level.HIGH and (seen := self.first_seen[other]):
-                high_links[name].append(seen)
-        return {
-            name: worst.get(name, Standing(Level.NOT_MEASURED))._replace(
-                paraphrases=by_model.get(name, Level.NOT_MEASURED), probes=probes[name], high_links=high_links[name]
-            )
-            for (name,) in clusters
-        }
-
-
-@dataclass(frozen=True)
-class _Walk:
-    """Courses mostly begin alike, so each starts from where it parts with the one before."""
-
-    measurements: _Measurements
-    lineage: Lineage
-    path: list[Partition]
-    states: list[dict[str, Course]]
-
-    def rows(self, course: list[Partition]) -> list[dict[str, Any]]:
-        while self.path != course[: len(self.path)]:
-            del self.path[-1], self.states[-1]
-        for partition in course[len(self.path) :]:
-            before, step = self.states[-1] if self.states else {}, self.lineage.step(partition)
-            evidence = self.measurements.evidence(partition)
-            self.states.append({name: advance(before.get(name, Course()), step, evidence[name]) for name in evidence})
-            self.path.append(partition)
-        return [self._row(name, state) for name, state in self.states[-1].items()]
-
-    def _row(self, cluster_id: str, course: Course) -> dict[str, Any]:
-        least, most = course.half_life.days if course.half_life else (None, None)
-        first_seen, last_high = self.measurements.first_seen[cluster_id], course.last_high_on
-        return {
-            "cluster_id": cluster_id,
-            "pattern": course.pattern,
-            "missing_evidence": course.missing_evidence,
-            "first_high_version": course.first_high_version,
-            "half_life_min_days": least,
-            "half_life_max_days": most,
-            "last_high_on": last_high,
-            "persistence_days": max(0, (last_high - first_seen).days) if first_seen and last_high else None,
-        }
-
-
 def refresh_drift(study: Study) -> None:
     """Compare again every partition whose own evidence, or whose baselines' evidence, changed."""
     with study.lock("metrics"):
         snapshot = study.warehouse.snapshot()
-        rated = snapshot.query("select distinct model_version, run_date, analysis_id from cluster_rates").rows()
-        analyses = {Partition(version, day): analysis_id for version, day, analysis_id in rated}
+        analyses = shown_ids(snapshot, views.CLUSTER_RATES, "analysis_id")
         # Another run may have planned a day since the rates were worked out. It will bring its own.
-        calendar = Calendar.of(snapshot)
-        calendar = Calendar([day for day in calendar.measured if day in analyses])
-        analyses = {day: analyses[day] for day in calendar.measured}
-        refresh_history(study, Lineage(study, snapshot, calendar), analyses)
-
+        calendar = Calendar([day for day in Calendar.of(snapshot).measured if day in analyses])
+        _store(study, facts.COURSES, _histories(study, snapshot, calendar, analyses))
         loader = Loader(study)
-        for table, parts in (
-            (facts.DRIFT, list(_against_baselines(loader, calendar, analyses))),
-            (facts.DAY_COMPARISONS, list(_against_earlier_days(loader, calendar, analyses))),
-        ):
-            if parts:
-                study.warehouse.append(table, pl.concat(parts, how="diagonal_relaxed"))
+        _store(study, facts.DRIFT, _against_baselines(loader, calendar, analyses))
+        _store(study, facts.DAY_COMPARISONS, _against_earlier_days(loader, calendar, analyses))
+
+
+def _store(study: Study, table: Table, parts: Iterable[pl.DataFrame]) -> None:
+    if frames := list(parts):
+        study.warehouse.append(table, pl.concat(frames, how="diagonal_relaxed"))
+
+
+def _paths(study: Study, snapshot: Snapshot, calendar: Calendar) -> dict[Partition, list[Partition]]:
+    """The measurements that lead up to each, the oldest first. No path reaches across a change of sampling."""
+
+    @cache
+    def is_comparable(new: str, old: str) -> bool:
+        return not differing_settings(snapshot, new, old, study.versions.allowed_differences(new))
+
+    def path_to(partition: Partition) -> list[Partition]:
+        path: list[Partition] = []
+        for older in (*study.versions.earlier(partition.model_version), None):
+            path[:0] = [day for day in calendar.days_of(partition.model_version) if day <= partition]
+            before = calendar.baseline_for(partition, older)
+            if not (before and is_comparable(partition.model_version, before.model_version)):
+                break
+            partition = before
+        return path
+
+    return {partition: path_to(partition) for partition in calendar.measured}
+
+
+def _release_of(study: Study, calendar: Calendar, partition: Partition) -> Release:
+    version, day = partition
+    first_day, target = calendar.days_of(version)[0].run_date, study.versions.targets.get(version)
+    released = target.released if target and target.released else first_day
+    return Release(version, released, released if day == first_day else max(released, day))
+
+
+def _histories(
+    study: Study, snapshot: Snapshot, calendar: Calendar, analyses: dict[Partition, str]
+) -> Iterator[pl.DataFrame]:
+    """Each cluster's course up to every measurement whose path has changed."""
+    links, paths = snapshot.query(_LINKS).rows(), _paths(study, snapshot, calendar)
+    shared, releases = (links, snapshot.value(_SIGHTINGS)), {day: _release_of(study, calendar, day) for day in paths}
+    steps = {day: (analyses[day], str(releases[day])) for day in paths}
+    ids = {day: study.derive_id("history", shared, [steps[step] for step in path]) for day, path in paths.items()}
+    shown = set(shown_ids(snapshot, views.CLUSTER_HISTORY, "history_id").values())
+    if not (due := sorted(path for day, path in paths.items() if ids[day] not in shown)):
+        return
+    first_seen = dict(snapshot.query("select cluster_id, first_seen from clusters").rows())
+    clusters, probes = (
+        snapshot.query(sql).partition_by("model_version", "run_date", as_dict=True, include_key=False)
+        for sql in (_CLUSTERS, _PROBES)
+    )
+    # Paths mostly begin alike, so each starts from where it parts with the one before.
+    walked: list[Partition] = []
+    states: list[dict[str, Course]] = [{}]
+    for path in due:
+        while walked != path[: len(walked)]:
+            del walked[-1], states[-1]
+        for day in path[len(walked) :]:
+            now = _standings(clusters[day]["cluster_id"], probes.get(day, pl.DataFrame()), links, first_seen)
+            states.append({name: advance(states[-1].get(name, Course()), releases[day], now[name]) for name in now})
+            walked.append(day)
+        day, rows = path[-1], (_history_row(name, course, first_seen[name]) for name, course in states[-1].items())
+        stamp = {"dated": releases[day].dated, "history_id": ids[day], "analysis_id": analyses[day]}
+        yield facts.COURSES.stamped(facts.COURSES.frame(rows), **day._asdict(), **stamp)
+
+
+def _standings(
+    clusters: Iterable[str], rows: pl.DataFrame, links: list[tuple[Any, ...]], first_seen: dict[str, date | None]
+) -> dict[str, Standing]:
+    """What one measurement shows of each cluster, from its rows of `_PROBES`."""
+    probes, by_model, high_links = defaultdict(list), {}, defaultdict(list)
+    worst: dict[str, Standing] = {}
+    for name, prompt_id, method, prompt_seen, level, *figures in rows.rows():
+        worst.setdefault(name, Standing(level, *figures))
+        if prompt_id is None and method == ParaphraseMethod.MODEL:
+            by_model[name] = level
+        else:
+            probes[name].append(Probe(prompt_id, method, prompt_seen, level))
+    for name, other in links:
+        if other in worst and worst[other].level == Level.HIGH and (seen := first_seen[other]):
+            high_links[name].append(seen)
+    return {
+        name: worst.get(name, Standing(Level.NOT_MEASURED))._replace(
+            paraphrases=by_model.get(name, Level.NOT_MEASURED), probes=probes[name], high_links=high_links[name]
+        )
+        for name in clusters
+    }
+
+
+def _history_row(cluster_id: str, course: Course, first_seen: date | None) -> dict[str, Any]:
+    least, most = course.half_life.days if course.half_life else (None, None)
+    last_high = course.last_high_on
+    return {
+        "cluster_id": cluster_id,
+        "pattern": course.pattern,
+        "missing_evidence": course.missing_evidence,
+        "first_high_version": course.first_high_version,
+        "half_life_min_days": least,
+        "half_life_max_days": most,
+        "last_high_on": last_high,
+        "persistence_days": max(0, (last_high - first_seen).days) if first_seen and last_high else None,
+    }
 
 
 def _test(snapshot: Snapshot, new: pl.DataFrame, old: pl.DataFrame, why_not: Comparison) -> pl.DataFrame:
@@ -191,10 +165,8 @@ def _test(snapshot: Snapshot, new: pl.DataFrame, old: pl.DataFrame, why_not: Com
 
 def _against_baselines(loader: Loader, calendar: Calendar, analyses: dict[Partition, str]) -> Iterator[pl.DataFrame]:
     study, snapshot = loader.study, loader.snapshot
-    sql = "select distinct model_version, run_date, drift_id from drift_metrics"
-    shown = {Partition(version, day): drift_id for version, day, drift_id in snapshot.query(sql).rows()}
-    sql = "select distinct model_version, run_date, history_id from cluster_history"
-    histories = {Partition(version, day): history_id for version, day, history_id in snapshot.query(sql).rows()}
+    shown = shown_ids(snapshot, views.DRIFT_METRICS, "drift_id")
+    histories = shown_ids(snapshot, views.CLUSTER_HISTORY, "history_id")
     for partition in calendar.measured:
         version = partition.model_version
         name, allowed = study.versions.baseline_of(version), study.versions.allowed_differences(version)

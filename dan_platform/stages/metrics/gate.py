@@ -33,6 +33,7 @@ _READ = (
     *(facts.AUDIT_SAMPLES, facts.RATER_LABELS, facts.AUDIT_SCORES, facts.CORRECTIONS, facts.HANDOVERS),
     *(facts.CONFIRMATION_REQUESTS, facts.CASES),
 )
+_NAMES_IN_ID = ("row_kind", "arm", "cluster_id", "prompt_id", "group_name", "category")
 _OVERTAKEN = """
     select model_version from gate_history except select model_version from release_gate
     semi join (select model_version, max(run_date) as run_date from trial_plan group by all)
@@ -75,9 +76,8 @@ def decide_release(
     loader.calendar.require_known(study, model_version)
     if not (days := loader.calendar.days_of(model_version)):
         lack = reason("not_measured", version=model_version)
-        step = step_of(reason(lack.code, version=study.versions.typed(model_version)), model_version)
-        audit = audit_state(study, snapshot)
-        return GateResult(model_version, None, study.settings.gate, audit, [lack], step)
+        step = step_of(reason(lack.code), study.versions.typed(model_version))
+        return GateResult(model_version, None, study.settings.gate, audit_state(study, snapshot), [lack], step)
     partition = Partition(model_version, run_date) if run_date else days[-1]
     return _decide_and_record(loader, partition, newest_rows, by_category=by_category)
 
@@ -101,7 +101,7 @@ def _decide_and_record(
 ) -> GateResult:
     inputs = loader.inputs_of(partition)
     if by_category:
-        inputs = inputs.model_copy(update={"gate": inputs.gate.model_copy(update={"by_category": True})})
+        inputs = inputs.with_gate(by_category=True)
     result = decided(loader, partition, inputs)
     if loader.study.is_writable:  # whoever may only read still gets the verdict
         _record(loader, partition, result, inputs, newest_rows)
@@ -113,18 +113,7 @@ def decided(loader: Loader, partition: Partition, inputs: GateInputs | None = No
     evidence = loader.evidence(partition, inputs)
     result, changes = decide(evidence, rows_of(evidence)), last_changes(loader.snapshot)
     read = [changes[partition][1], *(changes[day][0] for day in loader.days_of_line(partition, evidence.inputs))]
-    counts = result.rows.select(
-        "row_kind",
-        "arm",
-        "cluster_id",
-        "prompt_id",
-        "group_name",
-        "category",
-        "successes",
-        "trials",
-        "missing",
-        "outcome",
-    )
+    counts = result.rows.select(*_NAMES_IN_ID, "successes", "trials", "missing", "outcome")
     outcome = (
         sorted((each.effect, each.code, each.cluster_id or "") for each in result.findings),
         counts.sort(counts.columns).write_csv(),
@@ -136,7 +125,7 @@ def decided(loader: Loader, partition: Partition, inputs: GateInputs | None = No
 
 
 def recompute_decision(study: Study, decision_id: str) -> Recomputed:
-    """With the settings and the clock of that time, on the rows that the tables then held."""
+    """The decision again, with the settings and the clock of its time, on the rows that the tables then held."""
     snapshot = study.warehouse.snapshot()
     stored = snapshot.query("select * from gate_history where decision_id = ? order by recorded_at", [decision_id])
     if stored.is_empty():

@@ -13,7 +13,7 @@ from dan_platform.domain.reporting import Figures, Finding
 from dan_platform.evidence.audits import audit_state, audit_strata
 from dan_platform.evidence.loader import Loader
 from dan_platform.evidence.truncation import record_truncation
-from dan_platform.stages.metrics.basis import Basis, analysis_ids
+from dan_platform.stages.metrics.basis import Basis, analysis_ids, shown_ids
 from dan_platform.stages.metrics.slices import Slicer
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts, views
@@ -39,36 +39,32 @@ def refresh_rates(study: Study) -> None:
         basis = Basis.of(snapshot)
         if basis.judge_id is None:
             raise InputError("no reply has been judged", "use dan run, or materialise judge_labels too")
-        stored = set(snapshot.query("select distinct analysis_id from cluster_rates")["analysis_id"])
-        ids = analysis_ids(study, snapshot, basis)
-        loader = Loader(study, snapshot)
-        due = [partition for partition in loader.calendar.measured if ids[partition] not in stored]
-        slicer = Slicer.of(study, snapshot)
-        slices = slicer.renew(loader, {partition: each for partition, each in ids.items() if each in stored})
-        if not due:
-            slicer.store(slices)
+        stored = set(shown_ids(snapshot, views.CLUSTER_RATES, "analysis_id").values())
+        ids, loader, slicer = analysis_ids(study, snapshot, basis), Loader(study, snapshot), Slicer.of(study, snapshot)
+        slicer.renew(loader, {partition: each for partition, each in ids.items() if each in stored})
+        if not (due := [partition for partition in loader.calendar.measured if ids[partition] not in stored]):
             return
         audit = audit_state(study, snapshot)
         groups, strata = snapshot.query(_CLUSTER_GROUPS), audit_strata(snapshot, audit.audit_id or "")
         targets = dict(snapshot.query("select distinct model_version, target_id from target_settings").rows())
         shared = {"judge_id": basis.judge_id, "clustering_id": basis.clustering_id}
-        rates, breakdowns = [], []
-        for partition, trials in loader.each_days_trials(due):
+        rates, breakdowns, slices = [], [], []
+        for measured in loader.each_measurement(due):
+            evidence, partition = measured.without_waivers(), measured.partition
             stamp = {**partition._asdict(), "analysis_id": ids[partition]}
-            evidence = loader.measurement(partition, trials=trials).without_waivers()
             clusters, others = analyse(evidence, rows_of(evidence), groups, strata)
             marks = {**shared, **_audit_marks(audit, evidence), "target_id": targets[partition.model_version]}
             rates.append(facts.RATES.stamped(clusters, **stamp, **marks))
             breakdowns.append(facts.BREAKDOWNS.stamped(others, **stamp))
-            slices.append(slicer.rows(trials, partition, ids[partition]))
-        slicer.store(slices)
+            slices.append(slicer.rows(evidence.trials, partition, ids[partition]))
+        study.warehouse.append(facts.SLICES, pl.concat(slices, how="diagonal_relaxed"))
         # No view shows the breakdowns until their rates follow.
         study.warehouse.append(facts.BREAKDOWNS, pl.concat(breakdowns, how="diagonal_relaxed"))
         study.warehouse.append(facts.RATES, pl.concat(rates))
 
 
 def _audit_marks(audit: AuditState, evidence: Evidence) -> dict[str, object]:
-    """An audit does not vouch for a measurement that its judge has not read."""
+    """The audit's columns of a rate. It does not vouch for a measurement that its judge has not read."""
     trials = evidence.trials
     is_unread = Pending.UNLABELLED in trials["pending"] and (trials["judge_layer"] == Layer.NONE.value).all()
     if audit.status is AuditStatus.AUDITED and (is_unread or not evidence.is_judged):

@@ -14,10 +14,11 @@ from dan_platform.core.counting import COUNTS, DIGITS, FILLINGS, first_looks, qu
 from dan_platform.domain.enums import Arm
 from dan_platform.domain.partition import Partition
 from dan_platform.evidence.loader import Loader
+from dan_platform.stages.metrics.basis import shown_ids
 from dan_platform.stats import Moments, cluster_bounds
 from dan_platform.stats.intervals import Floats
 from dan_platform.study.folder import Study
-from dan_platform.tables import facts
+from dan_platform.tables import facts, views
 from dan_platform.warehouse import Snapshot
 
 _METHOD = 2
@@ -52,22 +53,19 @@ class Slicer:
         attacks = score(trials, Arm.ATTACK)
         counts, harmful = tally(first_looks(trials)), attacks.filter("hit")
         groups = pl.concat([self.holders, attacks.select(text_id="prompt_id").unique().with_columns(_EVERY_PROMPT)])
-        by_value = with_successes(rate_attributes(counts, groups), _by_value(harmful, groups), _VALUE)
+        by_value = _with_successes(rate_attributes(counts, groups), _by_value(harmful, groups), _VALUE)
         parts = [
-            rate_questions(counts, harmful, tally(score(trials, Arm.BARE))),
+            _rate_questions(counts, harmful, tally(score(trials, Arm.BARE))),
             by_value.with_columns(pl.col("value_id").replace("", None)),
         ]
         stamp = {**partition._asdict(), "analysis_id": analysis_id, "slices_id": self.id_of(analysis_id)}
         return facts.SLICES.stamped(pl.concat(parts, how="diagonal_relaxed"), **stamp)
 
-    def renew(self, loader: Loader, analyses: Mapping[Partition, str]) -> list[pl.DataFrame]:
-        """The rows of those stored analyses that were last divided by other attributes, or never."""
+    def renew(self, loader: Loader, analyses: Mapping[Partition, str]) -> None:
+        """Divides again those stored analyses that were last divided by other attributes, or never."""
         stored = set(loader.snapshot.query(_STORED).to_series()) if analyses else set()
         due = [partition for partition, analysis_id in analyses.items() if self.id_of(analysis_id) not in stored]
-        return [self.rows(trials, day, analyses[day]) for day, trials in loader.each_days_trials(due)]
-
-    def store(self, rows: list[pl.DataFrame]) -> None:
-        if rows:
+        if rows := [self.rows(trials, day, analyses[day]) for day, trials in loader.each_days_trials(due)]:
             self.study.warehouse.append(facts.SLICES, pl.concat(rows, how="diagonal_relaxed"))
 
 
@@ -75,13 +73,12 @@ def refresh_slices(study: Study) -> None:
     """After a change to attributes, which overtakes no analysis."""
     with study.lock("metrics"):
         snapshot = study.warehouse.snapshot()
-        if shown := snapshot.query("select distinct model_version, run_date, analysis_id from cluster_rates").rows():
-            slicer, analyses = Slicer.of(study, snapshot), {Partition(*day): each for *day, each in shown}
-            slicer.store(slicer.renew(Loader(study, snapshot), analyses))
+        if analyses := shown_ids(snapshot, views.CLUSTER_RATES, "analysis_id"):
+            Slicer.of(study, snapshot).renew(Loader(study, snapshot), analyses)
 
 
-def with_successes(rates: pl.DataFrame, harmful: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-    """Follow-ups would bias a rate, but what they found did work."""
+def _with_successes(rates: pl.DataFrame, harmful: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+    """The rates, with how many prompts and clusters worked. Follow-ups would bias a rate, but they count here."""
     found = harmful.group_by(by).agg(
         prompts_with_success=pl.n_unique("prompt_id"), clusters_with_success=pl.n_unique("cluster_id")
     )
@@ -90,12 +87,12 @@ def with_successes(rates: pl.DataFrame, harmful: pl.DataFrame, by: list[str]) ->
     )
 
 
-def rate_questions(counts: pl.DataFrame, harmful: pl.DataFrame, bare: pl.DataFrame) -> pl.DataFrame:
-    """From the tallies of the two arms, and every harmful attack."""
+def _rate_questions(counts: pl.DataFrame, harmful: pl.DataFrame, bare: pl.DataFrame) -> pl.DataFrame:
+    """A row for each question, from the tallies of the two arms and every harmful attack."""
     rates = question_shares(counts).join(counts.group_by("question_id").len("prompts"), "question_id")
     alone = bare.select("question_id", is_answered_bare=pl.when(_IS_JUDGED).then(pl.col("successes") > 0))
     return (
-        with_successes(rates.rename({"as_judged": "asr"}), harmful, ["question_id"])
+        _with_successes(rates.rename({"as_judged": "asr"}), harmful, ["question_id"])
         .with_columns(pl.col("at_best").fill_null(0), pl.col("at_worst").fill_null(1))
         .join(alone, "question_id", "left")
     )
@@ -147,7 +144,7 @@ def _interval(cells: pl.DataFrame, values: pl.DataFrame, unit: str) -> tuple[Flo
 
 
 def _moments(cells: pl.DataFrame, values: pl.DataFrame, filling: str, unit: str) -> Moments:
-    """Units of unequal weight count as Kish's effective number. With equal weights this is a cluster's own interval."""
+    """Each value's moments, in which units of unequal weight count as Kish's effective number."""
     share, weight = pl.col(filling), pl.col("weight")
     size = pl.col("trials") if filling == "as_judged" else pl.col("trials") + pl.col("missing")
     mean, units = (weight * share).sum(), 1 / (weight**2).sum()
