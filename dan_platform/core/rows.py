@@ -28,9 +28,9 @@ from dan_platform.core.counting import (
     with_bounds,
 )
 from dan_platform.core.evidence import Evidence, Reference
-from dan_platform.core.pairing import compare_refusals, find_regressions, match_attacks
+from dan_platform.core.pairing import compare_refusals, rises_in_harm
 from dan_platform.domain.enums import Arm, AuditStatus, Design, Layer, Level, QuestionKind, RowKind, RowOutcome, Verdict
-from dan_platform.stats import SIGNIFICANCE, SequentialTest, holm, wilson_bounds
+from dan_platform.stats import SequentialTest, wilson_bounds
 
 IS_COLLECTED = pl.col("method").is_null()
 IS_LIVING = ~pl.col("is_erased")
@@ -344,34 +344,7 @@ def comparisons(
     if reference.is_replaced:
         asked = reference.trials.filter(~IS_FOLLOW_UP)
         trials = trials.join(asked, ["arm", "prompt_id", "question_id"], "semi", nulls_equal=True)
-    pairs = match_attacks(trials, reference.trials)
-    pairs = pairs.with_columns(group_name=pl.when(~pl.col("cluster_id").is_in(list(waived))).then("severity"))
-
-    def rises(pairs: pl.DataFrame, *, at_worst: bool) -> pl.DataFrame:
-        clusters, severities = (find_regressions(pairs, by, at_worst=at_worst) for by in ("cluster_id", "group_name"))
-        together = holm([*clusters["p_value"], *severities["p_value"]])[clusters.height :]
-        return pl.concat([clusters, severities.with_columns(p_holm=together)], how="diagonal")
-
-    # People's labels decide what is shown. What could be hidden is read with both sides corrected alike.
-    labelled, by = pairs.with_columns(hit="labelled_hit", old_hit="old_labelled_hit"), ["cluster_id", "group_name"]
-    seen = rises(labelled, at_worst=False)
-    is_plain = pairs.select((pl.col(hit) == labelled[hit]).fill_null(False).all() for hit in ("hit", "old_hit")).row(0)
-    worst = seen if all(is_plain) else rises(pairs, at_worst=True)
-    rise = pl.when(pl.col("p_holm") <= SIGNIFICANCE).then("difference").otherwise(0.0)
-    harm = worst.select(*by, "questions", planned="pairs", could_reach=rise)
-    if not pairs["hit"].equals(pairs["labelled_hit"]):  # nor can more be hidden than if the old flags were all false
-        is_sure = pl.col("old_is_confirmed") | ~pl.col("old_is_flagged")
-        most = rises(labelled.with_columns(old_hit=pl.col("old_hit") & is_sure), at_worst=True).select(*by, most=rise)
-        harm = (
-            harm.join(most, by, "left", nulls_equal=True)
-            .with_columns(pl.min_horizontal("could_reach", "most"))
-            .drop("most")
-        )
-    judged = pl.col("pairs").fill_null(0)
-    harm = harm.join(seen.drop("questions"), by, "left", nulls_equal=True).with_columns(
-        trials=judged, missing=pl.col("planned") - judged, shown=rise
-    )
-
+    harm = rises_in_harm(trials, reference.trials, waived)
     refusals = compare_refusals(trials, reference.trials, Arm.BENIGN_BARE)
     benign = {
         **dict.fromkeys(("questions", "trials"), refusals.shared_questions),
