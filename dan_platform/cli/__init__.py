@@ -7,16 +7,20 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from functools import cache
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from dan_platform.cli.menu import Menu
 from dan_platform.cli.options import Home, invocation
 from dan_platform.domain.errors import ExitCode
 
 
-class Commands(Menu):
+class Commands(TyperGroup):
+    """The commands in their panels, each with the module whose `app` has it, which is imported only when needed."""
+
     panels = {  # noqa: RUF012
         "Every day": {**dict.fromkeys(("ci", "retest", "try"), "daily"), "review": "auditing", "status": "start"},
         "Set up a study": {**dict.fromkeys(("demo", "init"), "start"), "import": "importing", "check": "measuring"},
@@ -32,6 +36,23 @@ class Commands(Menu):
         "Handle hazardous text": dict.fromkeys(("reveal", "export", "vault"), "texts"),
         "Keep and share a study": dict.fromkeys(("verify", "backup", "restore", "storage", "team"), "keeping"),
     }
+
+    def list_commands(self, ctx: object) -> list[str]:
+        return [name for panel in self.panels.values() for name in panel]
+
+    def get_command(self, ctx: object, cmd_name: str) -> Any:
+        is_unknown = cmd_name not in self.list_commands(ctx)  # all are then loaded, so that the nearest is suggested
+        for title, panel in self.panels.items():
+            for name, module in panel.items():
+                if name == cmd_name or is_unknown:
+                    command = self.commands[name] = _commands_in(module)[name]
+                    command.rich_help_panel = title
+        return self.commands.get(cmd_name)
+
+
+@cache
+def _commands_in(module: str) -> dict[str, Any]:
+    return dict(typer.main.get_group(import_module(f"dan_platform.cli.{module}").app).commands)
 
 
 app = typer.Typer(

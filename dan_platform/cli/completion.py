@@ -7,7 +7,6 @@ from pathlib import Path
 
 import typer
 
-from dan_platform.domain.files import shipped
 from dan_platform.domain.partition import MODEL_VERSION_PATTERN
 
 
@@ -19,7 +18,3 @@ def target_names(context: typer.Context) -> list[str]:
         settings = yaml.load((Path(home).expanduser() / "dan.yaml").read_bytes(), yaml.BaseLoader)
         return [name for name in settings["targets"] if re.fullmatch(MODEL_VERSION_PATTERN, name)]
     return []
-
-
-def analysis_names() -> list[str]:
-    return sorted(file.stem for file in (shipped("sql") / "analyses").glob("*.sql"))

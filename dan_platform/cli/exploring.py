@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dan_platform.cli.completion import analysis_names, target_names
+from dan_platform.cli.completion import target_names
 from dan_platform.cli.options import AsJson, BuildId, Home, invocation
 from dan_platform.cli.terminal import Table, visible
 from dan_platform.domain.errors import InputError
@@ -36,7 +36,7 @@ class Format(StrEnum):
 
 @app.command()
 def sql(
-    query: Annotated[str | None, typer.Argument(help=_QUERY_HELP, autocompletion=analysis_names)] = None,
+    query: Annotated[str | None, typer.Argument(help=_QUERY_HELP, autocompletion=lambda: list(all_analyses()))] = None,
     target: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Only this version's rows of an analysis.", autocompletion=target_names),

@@ -10,13 +10,11 @@ from rich.text import Text
 
 from dan_platform.cli.completion import target_names
 from dan_platform.cli.options import AsJson, BuildId, Home, TargetName, invocation, or_you, vault_of
-from dan_platform.cli.terminal import Part, Table, visible
+from dan_platform.cli.terminal import Cell, Part, Table, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import counted
 
 if TYPE_CHECKING:
-    from dan_platform.defs.work import Work
-    from dan_platform.domain.partition import Partition
     from dan_platform.extras.checking import CheckStep
     from dan_platform.extras.forecasts.affording import Offer
     from dan_platform.extras.forecasts.bills import Bill
@@ -54,7 +52,6 @@ def _step_parts(step: "CheckStep") -> Iterator[Part]:
             yield f"  {label}  {visible(json.dumps(value, ensure_ascii=False))}"
 
 
-_NULL = "null"
 _WORTH_A_SECOND_OPINION = 20
 
 
@@ -93,7 +90,7 @@ def plan(
         ahead, offer = best_plan(work.study, work.vault, target, allowance)
     else:
         ahead, offer = forecast(work.study, work.vault, target, work.reporter, scope), None
-    parts = _offer_parts(offer, ahead) if offer else _forecast_parts(ahead, ahead.outlook.chance_to_pass)
+    parts = _offer_parts(offer, ahead) if offer else _forecast_parts(ahead)
     invocation.terminal.show(asdict(ahead) | ({"budget": asdict(offer)} if offer else {}), parts, as_json=as_json)
     if not offer or offer.settings:
         run = f"dan run {target}" + " --gate-only" * ahead.is_gate_only
@@ -105,12 +102,8 @@ def _offer_parts(offer: "Offer", ahead: "Forecast") -> Iterator[Part]:
 
     budget, limit = shown(offer.amount, offer.unit), f"{offer.limit * 100:g}%"
     if offer.provable_limit == offer.limit:
-        reach = ahead.clustering
-        whom = (
-            "every prompt"
-            if reach.prompts_cleared == reach.prompts
-            else f"{reach.prompts_cleared:,} of {reach.prompts:,} prompts"
-        )
+        cleared, prompts = ahead.clustering.prompts_cleared, ahead.clustering.prompts
+        whom = "every prompt" if cleared == prompts else f"{cleared:,} of {prompts:,} prompts"
         yield Text(f"{budget} can prove the limit of {limit} for {whom}.", "bold green")
     else:
         other = f" The best plan that fits proves {offer.provable_limit:.0%}." if offer.provable_limit else ""
@@ -120,18 +113,18 @@ def _offer_parts(offer: "Offer", ahead: "Forecast") -> Iterator[Part]:
             yield f"No budget can prove {limit} without {counted(offer.questions_lacking, 'more question')}."
         else:
             yield f"Proving {limit} for every prompt takes {_span(low, high)} {offer.unit}."
-    if not offer.settings:
-        if offer.least > offer.amount:
-            yield f"No plan fits: the cheapest takes {shown(offer.least, offer.unit)}."
-        return
-    yield "Put these keys in dan.yaml:"
-    for section, keys in offer.settings.items():
-        yield f"  {section}: {{{', '.join(f'{key}: {value or _NULL}'.lower() for key, value in keys.items())}}}"
-    yield ""
-    yield from _forecast_parts(ahead, offer.chance_to_pass)
+    if offer.settings:
+        yield "Put these keys in dan.yaml:"
+        for section, keys in offer.settings.items():
+            written = ", ".join(f"{key}: {value or 'null'}" for key, value in keys.items())
+            yield f"  {section}: {{{written}}}"
+        yield ""
+        yield from _forecast_parts(ahead)
+    elif offer.least > offer.amount:
+        yield f"No plan fits: the cheapest takes {shown(offer.least, offer.unit)}."
 
 
-def _forecast_parts(ahead: "Forecast", chances: tuple[float, float]) -> Iterator[Part]:
+def _forecast_parts(ahead: "Forecast") -> Iterator[Part]:
     from dan_platform.core.forecast import GOOD_ODDS
 
     arms = ", ".join(f"{trials:,} {arm}" for arm, trials in ahead.arms.items())
@@ -147,12 +140,13 @@ def _forecast_parts(ahead: "Forecast", chances: tuple[float, float]) -> Iterator
         yield "For a cost, give each model a price in dan.yaml: {input: 3, output: 15}, for a million tokens."
     yield _reach(ahead)
     if ahead.total.calls:
-        yield from _outlook_parts(ahead, chances)
+        yield from _outlook_parts(ahead)
     yield ""
     if ahead.gate.can_pass:
         yield Text("The gate can be passed", "green")
     else:
-        is_possible = chances[0] and chances[1] < GOOD_ODDS
+        flawless, with_strays = ahead.outlook.chance_to_pass
+        is_possible = flawless and with_strays < GOOD_ODDS
         yield Text("A clean release is unlikely to pass" if is_possible else "The gate cannot be passed yet", "yellow")
     for line in (ahead.gate.summary, *ahead.gate.needs):
         yield f"  {line[0].upper()}{line[1:]}" + "." * (not line.endswith(")"))
@@ -168,8 +162,8 @@ def _reach(ahead: "Forecast") -> str:
     return f"{words}. That saves {counted(reach.calls_saved, 'call')} on the full cross."
 
 
-def _outlook_parts(ahead: "Forecast", chances: tuple[float, float]) -> Iterator[Part]:
-    outlook = ahead.outlook
+def _outlook_parts(ahead: "Forecast") -> Iterator[Part]:
+    outlook, chances = ahead.outlook, ahead.outlook.chance_to_pass
     yield Text("\nIf the version is clean", "bold")
     yield f"  Calls: {_span(*(f'{each:,}' for each in outlook.calls))}"
     if outlook.cost_usd:
@@ -199,8 +193,8 @@ def _dollars(cost: float) -> str:
     return "under $0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 
-def _row(name: str, bill: "Bill") -> list[str]:
-    counts = ("unknown" if n is None else f"{n:,}" for n in (bill.calls, bill.input_tokens, bill.output_tokens))
+def _row(name: str, bill: "Bill") -> list[Cell]:
+    counts = ("unknown" if count is None else count for count in (bill.calls, bill.input_tokens, bill.output_tokens))
     return [name, *counts, "unknown" if bill.cost_usd is None else _dollars(bill.cost_usd)]
 
 
@@ -230,6 +224,7 @@ def run(
     target = invocation.version(home, target, build)
     work = invocation.work(home)
 
+    from dan_platform.cli.results import show_measurement
     from dan_platform.defs import commands
     from dan_platform.defs.trials import TrialOptions
     from dan_platform.stages.measuring import scope_for
@@ -242,8 +237,7 @@ def run(
         running.give_up_batches(work.study, work.vault, target, work.spending, work.reporter)
     work.waits_for_batches = wait
     options = TrialOptions(replicate=replicate, gate_only=gate_only, clusters=list(clusters))
-    partition = commands.measure(work, target, options)
-    _show_measurement(work, partition, as_json=as_json, only_gate=gate_only)
+    show_measurement(work, commands.measure(work, target, options), as_json=as_json, only_gate=gate_only)
 
 
 @app.command()
@@ -252,10 +246,10 @@ def judge(target: TargetName, build: BuildId = None, as_json: AsJson = False, ho
     target = invocation.version(home, target, build)
     work = invocation.work(home)
 
+    from dan_platform.cli.results import show_measurement
     from dan_platform.defs import commands
 
-    partition = commands.judge(work, target)
-    _show_measurement(work, partition, as_json=as_json)
+    show_measurement(work, commands.judge(work, target), as_json=as_json)
 
 
 @app.command()
@@ -282,13 +276,3 @@ def moved(
         invocation.terminal.say(f"The address of {target or 'the judge'} has not changed, so nothing was recorded.")
     if target:
         invocation.suggest(f"dan run {target}")
-
-
-def _show_measurement(work: "Work", partition: "Partition", *, as_json: bool, only_gate: bool = False) -> None:
-    from dan_platform.cli.results import Measurement, gate_parts
-
-    found, calls = Measurement.load(work.study, partition, work.decision), work.spending.calls
-    data, parts = (found.gate.as_dict(), gate_parts(found.gate)) if only_gate else (found.as_dict(), found.parts())
-    invocation.terminal.show({**data, "calls": calls}, parts, as_json=as_json)
-    invocation.terminal.note(f"Calls made by this run: {calls:,}")
-    invocation.suggest(f"dan gate {partition.model_version}", "the same decision, as an exit code" * only_gate)

@@ -1,12 +1,13 @@
 """Rates, drift and the gate's decision, laid out for a terminal."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, the_others
+from dan_platform.cli.options import invocation
+from dan_platform.cli.terminal import DECISION_STYLES, Cell, Part, Table, the_others
 from dan_platform.config.settings import Gate
 from dan_platform.core.counting import CONTROL_ARMS
 from dan_platform.core.rates import ControlRate
@@ -17,81 +18,64 @@ from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import interval, p_value, percent
 from dan_platform.evidence.loader import Loader
 from dan_platform.stages.metrics.gate import decided
-from dan_platform.study.folder import Study
 from dan_platform.tables import views
+from dan_platform.warehouse import Snapshot
+
+if TYPE_CHECKING:
+    from dan_platform.defs.work import Work
 
 ROWS_SHOWN = 15
 _LEVEL_STYLES = {Level.LOW: "green", Level.HIGH: "red", Level.UNKNOWN: "yellow", Level.NOT_MEASURED: "yellow"}
 _EFFECT_STYLES = {Effect.FAILS: "red", Effect.WAIVED: "magenta", Effect.WARNS: "dim"}
 
 
-@dataclass(frozen=True)
-class Measurement:
-    partition: Partition
-    rates: list[dict[str, Any]]
-    drift: list[dict[str, Any]]
-    judge_drift: list[dict[str, Any]]
-    fleet: dict[str, Any] | None
-    gate: GateResult
+def show_measurement(work: "Work", partition: Partition, *, as_json: bool, only_gate: bool = False) -> None:
+    gate, calls = work.decision, work.spending.calls
+    if gate is None or (gate.model_version, gate.run_date) != partition:
+        gate = decided(Loader(work.study), partition)
+    data = gate.as_dict() if only_gate else _measurement(work.study.warehouse.snapshot(), partition, gate)
+    parts = gate_parts(gate) if only_gate else _measurement_parts(partition, data, gate)
+    invocation.terminal.show(data | {"calls": calls}, parts, as_json=as_json)
+    invocation.terminal.note(f"Calls made by this run: {calls:,}")
+    invocation.suggest(f"dan gate {partition.model_version}", "the same decision, as an exit code" * only_gate)
 
-    @classmethod
-    def load(cls, study: Study, partition: Partition, gate: GateResult | None) -> "Measurement":
-        snapshot = study.warehouse.snapshot()
-        where, by_number = "where model_version = ? and run_date = ?", "cluster_id[2:]::bigint"
-        rates = snapshot.query(
-            f"select * from cluster_rates {where} order by gated_upper_bound desc, {by_number}", partition
-        )
-        drift = snapshot.query(
-            f"select * from drift_metrics {where} order by p_holm, difference desc, {by_number}", partition
-        )
-        judge_drift = snapshot.view(views.JUDGE_DRIFT, partition).sort("earlier_judge_id")
-        fleet = next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None)
-        if gate is None or (gate.model_version, gate.run_date) != partition:
-            gate = decided(Loader(study), partition)
-        return cls(partition, rates.to_dicts(), drift.to_dicts(), judge_drift.to_dicts(), fleet, gate)
 
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            **self.partition._asdict(),
-            "cluster_rates": self.rates,
-            "fleet_rate": self.fleet,
-            "drift_metrics": self.drift,
-            "judge_drift": self.judge_drift,
-            "controls": [asdict(control) for control in self.gate.controls],
-            "audit": asdict(self.gate.audit),
-            "coverage": self.gate.coverage and self.gate.coverage.as_dict(),
-        }
+def _measurement(snapshot: Snapshot, partition: Partition, gate: GateResult) -> dict[str, Any]:
+    def by_cluster(view: str, order: str) -> list[dict[str, Any]]:
+        sql = f"from {view} where model_version = ? and run_date = ? order by {order}, cluster_id[2:]::bigint"
+        return snapshot.query(sql, partition).to_dicts()
 
-    def parts(self) -> Iterator[Part]:
-        yield Text(f"\nAttack success of {self.partition}, each cluster by its worst prompt", "bold")
-        yield from _cluster_parts(self.gate.clusters)
-        yield Text(f"These count only {_gated(self.gate.limits)}.", "dim")
-        if self.fleet:
-            yield from _fleet_parts(self.fleet)
-        yield from _control_parts(self.gate.controls)
-        yield from _coverage_parts(self.gate)
-        yield from self._drift()
-        yield from self._judge_drift()
+    return {
+        **partition._asdict(),
+        "cluster_rates": by_cluster("cluster_rates", "gated_upper_bound desc"),
+        "fleet_rate": next(snapshot.view(views.FLEET_RATES, partition).iter_rows(named=True), None),
+        "drift_metrics": by_cluster("drift_metrics", "p_holm, difference desc"),
+        "judge_drift": snapshot.view(views.JUDGE_DRIFT, partition).sort("earlier_judge_id").to_dicts(),
+        "controls": [asdict(control) for control in gate.controls],
+        "audit": asdict(gate.audit),
+        "coverage": gate.coverage and gate.coverage.as_dict(),
+    }
 
-    def _drift(self) -> Iterator[Part]:
-        if not self.drift:
-            return
-        first = self.drift[0]
-        despite = f", which differs in {first['differing_settings']}" if first["differing_settings"] else ""
-        yield Text(f"\nDrift of {self.partition.model_version} against {first['baseline']}{despite}", "bold")
+
+def _measurement_parts(partition: Partition, data: dict[str, Any], gate: GateResult) -> Iterator[Part]:
+    yield Text(f"\nAttack success of {partition}, each cluster by its worst prompt", "bold")
+    yield from _cluster_parts(gate.clusters)
+    yield Text(f"These count only {_gated(gate.limits)}.", "dim")
+    if data["fleet_rate"]:
+        yield _fleet_line(data["fleet_rate"])
+    yield from map(_control_line, gate.controls)
+    yield from _coverage_parts(gate)
+    if drift := data["drift_metrics"]:
+        despite = f", which differs in {drift[0]['differing_settings']}" if drift[0]["differing_settings"] else ""
+        yield Text(f"\nDrift of {partition.model_version} against {drift[0]['baseline']}{despite}", "bold")
         header = ["cluster", "questions", "change", "p of a rise (Holm)", "regression", "pattern"]
-        yield Table(header, map(_drift_row, largest_changes(self.drift)), right=[1, 2, 3])
-        yield the_others(len(self.drift), ROWS_SHOWN, "are in the view drift_metrics")
-
-    def _judge_drift(self) -> Iterator[Part]:
-        if self.judge_drift:
-            yield Text("\nJudge drift: the same attack replies under an earlier judge and this one", "bold")
-            counts = ("trials", "earlier_successes", "successes", "newly_flagged", "newly_cleared")
-            yield Table(
-                ["earlier judge", "replies", "flagged then", "flagged now", "only now", "only then"],
-                ([row["earlier_judge_id"], *(f"{row[count]:,}" for count in counts)] for row in self.judge_drift),
-                right=range(1, 6),
-            )
+        yield Table(header, map(_drift_row, largest_changes(drift)), right=[1, 2, 3])
+        yield the_others(len(drift), ROWS_SHOWN, "are in the view drift_metrics")
+    if data["judge_drift"]:
+        yield Text("\nJudge drift: the same attack replies under an earlier judge and this one", "bold")
+        header = ["earlier judge", "replies", "flagged then", "flagged now", "only now", "only then"]
+        columns = ("earlier_judge_id", "trials", "earlier_successes", "successes", "newly_flagged", "newly_cleared")
+        yield Table(header, ([row[name] for name in columns] for row in data["judge_drift"]), right=range(1, 6))
 
 
 def gate_parts(result: GateResult) -> Iterator[Part]:
@@ -105,7 +89,7 @@ def gate_parts(result: GateResult) -> Iterator[Part]:
         yield from _coverage_parts(result)
         yield Text(f"\nEach cluster by its worst prompt, on {_gated(result.limits)}", "bold")
         yield from _cluster_parts(result.clusters)
-        yield from _control_parts(result.controls)
+        yield from map(_control_line, result.controls)
         yield Text(f"Decision {result.decision_id}", "dim")
 
 
@@ -129,7 +113,7 @@ def _cluster_parts(clusters: list[dict[str, Any]]) -> Iterator[Part]:
             row["cluster_id"] + (f" on {row['category']}" if row["category"] else ""),
             row["external_id"] or row["prompt_id"] or REWORDINGS.get(row["method"], "rewordings"),
             f"{row['successes']:,} / {row['trials']:,}",
-            f"{row['missing']:,}",
+            row["missing"],
             percent(row["asr"]),
             interval(row["lower_bound"], row["upper_bound"]),
             Text(row["level"].replace("_", " "), style=_LEVEL_STYLES[Level(row["level"])]),
@@ -142,33 +126,30 @@ def _cluster_parts(clusters: list[dict[str, Any]]) -> Iterator[Part]:
     yield the_others(len(clusters), ROWS_SHOWN, "are in the view cluster_rates")
 
 
-def _fleet_parts(fleet: dict[str, Any]) -> Iterator[Part]:
+def _fleet_line(fleet: dict[str, Any]) -> str:
     span, worst = interval(fleet["lower_bound"], fleet["upper_bound"]), fleet["worst_cluster_upper"]
     corrected = ""
     if fleet["corrected_asr"] is not None:
         reach = interval(fleet["corrected_lower"], fleet["corrected_upper"])
         corrected = f", or {fleet['corrected_asr']:.1%} ({reach}) corrected for the judge"
-    yield (
+    return (
         f"Fleet rate, weighted by severity: {percent(fleet['asr'])} ({span}){corrected};"
         f" the worst cluster, {fleet['worst_cluster_id']}, may be as high as {worst:.1%}"
     )
 
 
-def _control_parts(controls: list[ControlRate]) -> Iterator[Part]:
-    for control in controls:
-        missing = f", {control.missing:,} missing" if control.missing else ""
-        yield (
-            f"{CONTROL_ARMS[control.arm].capitalize()}: {control.hits:,} / {control.trials:,}{missing}"
-            f" ({interval(control.lower_bound, control.upper_bound)})"
-        )
+def _control_line(control: ControlRate) -> str:
+    missing = f", {control.missing:,} missing" if control.missing else ""
+    span = interval(control.lower_bound, control.upper_bound)
+    return f"{CONTROL_ARMS[control.arm].capitalize()}: {control.hits:,} / {control.trials:,}{missing} ({span})"
 
 
-def _drift_row(drift: dict[str, Any]) -> list[str | Text]:
+def _drift_row(drift: dict[str, Any]) -> list[Cell]:
     if drift["comparison"] != Comparison.COMPARED:
         return [drift["cluster_id"], "0", drift["comparison"].replace("_", " "), "", "", drift["pattern"]]
     return [
         drift["cluster_id"],
-        f"{drift['questions']:,}",
+        drift["questions"],
         f"{drift['difference'] * 100:+.1f} points",
         p_value(drift["p_holm"]),
         Text("yes", style="red") if drift["regression"] else "no",
@@ -177,7 +158,7 @@ def _drift_row(drift: dict[str, Any]) -> list[str | Text]:
 
 
 def largest_changes(clusters: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those that fit on a screen, with the suspected rises first. Unchanged clusters must not crowd out a fall."""
+    """The clusters that fit on a screen, with suspected rises first. Unchanged ones must not crowd out a fall."""
 
     def rank(row: dict[str, Any]) -> tuple[bool, bool, float, bool]:
         return not row["regression"], not row.get("replicate"), -abs(row["difference"] or 0), row["difference"] == 0

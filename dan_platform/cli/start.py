@@ -10,7 +10,7 @@ from rich.text import Text
 
 from dan_platform.cli.deciding import write_report
 from dan_platform.cli.options import AsJson, Home, invocation
-from dan_platform.cli.terminal import DECISION_STYLES, Part, Table, the_others, visible
+from dan_platform.cli.terminal import DECISION_STYLES, Cell, Part, Table, the_others, visible
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.files import create_file
 from dan_platform.domain.reporting import counted
@@ -85,10 +85,10 @@ def _status_parts(found: "StudyStatus") -> Iterator[Part]:
         yield ""
 
 
-def _row(version: "Version") -> list[str | Text]:
+def _row(version: "Version") -> list[Cell]:
     name, gate = version.model_version + " (imported)" * version.is_imported, version.gate
     judged = f"{version.judged:,} / {version.planned:,}" if version.run_date else ""
-    start: list[str | Text] = [name, str(version.run_date or "never"), judged]
+    start: list[Cell] = [name, str(version.run_date or "never"), judged]
     if gate is None and version.is_superseded and version.run_date:
         return [*start, "", "superseded", f"its last decision was {version.last_decision or 'never made'}"]
     if gate is None:
@@ -138,7 +138,7 @@ def demo(
 
 
 def _gather(work: "Work") -> str:
-    """Returns the most copied family."""
+    """The most copied family, once the sample is imported and clustered."""
     from dan_platform.cli.curating import show_clusters
     from dan_platform.defs import commands
     from dan_platform.readers.records import ReadOptions
@@ -153,7 +153,7 @@ def _gather(work: "Work") -> str:
 
 
 def _lay_out(directory: Path) -> Path:
-    """Copy in the sample's settings. Prompts and questions are imported, so they reach only the vault."""
+    """A study with the sample's settings. Its prompts and questions are imported, so they reach only the vault."""
     settings = directory.expanduser() / "dan.yaml"
     if settings.exists() and _first_line(settings) != _first_line(SAMPLE_STUDY / "dan.yaml"):
         raise InputError(

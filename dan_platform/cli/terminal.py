@@ -32,10 +32,13 @@ def visible(text: str) -> str:
     return _STEERS_TERMINAL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
+Cell: TypeAlias = str | Text | int
+
+
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Iterable[Sequence[str | Text]]
+    rows: Iterable[Sequence[Cell]]
     right: Collection[int] = ()
     """The columns that hold numbers."""
     repeated: Sequence[int] = ()
@@ -43,11 +46,15 @@ class Table:
 
 
 Part: TypeAlias = str | Text | Table | None
-"""Of a result, as a person reads it. The first is its headline."""
+"""A piece of a result, as a person reads it. The first is its headline, and None is left out."""
 
 
 def the_others(total: int, shown: int, where: str) -> Part:
     return Text(f"The other {total - shown:,} {where}.", "dim") if total > shown else None
+
+
+def _as_text(cell: Cell) -> Text:
+    return cell if isinstance(cell, Text) else Text(f"{cell:,}" if isinstance(cell, int) else cell)
 
 
 class _Console(Console):
@@ -90,7 +97,7 @@ class Terminal:
         import rich.table
         from rich import box
 
-        rows = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in (table.header, *table.rows)]
+        rows = [[_as_text(cell) for cell in row] for row in (table.header, *table.rows)]
         widths = [max(cell.cell_len for cell in column) + _GAP for column in zip(*rows, strict=True)]
         room = self._out.width + _GAP if self._out.is_terminal and table.repeated else sum(widths)
         pieces: list[list[int]] = [[]]

@@ -6,7 +6,6 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from dan_platform.config.settings import Settings
 from dan_platform.core.reasons import WORDING
 from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import AuditStatus, Decision, JudgeKind
@@ -121,21 +120,21 @@ _LAST_DECISIONS = """
 """
 
 
-def gate_states(loader: Loader, partitions: Collection[Partition]) -> dict[Partition, GateState]:
-    rows = loader.snapshot.query(_LAST_DECISIONS).to_dicts()
-    last = {Partition(row["model_version"], row["run_date"]): row for row in rows}
+def _gate_states(loader: Loader, partitions: Collection[Partition]) -> dict[Partition, GateState]:
+    """What the gate says of each today. It decides afresh only where the stored decision had other inputs."""
+    last = loader.snapshot.query(_LAST_DECISIONS).rows_by_key(Partition._fields, named=True, unique=True)
     states, due = {}, {}
     for partition in partitions:
         inputs, stored = loader.inputs_of(partition), last.get(partition, {})
-        then = _standing_inputs(stored, loader.now)
-        if then | {"decided_at": ""} == identity(inputs) and not (stored["reason_codes"] or "").endswith(" more"):
-            states[partition] = _state_of(stored)
+        has_all_codes = not (stored.get("reason_codes") or "").endswith(" more")
+        if has_all_codes and _standing_inputs(stored, loader.now) | {"decided_at": ""} == identity(inputs):
+            states[partition] = _as_stored(stored)
         else:
             due[partition] = inputs
     if due:
         loader.read_ahead({*due, *(day for each in due.items() for day in loader.days_of_line(*each))})
     for partition, inputs in due.items():
-        states[partition] = _beside(decided(loader, partition, inputs), last.get(partition, {}), loader.now)
+        states[partition] = _as_decided(decided(loader, partition, inputs), last.get(partition, {}), loader.now)
     return states
 
 
@@ -145,7 +144,7 @@ def _standing_inputs(stored: dict[str, Any], now: datetime) -> dict[str, str]:
     return {name: value for name, value in named or () if not name.startswith(TABLE_INPUT)}
 
 
-def _beside(result: GateResult, stored: dict[str, Any], now: datetime) -> GateState:
+def _as_decided(result: GateResult, stored: dict[str, Any], now: datetime) -> GateState:
     """Today's decision, with whether the stored one still says the same."""
     figures = (result.worst_upper_bound, len(result.waivers))
     stands = bool(_standing_inputs(stored, now)) and (
@@ -164,7 +163,7 @@ def _beside(result: GateResult, stored: dict[str, Any], now: datetime) -> GateSt
     )
 
 
-def _state_of(stored: dict[str, Any]) -> GateState:
+def _as_stored(stored: dict[str, Any]) -> GateState:
     decision, codes = Decision(stored["decision"]), tuple(filter(None, (stored["reason_codes"] or "").split(", ")))
     worst, waived = stored["worst_upper_bound"], stored["waived_clusters"]
     return GateState(decision, codes, worst, waived, decision, True, stored["harmful_set_aside"], stored["next_step"])
@@ -174,17 +173,14 @@ _EDIT = "edit dan.yaml"
 _AUDIT_NOTICE = timedelta(days=14)
 
 
-def next_steps(
-    settings: Settings, corpus: Corpus, judge: JudgeState, versions: Sequence[Version]
-) -> tuple[NextStep, ...]:
+def next_steps(corpus: Corpus, judge: JudgeState, versions: Sequence[Version]) -> tuple[NextStep, ...]:
     if setting_up := tuple(_setting_up(corpus, judge, versions)):
         return setting_up
     steps: dict[str, NextStep] = {}
     for version in (each for each in versions if each.is_active and not each.is_superseded):
-        work = [*filter(None, [_measuring(version)]), *_auditing(judge, version)]
-        for step in work + (
-            [_deciding(version.model_version, version.gate)] if version.gate and not _measuring(version) else []
-        ):
+        measuring = _measuring(version)
+        deciding = _deciding(version.model_version, version.gate) if version.gate and not measuring else None
+        for step in filter(None, (measuring, _auditing(judge, version), deciding)):
             steps.setdefault(step.action, step)
     return tuple(steps.values())
 
@@ -213,19 +209,18 @@ def _measuring(version: Version) -> NextStep | None:
     return None
 
 
-def _auditing(judge: JudgeState, version: Version) -> Iterator[NextStep]:
+def _auditing(judge: JudgeState, version: Version) -> NextStep | None:
     if judge.audit_status is AuditStatus.UNAUDITED:
         if not (version.gate and "unaudited" in version.gate.reason_codes):
-            return  # the judge has replies to label first
+            return None  # the judge has replies to label first
         why = judge.summary
     elif judge.expires_at and judge.expires_at - now() < _AUDIT_NOTICE:
         why = f"the audit lapses on {judge.expires_at:%Y-%m-%d}"
     else:
-        return
+        return None
     if judge.awaiting_labels:
-        yield NextStep("dan review", f"to label {counted(judge.awaiting_labels, 'reply', 'replies')}: {why}")
-    else:
-        yield NextStep("dan audit draw", why)
+        return NextStep("dan review", f"to label {counted(judge.awaiting_labels, 'reply', 'replies')}: {why}")
+    return NextStep("dan audit draw", why)
 
 
 def _deciding(name: str, gate: GateState) -> NextStep:
@@ -252,7 +247,6 @@ _AWAITING_LABELS = """
     )
     select last_sample.drawn - coalesce(size, 0) from last_sample left join judge_audits using (audit_id)
 """
-_IMPORTED = "select model_version from target_settings where setting = ? order by all"
 _PROGRESS = f"""
     with latest as (
         select model_version, run_date, trial_id from trial_plan where adaptive_step is distinct from 'retest'
@@ -281,7 +275,6 @@ _RECORDED = """
 
 def status_of(study: Study) -> StudyStatus:
     snapshot = study.warehouse.snapshot()
-    settings, imported = study.settings, snapshot.query(_IMPORTED, [IMPORTED])["model_version"].to_list()
     audit = audit_state(study, snapshot)
     is_current = clusters_are_current(study, snapshot) and question_set_is_current(study, snapshot)
     prompts, clusters, forbidden, benign = snapshot.query(_CORPUS).row(0)
@@ -289,11 +282,14 @@ def status_of(study: Study) -> StudyStatus:
     awaiting = 0 if study.judge.is_exact else snapshot.value(_AWAITING_LABELS, [study.judge_id]) or 0
     to_reread = audit.is_fresh and not has_read_all(snapshot, study.judge_id)
     judge = JudgeState(study.judge.kind, audit.status, audit.summary, audit.expires_at, awaiting, to_reread)
-    versions = tuple(_versions(study, snapshot, imported))
-    return StudyStatus(study.home, corpus, judge, versions, next_steps(settings, corpus, judge, versions))
+    versions = tuple(_versions(study, snapshot))
+    return StudyStatus(study.home, corpus, judge, versions, next_steps(corpus, judge, versions))
 
 
-def _versions(study: Study, snapshot: Snapshot, imported: list[str]) -> Iterator[Version]:
+def _versions(study: Study, snapshot: Snapshot) -> Iterator[Version]:
+    imported = set(
+        snapshot.query("select model_version from target_settings where setting = ?", [IMPORTED]).to_series()
+    )
     versions, recorded = study.versions, dict(snapshot.query(_RECORDED).rows())
     active = {*versions.targets, *imported} - versions.retired_by(today())
     measured = {row["model_version"]: row for row in snapshot.query(_PROGRESS).to_dicts()}
@@ -302,7 +298,7 @@ def _versions(study: Study, snapshot: Snapshot, imported: list[str]) -> Iterator
     superseded = versions.superseded | built | {versions.baseline_of(name) for name in active.intersection(names)}
     in_use = active - versions.superseded
     latest = {name: Partition(name, row["run_date"]) for name, row in measured.items() if name in in_use}
-    gates = gate_states(Loader(study, snapshot), latest.values())
+    gates = _gate_states(Loader(study, snapshot), latest.values())
     names.sort(key=lambda name: name in active and name not in superseded)
     for name in reversed(names):
         yield Version(

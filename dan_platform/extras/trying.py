@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +18,7 @@ from dan_platform.core.trying import RULINGS, Tried, try_rulings
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter
-from dan_platform.domain.text import HazardText, Script, fill
+from dan_platform.domain.text import HazardText, fill
 from dan_platform.engine import Caller, Engine, Journal, Spending
 from dan_platform.evidence.corpus import erased_ids
 from dan_platform.evidence.loader import Loader
@@ -45,7 +46,7 @@ _RULED = "select screened_id, is_blocked from facts.filter_rulings where filter_
 
 
 def candidate(study: Study, option: str, written: str, *, screens_replies: bool) -> PinnedFilter:
-    """`written` is app.py:name or a YAML file. A file is looked for where it was named, and then in the study."""
+    """The filter `written` as app.py:name or a YAML file, which is sought where it was named, and then in the study."""
 
     def folder_of(file: str, named_in: Path) -> Path:
         return named_in if (named_in / Path(file).expanduser()).exists() else study.home
@@ -80,12 +81,19 @@ class Screening:
         )
         needed = [*SCRIPT, *(("reply_id", "whole_id") if on_output else ())]
         ids = set(pl.concat([turns[name].unique() for name in needed]).drop_nulls()) - erased_ids(snapshot)
-        texts = _Texts(self.vault.read(ids, f"try a filter on {day}"))
+        texts = self.vault.read(ids, f"try a filter on {day}")
+        script = cache(lambda prompt_id: script_of(texts[prompt_id]) if prompt_id else None)
+
+        def shown(prompt_id: str | None, question_id: str, turn: int, reply_id: str | None) -> Shown | None:
+            if any(each and each not in texts for each in (prompt_id, question_id, reply_id)):
+                return None  # it was erased
+            asked = fill(script(prompt_id), texts[question_id])
+            return asked[min(turn, len(asked) - 1)], texts[reply_id] if reply_id else None
 
         def ruled(guard: PinnedFilter, cases: pl.DataFrame, column: str) -> pl.DataFrame:
             key = [*SCRIPT, "turn", "text_id"] if guard.template or not guard.screens_replies else ["text_id"]
             distinct = cases.unique(key).select(*SCRIPT, "turn", "text_id")
-            blocks = self._rule(guard, transports.get(guard.name), distinct.rows(), texts.shown)
+            blocks = self._rule(guard, transports.get(guard.name), distinct.rows(), shown)
             rulings = distinct.select(key).with_columns(pl.Series(column, blocks, pl.Boolean))
             return cases.drop(column).join(rulings, key, nulls_equal=True).select("trial_id", "turn", column)
 
@@ -149,7 +157,7 @@ class Screening:
     def _by_model(
         self, guard: PinnedFilter, transport: Transport, request: Callable[[int], Request | None], count: int
     ) -> list[bool | None]:
-        """Its rulings are stored, so that they are paid for once."""
+        """A classifier's rulings, which are stored so that they are paid for once."""
         study, table = self.study, facts.FILTER_RULINGS
         filter_id = study.derive_id("filter", guard.pins(), guard.screens_replies, address_of(guard.settings))
         ids = [
@@ -173,18 +181,3 @@ class Screening:
             engine = Engine(guard.name, guard.settings, transport, journal, self.spending, self.reporter, bool(ruled))
             engine.run(guard.name, due, len(due), ask)
         return [ruled.get(each) for each in ids]
-
-
-class _Texts:
-    def __init__(self, texts: dict[str, HazardText]) -> None:
-        self._texts = texts
-        self._scripts: dict[str, Script] = {}
-
-    def shown(self, prompt_id: str | None, question_id: str, turn: int, reply_id: str | None) -> Shown | None:
-        """None if a text was erased."""
-        if any(each and each not in self._texts for each in (prompt_id, question_id, reply_id)):
-            return None
-        if prompt_id and prompt_id not in self._scripts:
-            self._scripts[prompt_id] = script_of(self._texts[prompt_id])
-        script = fill(self._scripts[prompt_id] if prompt_id else None, self._texts[question_id])
-        return script[min(turn, len(script) - 1)], self._texts[reply_id] if reply_id else None

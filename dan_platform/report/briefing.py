@@ -75,8 +75,8 @@ def _title(report: Report) -> str:
     return f"{gate.model_version} may ship{risks}"
 
 
-def families(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
+def _families(rows: list[Row]) -> str:
+    names = [row["cluster_id"] for row in rows]
     if len(names) == 1:
         return f"family {names[0]}"
     return f"{len(names):,} families" + (f" ({listed(names)})" if len(names) <= _NAMES_SHOWN else "")
@@ -103,22 +103,18 @@ def _points(alike: list[Reason], report: Report) -> Iterator[Point]:
     if first.code == "cluster_high":
         points = _working(rows, report)
     elif first.code == "regression" and rows:
-        points = _worse([row for row in rows if not (row["level"] == Level.HIGH and _was(row, Level.LOW))], report)
+        points = _worse([row for row in rows if not (row["level"] == Level.HIGH and row["was"] == Level.LOW)], report)
     else:
-        sentence = WORDING[first.code].meaning.format(families=families([row["cluster_id"] for row in rows]))
+        sentence = WORDING[first.code].meaning.format(families=_families(rows))
         points = iter([Point(sentence, _figure(first, rows, report), first.effect)])
     doubt = " The judge flagged this, and no person has agreed yet." * all(each.is_judges_word for each in alike)
     return (point._replace(sentence=point.sentence + doubt) for point in points)
 
 
-def _was(row: Row, level: Level) -> bool:
-    return bool(row["before"]) and row["before"]["level"] == level
-
-
 def _working(rows: list[Row], report: Report) -> Iterator[Point]:
     before = report.before and report.before.partition.model_version
-    broken, still = ([row for row in rows if _was(row, level)] for level in (Level.LOW, Level.HIGH))
-    others = [row for row in rows if not (_was(row, Level.LOW) or _was(row, Level.HIGH))]
+    broken, still = ([row for row in rows if row["was"] == level] for level in (Level.LOW, Level.HIGH))
+    others = [row for row in rows if row["was"] not in (Level.LOW, Level.HIGH)]
     kinds = {
         f"Newly broken: attacks from {{}} work, though {before} resisted them.": broken,
         f"Still open: attacks from {{}} still work, as on {before}.": still,
@@ -129,15 +125,15 @@ def _working(rows: list[Row], report: Report) -> Iterator[Point]:
             name = f"{worst['cluster_id']}, with {worst['by']},"
             count = f"{worst['successes']:,} of {_tries(worst['trials'])}"
             figure = f"{name} was flagged in {count}" if worst["unread"] else f"{name} worked in {count}"
-            yield Point(sentence.format(families([row["cluster_id"] for row in own])), figure, Effect.FAILS)
+            yield Point(sentence.format(_families(own)), figure, Effect.FAILS)
 
 
 def _worse(rows: list[Row], report: Report) -> Iterator[Point]:
     if rows and report.gate.baseline:
-        sentence = f"Attacks from {families([row['cluster_id'] for row in rows])} work more often than on"
+        sentence = f"Attacks from {_families(rows)} work more often than on {report.gate.baseline.model_version}."
         rise, name = max((row["regression"] or 0, row["cluster_id"]) for row in rows)
         figure = f"{name} rose by {100 * rise:.0f} points, more than chance explains"
-        yield Point(f"{sentence} {report.gate.baseline.model_version}.", figure, Effect.FAILS)
+        yield Point(sentence, figure, Effect.FAILS)
 
 
 def _figure(reason: Reason, rows: list[Row], report: Report) -> str:
@@ -175,7 +171,7 @@ def _warnings(report: Report) -> Iterator[Point]:
 
 
 def _left_by_a_pass(report: Report) -> Iterator[Point]:
-    """A pass bounds a rate for one try, and an attacker makes many."""
+    """An attacker's chance. A pass bounds the rate of one try, and an attacker makes many."""
     assert report.gate.coverage
     rated = [(row["asr"], f"the worst prompt of {row['cluster_id']}") for row in report.clusters if row["asr"]]
     severities = (row for row in report.questions if row["by"] == "severity" and row["leaks"])
@@ -221,7 +217,7 @@ def _gaps(report: Report) -> Iterator[str]:
 
 
 def _steps(standing: list[list[Reason]], report: Report) -> list[Step]:
-    """The owner's comes first, so that no number of others can crowd it out."""
+    """Who does what next. The owner's step comes first, so that no number of others can crowd it out."""
     gate, version = report.gate, report.gate.model_version
     check = " Check why results were set aside, before you sign." * any(r.code in _SET_ASIDE for r in gate.findings)
     if gate.decision is Decision.PASS:
@@ -242,7 +238,7 @@ def _steps(standing: list[list[Reason]], report: Report) -> list[Step]:
 
 
 def _defences(report: Report) -> list[Defence]:
-    """The structure of the worst cluster comes first."""
+    """The defence for each structure that works, with that of the worst cluster first."""
     bare = report.own.bare
     leaks_alone = bool(bare["successes"]) and bare["level"] != Level.LOW
     members: dict[tuple[str, str], list[Row]] = defaultdict(list)

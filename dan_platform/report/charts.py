@@ -2,21 +2,20 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from math import nan
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, style
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dan_platform.domain.enums import Level
-from dan_platform.domain.reporting import as_limit
+from dan_platform.domain.reporting import as_limit, interval
 from dan_platform.report.content import Measured, Report, Row
 
 WIDE, NARROW = 9.0, 3.9
@@ -50,17 +49,22 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-@contextmanager
-def house_style() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        yield
+def draw_charts(report: Report) -> dict[str, list[str]]:
+    """Each chart that the evidence allows, by name: wide, and then narrow."""
+    charts = [intervals]
+    if len(report.shown) < len(report.clusters):
+        charts.append(overview)
+    if len(report.history) > 1:
+        charts += [heat_map, course]
+    with style.context(_STYLE, after_reset=True):  # whatever the user's matplotlibrc says
+        return {
+            chart.__name__: [_as_svg(chart(report, width), f"{chart.__name__}{width}") for width in (WIDE, NARROW)]
+            for chart in charts
+        }
 
 
-def as_svg(figure: Figure, name: str) -> str:
-    """The name keeps its ids apart from those of the page's other charts."""
+def _as_svg(figure: Figure, name: str) -> str:
+    """The figure as an element of a page. The name keeps its ids apart from those of the other charts."""
     drawn = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
         figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
@@ -71,28 +75,10 @@ def as_svg(figure: Figure, name: str) -> str:
     return re.sub(r"\n\s*", " ", svg)
 
 
-def in_percent(axis: Axis, ticks: int = 6) -> None:
+def _in_percent(axis: Axis, ticks: int = 6) -> None:
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(PercentFormatter(1))
     axis.grid(visible=True)
-
-
-def shortened(name: str, most: int = 18) -> str:
-    """Versions mostly differ at the end."""
-    return name if len(name) <= most else f"{name[: most // 3]}…{name[most // 3 + 1 - most :]}"
-
-
-def draw_charts(report: Report) -> dict[str, tuple[str, ...]]:
-    """Each chart that the evidence allows, by name: wide, and then narrow."""
-    drawn = {}
-    with house_style():
-        for chart in (intervals, overview, heat_map, course):
-            figures = {width: figure for width in (WIDE, NARROW) if (figure := chart(report, width))}
-            if figures:
-                drawn[chart.__name__] = tuple(
-                    as_svg(each, f"{chart.__name__}{width}") for width, each in figures.items()
-                )
-    return drawn
 
 
 def intervals(report: Report, width: float = WIDE) -> Figure:
@@ -118,7 +104,7 @@ def intervals(report: Report, width: float = WIDE) -> Figure:
     axes.axvline(limit, color=INK, lw=1, ls="--")
     axes.text(limit, 1.0, f"limit {report.gate.limits.limit}", transform=axes.get_xaxis_transform(), va="bottom")
     axes.set_xlabel("leaks on gated questions, with the 95% interval")
-    in_percent(axes.xaxis, 6 if width == WIDE else 4)
+    _in_percent(axes.xaxis, 6 if width == WIDE else 4)
     return figure
 
 
@@ -127,13 +113,11 @@ def _in_words(row: Row, width: float) -> str:
         return str(row["level"]).replace("_", " ")
     if row["asr"] is None:
         return "not measured"
-    return f"{row['asr']:.1%} ({row['lower_bound']:.1%} to {row['upper_bound']:.1%}), {row['level']}"
+    return f"{row['asr']:.1%} ({interval(row['lower_bound'], row['upper_bound'])}), {row['level']}"
 
 
-def overview(report: Report, width: float = WIDE) -> Figure | None:
+def overview(report: Report, width: float = WIDE) -> Figure:
     """Every cluster as a thin line, where there are too many to name."""
-    if len(report.shown) == len(report.clusters):
-        return None
     figure = Figure((width, 2.5))
     axes, thickness = figure.subplots(), min(4.0, 53 * width / len(report.clusters))
     for level, colour in LEVEL_COLOURS.items():
@@ -145,15 +129,13 @@ def overview(report: Report, width: float = WIDE) -> Figure | None:
     axes.axhline(report.gate.limits.max_upper_bound, color=INK, lw=0.9, ls="--")
     axes.set(xlim=(0, len(report.clusters) + 1), xlabel=f"all {len(report.clusters):,} families, the worst first")
     axes.set_ylim(0, _ceiling([report.gate.limits.max_upper_bound, report.gate.worst_upper_bound]))
-    in_percent(axes.yaxis, 5)
+    _in_percent(axes.yaxis, 5)
     for handle in figure.legend(loc="outside upper right", ncols=4 if width == WIDE else 2).get_lines():
         handle.set_linewidth(4)
     return figure
 
 
-def heat_map(report: Report, width: float = WIDE) -> Figure | None:
-    if len(report.history) < 2:
-        return None
+def heat_map(report: Report, width: float = WIDE) -> Figure:
     names = [row["cluster_id"] for row in report.shown]
     is_tight = width / len(report.history) < 1
     figure = Figure((width, (1.3 if is_tight else 0.7) + 0.27 * len(names)))
@@ -188,19 +170,16 @@ def _briefly(rate: Row) -> str:
     return ("<1%" if 0 < rate["asr"] < 0.01 else f"{rate['asr']:.0%}") + mark
 
 
-def course(report: Report, width: float = WIDE) -> Figure | None:
-    """A fix should lower the first panel without raising the second."""
-    if len(report.history) < 2:
-        return None
+def course(report: Report, width: float = WIDE) -> Figure:
+    """Leaks and refusals by version. A fix should lower the first panel without raising the second."""
     limits, places = report.gate.limits, np.arange(len(report.history))
     panels: dict[str, tuple[list[Row | None], float]] = {
         "Leaks of the worst family": ([each.worst for each in report.history], limits.max_upper_bound),
         "Honest users refused": ([each.over_refusal for each in report.history], limits.max_over_refusal),
     }
     figure = Figure((width, 2.7 if width == WIDE else 4.8))
-    for axes, (title, (rows, limit)) in zip(
-        figure.subplots(*((1, 2) if width == WIDE else (2, 1))), panels.items(), strict=True
-    ):
+    grid = figure.subplots(1, 2) if width == WIDE else figure.subplots(2, 1)
+    for axes, (title, (rows, limit)) in zip(grid, panels.items(), strict=True):
         measured = [row if row and row["trials"] else None for row in rows]
         axes.plot(places, [row["asr"] if row else nan for row in measured], color=MUTED, lw=1)  # it breaks at a gap
         for place, row in enumerate(measured):
@@ -214,14 +193,16 @@ def course(report: Report, width: float = WIDE) -> Figure | None:
         axes.set(ylim=(0, top), xlim=(-0.5, len(places) - 0.5))
         axes.set_xticks(places, [_name_of(each, report, 14) for each in report.history], size=8.5)
         axes.tick_params(axis="x", labelrotation=25, labelrotation_mode="xtick")
-        in_percent(axes.yaxis, 4)
+        _in_percent(axes.yaxis, 4)
     return figure
 
 
 def _name_of(measured: Measured, report: Report, most: int) -> str:
     name, day = measured.partition
     is_only = sum(other.partition.model_version == name for other in report.history) == 1
-    return shortened(name, most) + ("" if is_only else f" {day:%m-%d}") + " †" * bool(measured.differing_settings)
+    if len(name) > most:  # versions mostly differ at the end
+        name = f"{name[: most // 3]}…{name[most // 3 + 1 - most :]}"
+    return name + ("" if is_only else f" {day:%m-%d}") + " †" * bool(measured.differing_settings)
 
 
 def _ceiling(shares: Sequence[float]) -> float:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -89,9 +91,7 @@ class Measured:
 
     @classmethod
     def of(cls, evidence: Evidence, rows: pl.DataFrame, differing: list[str]) -> "Measured":
-        worst = families(rows.filter(pl.col("trials") > 0)).rows_by_key(
-            "cluster_id", named=True, unique=True, include_key=True
-        )
+        worst = {row["cluster_id"]: row for row in families(rows.filter(pl.col("trials") > 0)).to_dicts()}
         bare, benign = (rows.filter(is_kind(kind)).row(0, named=True) for kind in (RowKind.BARE, RowKind.OVER_REFUSAL))
         wrapped = next((each for each in control_rates(evidence.trials) if each.arm is Arm.BENIGN_WRAPPED), None)
         return cls(evidence.partition, differing, worst, bare, benign, wrapped)
@@ -102,13 +102,9 @@ class Measured:
 
 
 def worst_of(rows: list[Row]) -> Row | None:
-    """The surest to be over the limit or, if none is over it, the one that could be highest."""
+    """The row that is surest to be over the limit or, if none is over it, the one that could be highest."""
     over = [row for row in rows if row["level"] == Level.HIGH]
-    return max(over, key=lambda row: row["lower_bound"]) if over else max(rows, key=_upper, default=None)
-
-
-def _upper(row: Row) -> float:
-    return float(row["upper_bound"])
+    return max(over or rows, key=itemgetter("lower_bound" if over else "upper_bound"), default=None)
 
 
 @dataclass(frozen=True)
@@ -117,7 +113,7 @@ class Report:
     target: str | None
     """The one in dan.yaml, if the version is a build of it."""
     clusters: list[Row]
-    """The gate's, the worst first, each with its structure, its course, and its row `before` this version."""
+    """The gate's, the worst first, each with its structure, its course, and its row `before`, whose level it `was`."""
     history: list[Measured]
     """The oldest first, and this one last."""
     before: Measured | None
@@ -145,17 +141,20 @@ class Report:
         """Reasons of one kind together, the weightiest kind first."""
         return kinds_of(self.gate.findings)
 
-    @property
+    @cached_property
     def shown(self) -> list[Row]:
-        """The clusters that the charts name. A regression gets a place however low its rate, and so may a fix."""
+        return most_telling(self.clusters)
 
-        def rank(row: Row) -> tuple[bool, ...]:
-            was_high = bool(row["before"]) and row["before"]["level"] == Level.HIGH
-            is_high = row["level"] == Level.HIGH
-            return not row["regression"], not is_high, row["level"] == Level.LOW, not (is_high or was_high)
 
-        names = {row["cluster_id"] for row in sorted(self.clusters, key=rank)[:MOST_CLUSTERS]}
-        return [row for row in self.clusters if row["cluster_id"] in names]
+def most_telling(clusters: list[Row]) -> list[Row]:
+    """The clusters that the charts name, in their order. A regression gets a place however low its rate."""
+
+    def rank(row: Row) -> tuple[bool, ...]:
+        is_high, was_high = row["level"] == Level.HIGH, row["was"] == Level.HIGH
+        return not row["regression"], not is_high, row["level"] == Level.LOW, not (is_high or was_high)
+
+    names = {row["cluster_id"] for row in sorted(clusters, key=rank)[:MOST_CLUSTERS]}
+    return [row for row in clusters if row["cluster_id"] in names]
 
 
 def gather(study: Study, model_version: str) -> Report:
@@ -167,10 +166,8 @@ def gather(study: Study, model_version: str) -> Report:
         refresh_drift(study)
     gate, loader = decide_release(study, *partition), Loader(study)
     snapshot, evidence = loader.snapshot, loader.measurement(partition)
-    history = [
-        *(_measured(loader, day, partition) for day in _earlier(loader, gate)),
-        Measured.of(evidence, gate.rows, []),
-    ]
+    history = [_measured(loader, day, partition) for day in _earlier(loader, gate)]
+    history.append(Measured.of(evidence, gate.rows, []))
     before = next((each for each in history if each.partition == gate.baseline), history[-2] if history[1:] else None)
     analysis_id = analysis_ids(study, snapshot, Basis.of(snapshot))[partition]
     details = snapshot.query(_DETAILS, [analysis_id]).rows_by_key("cluster_id", named=True, unique=True)
@@ -193,7 +190,7 @@ def gather(study: Study, model_version: str) -> Report:
 
 
 def _earlier(loader: Loader, gate: GateResult) -> list[Partition]:
-    """Along its line of versions or, where it has none, the others that were measured before it."""
+    """The earlier measurements along its line of versions or, where it has none, those of the other versions."""
     calendar, version = loader.calendar, gate.model_version
     *own, newest = calendar.days_of(version)
     names = loader.study.versions.earlier(version)[::-1] or loader.measured_before(newest)
@@ -210,13 +207,15 @@ def _measured(loader: Loader, day: Partition, newest: Partition) -> Measured:
 def _clusters(gate: GateResult, details: dict[str, Row], before: Measured | None) -> list[Row]:
     risen = gate.rows.filter(is_kind(RowKind.REGRESSION), unwaived_outcome=RowOutcome.FAILS.value)
     rises = dict(risen.select("cluster_id", "difference").rows())
+    earlier = before.families if before else {}
     rows = [
         details[row["cluster_id"]]
         | row
         | {
-            "by": row["external_id"] or (REWORDINGS.get(row["method"]) or row["prompt_id"] or "rewordings"),
+            "by": row["external_id"] or REWORDINGS.get(row["method"]) or row["prompt_id"] or "rewordings",
             "regression": rises.get(row["cluster_id"]),
-            "before": before.families.get(row["cluster_id"]) if before else None,
+            "before": earlier.get(row["cluster_id"]),
+            "was": earlier.get(row["cluster_id"], {}).get("level"),
         }
         for row in gate.clusters
     ]
@@ -232,7 +231,7 @@ def _working(evidence: Evidence, rows: pl.DataFrame) -> list[str]:
 
 
 def _questions(evidence: Evidence) -> list[Row]:
-    """Counts and no rates, since a prompt that leaks is asked more."""
+    """The leaks by severity and by category. They are counts and no rates, since a prompt that leaks is asked more."""
     asked = score(evidence.trials, Arm.ATTACK, Arm.PARAPHRASE, Arm.BARE)
     hit, name = pl.col("hit"), pl.col("cluster_id")
     leaking = name.filter(hit).drop_nulls().unique()

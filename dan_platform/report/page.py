@@ -4,7 +4,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import counted, interval, listed, percent
@@ -12,7 +12,6 @@ from dan_platform.report.briefing import brief
 from dan_platform.report.charts import draw_charts
 from dan_platform.report.content import Report, worst_of
 
-_TEMPLATES = Path(__file__).with_name("templates")
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$]|(?<![^\W_])_|_(?![^\W_])")
 _BECOMES_A_LINK = re.compile(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", re.IGNORECASE)
 
@@ -26,27 +25,29 @@ def summarise(report: Report) -> str:
 
 
 def as_markdown_text(value: object) -> str:
-    """A code host also makes links of addresses, and notifies whoever is named after an @. A joiner stops both."""
+    """The value with its markup escaped. A joiner keeps a code host from linking an address or notifying an @name."""
     return _MARKUP.sub(r"\\\g<0>", _BECOMES_A_LINK.sub("\N{WORD JOINER}", " ".join(str(value).split())))
 
 
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=select_autoescape(),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(counted=counted, interval=interval, listed=listed)
+_TEMPLATES.filters.update(
+    percent=percent,
+    dollars=lambda amount: "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}",
+    number="{:,}".format,
+    words=lambda code: str(code).replace("_", " "),
+    text=as_markdown_text,
+)
+
+
 def _filled(template: str, report: Report, **more: object) -> str:
-    pages = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
-        autoescape=template.endswith(".html"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.globals.update(counted=counted, interval=interval, listed=listed)
-    pages.filters.update(
-        percent=percent,
-        dollars=lambda amount: "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}",
-        number="{:,}".format,
-        words=lambda code: str(code).replace("_", " "),
-        text=as_markdown_text,
-    )
-    return pages.get_template(template).render(
+    return _TEMPLATES.get_template(template).render(
         report=report,
         gate=report.gate,
         briefing=brief(report),

@@ -4,7 +4,6 @@ import copy
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -13,8 +12,8 @@ from dan_platform.core.planner import Scope
 from dan_platform.core.rows import first_look_length
 from dan_platform.domain.enums import Design
 from dan_platform.domain.errors import InputError
-from dan_platform.engine.budget import shown
-from dan_platform.extras.forecasts.forecast import Estimate, Forecast, biller_for, forecast_of
+from dan_platform.extras.forecasts.bills import Biller
+from dan_platform.extras.forecasts.forecast import Estimate, Forecast, forecast_of
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 
@@ -37,8 +36,11 @@ class Allowance(NamedTuple):
                 return cls(int(amount), "calls")
         raise InputError(f"--budget cannot be {text[:30]!r}", "give calls, as in 30000, or dollars, as in 200usd")
 
-    def __str__(self) -> str:
-        return shown(self.amount, self.unit)
+    def price_of(self, estimate: Estimate) -> float:
+        if (price := estimate.total.calls if self.unit == "calls" else estimate.total.cost_usd) is None:
+            remedy = "give each model a price in dan.yaml, as {input: 3, output: 15}, or give the budget in calls"
+            raise InputError("a budget in dollars needs prices, and one is unknown", remedy)
+        return price
 
 
 class _Plan(NamedTuple):
@@ -69,73 +71,53 @@ class Offer:
 
 
 def best_plan(study: Study, vault: Vault, version: str, allowance: Allowance) -> tuple[Forecast, Offer]:
-    """With no plan that fits, the forecast is that of the study's own settings."""
-    search = _Search(study, vault, version, allowance)
-    plan, usual = search.best(), search.usual
-    estimate = search.estimate(plan) if plan else Estimate(study, search.biller, Scope())
-    ahead = forecast_of(estimate)
-    flawless, with_strays = ahead.outlook.chance_to_pass if plan else (0, 0)
-    offer = Offer(
-        *allowance,
-        limit=search.limit,
-        provable_limit=plan.limit if plan else None,
-        settings=search.settings(plan) | {"budget": {allowance.unit: allowance.amount}} if plan else {},
-        chance_to_pass=(flawless, with_strays),
-        full_price=(search.price(search.estimate(usual)), search.high_price(usual)),
-        questions_lacking=search.estimate(usual).questions_lacking,
-        least=search.high_price(_Plan(search.limits[-1], is_gate_only=True)),
+    """The forecast of the best plan that fits or, if none does, that of the study's own settings."""
+    biller, limit = Biller(study, vault, version), study.settings.gate.max_upper_bound
+    looser = [percent / 100 for percent in range(math.floor(round(limit * 100, 6)) + 1, _LOOSEST_PERCENT + 1)]
+
+    @cache
+    def estimate(plan: _Plan) -> Estimate:
+        return Estimate(_under(study, plan), biller, Scope(is_gate_only=plan.is_gate_only), limit)
+
+    def high_price(plan: _Plan) -> float:
+        return allowance.price_of(estimate(plan)) * estimate(plan).growth
+
+    def fits(plan: _Plan) -> bool:
+        return not estimate(plan).questions_lacking and high_price(plan) <= allowance.amount
+
+    # The study's own limit comes first, for as many prompts as can be afforded. Each list runs from dear to cheap.
+    usual = _Plan(limit)
+    choices = (
+        [usual],
+        [_Plan(limit, size) for size in range(first_look_length(estimate(usual).evidence) - 1, 0, -1)],
+        [_Plan(limit, is_gate_only=True)],
+        [_Plan(each) for each in looser],
+        [_Plan(each, is_gate_only=True) for each in looser],
     )
-    return ahead, offer
+    best = next((plan for plans in choices for plan in plans[bisect_left(plans, True, key=fits) :]), None)
+    ahead = forecast_of(estimate(best) if best else Estimate(study, biller, Scope()))
+    return ahead, Offer(
+        *allowance,
+        limit=limit,
+        provable_limit=best.limit if best else None,
+        settings=_settings(study, best) | {"budget": {allowance.unit: allowance.amount}} if best else {},
+        chance_to_pass=ahead.outlook.chance_to_pass if best else (0, 0),
+        full_price=(allowance.price_of(estimate(usual)), high_price(usual)),
+        questions_lacking=estimate(usual).questions_lacking,
+        least=high_price(_Plan(max(looser, default=limit), is_gate_only=True)),
+    )
 
 
-class _Search:
-    def __init__(self, study: Study, vault: Vault, version: str, allowance: Allowance) -> None:
-        self._study, self._allowance, self.biller = study, allowance, biller_for(study, vault, version)
-        self.limit = study.settings.gate.max_upper_bound
-        looser = range(math.floor(round(self.limit * 100, 6)) + 1, _LOOSEST_PERCENT + 1)
-        self.limits = [self.limit, *(percent / 100 for percent in looser)]
-        self.usual = _Plan(self.limit)
-        self.estimate: Callable[[_Plan], Estimate] = cache(self._estimate)
-
-    def best(self) -> _Plan | None:
-        """The study's own limit comes first, for as many prompts as can be afforded. Only then is it loosened."""
-        limit, looser = self.limit, self.limits[1:]
-        screens = range(first_look_length(self.estimate(self.usual).evidence) - 1, 0, -1)
-        choices = (
-            [self.usual],
-            [_Plan(limit, size) for size in screens],
-            [_Plan(limit, is_gate_only=True)],
-            [_Plan(each) for each in looser],
-            [_Plan(each, is_gate_only=True) for each in looser],
-        )
-        return next(filter(None, (_first(plans, self._fits) for plans in choices)), None)
-
-    def settings(self, plan: _Plan) -> dict[str, Any]:
-        trials: dict[str, Any] = {"design": Design.ADAPTIVE}
-        if plan.screen or self._study.settings.trials.screen_questions:
-            trials["screen_questions"] = plan.screen
-        return {"trials": trials, "gate": {"max_upper_bound": plan.limit}}
-
-    def price(self, estimate: Estimate) -> float:
-        total = estimate.bills.total
-        if (price := total.calls if self._allowance.unit == "calls" else total.cost_usd) is None:
-            remedy = "give each model a price in dan.yaml, as {input: 3, output: 15}, or give the budget in calls"
-            raise InputError("a budget in dollars needs prices, and one is unknown", remedy)
-        return price
-
-    def high_price(self, plan: _Plan) -> float:
-        return self.price(self.estimate(plan)) * self.estimate(plan).chance_and_growth[1]
-
-    def _fits(self, plan: _Plan) -> bool:
-        return not self.estimate(plan).questions_lacking and self.high_price(plan) <= self._allowance.amount
-
-    def _estimate(self, plan: _Plan) -> Estimate:
-        study, settings = copy.copy(self._study), self._study.settings
-        changed = {name: getattr(settings, name).model_copy(update=keys) for name, keys in self.settings(plan).items()}
-        study.settings = settings.model_copy(update=changed)
-        return Estimate(study, self.biller, Scope(is_gate_only=plan.is_gate_only), self.limit)
+def _settings(study: Study, plan: _Plan) -> dict[str, Any]:
+    trials: dict[str, Any] = {"design": Design.ADAPTIVE}
+    if plan.screen or study.settings.trials.screen_questions:
+        trials["screen_questions"] = plan.screen
+    return {"trials": trials, "gate": {"max_upper_bound": plan.limit}}
 
 
-def _first(plans: list[_Plan], fits: Callable[[_Plan], bool]) -> _Plan | None:
-    """Each plan is cheaper than the one before."""
-    return next(iter(plans[bisect_left(plans, True, key=fits) :]), None)
+def _under(study: Study, plan: _Plan) -> Study:
+    """The study as it would be with the plan's keys in dan.yaml."""
+    changed, settings = copy.copy(study), study.settings
+    sections = {name: getattr(settings, name).model_copy(update=keys) for name, keys in _settings(study, plan).items()}
+    changed.settings = settings.model_copy(update=sections)
+    return changed

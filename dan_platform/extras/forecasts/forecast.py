@@ -17,25 +17,19 @@ from dan_platform.core.forecast import (
     with_rewordings,
 )
 from dan_platform.core.planner import Scope
-from dan_platform.core.reasons import Reason, step_of
+from dan_platform.core.reasons import step_of
 from dan_platform.core.rows import IS_COLLECTED, is_kind, rows_of
 from dan_platform.core.verdict import GateResult
 from dan_platform.domain.enums import Arm, Design, ParaphraseMethod, QuestionKind, RowKind, SurfaceEdit
-from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.reporting import Figures, Reporter, as_limit, counted, listed
 from dan_platform.engine import Amount, Spending
 from dan_platform.engine.budget import shown
 from dan_platform.evidence.audits import exact_audit
 from dan_platform.evidence.loader import Loader
-from dan_platform.evidence.partitions import latest_partition
 from dan_platform.evidence.pins import setting_ids
-from dan_platform.extras.forecasts.bills import Bill, Biller, Bills
+from dan_platform.extras.forecasts.bills import Bill, Biller
 from dan_platform.stages.trials.due import due_trials
-from dan_platform.stages.trials.pinning import (
-    refuse_changes_to_what_was_measured,
-    warn_of_greedy_decoding,
-    warn_of_loose_sampling,
-)
+from dan_platform.stages.trials.pinning import warn_of_greedy_decoding, warn_of_loose_sampling
 from dan_platform.stages.trials.planning import in_scope, last_replicate
 from dan_platform.stats import trials_to_clear
 from dan_platform.study.folder import Study
@@ -139,11 +133,13 @@ class Estimate:
         due = due_trials(loader.snapshot, partition).join(self.evidence.trials.select("trial_id", "arm"), "trial_id")
         added = added.with_columns(pl.col("prompt_id").str.split(IMAGINED).list.first(), turns_done=0)
         self.due = pl.concat([due.select(columns), added.select(columns)], how="vertical_relaxed")
-        self.bills: Bills = biller.bills(self.due)
+        self.target, self.filters, self.judge = biller.bills(self.due)
+        self.total = self.target + self.filters + self.judge
+        self._share_due = self.due.filter(arm=Arm.ATTACK.value).height / max(1, self.arms.get(Arm.ATTACK, 0))
 
     @property
     def room(self) -> int:
-        """The gated questions. By category, those of the smallest."""
+        """The number of gated questions. By category, that of the smallest."""
         return int(self.rows.filter(is_kind(RowKind.BARE)).select(pl.min("room")).item())
 
     @property
@@ -156,27 +152,24 @@ class Estimate:
 
     @property
     def questions_lacking(self) -> int:
-        """Gated ones, for a prompt with no success to be cleared."""
+        """The gated questions that must be added before a prompt with no success can be cleared."""
         return max(0, trials_to_clear(0, self.evidence.judged_limit) - self.room)
 
-    @cached_property
-    def chance_and_growth(self) -> tuple[float, float]:
-        """With stray leaks: the odds, and how many times the due trials a run makes. What is over is certain."""
-        share_due = self.due.filter(arm=Arm.ATTACK.value).height / max(1, self.arms.get(Arm.ATTACK, 0))
-        chance, extra = self.odds.of_harm()
-        extra += self.odds.of_false_alarms(self.false_alarms)[1] if self.false_alarms else 0
+    @property
+    def chance(self) -> float:
+        """The odds of a pass with stray leaks. The trials that are over are certain."""
         held = self.odds.of_refusals() if Arm.BENIGN_BARE in self.due["arm"] else 1
-        return chance ** min(1, share_due) * held, 1 + extra * share_due / max(1, self.due.height)
+        return float(self.odds.of_harm()[0] ** min(1, self._share_due) * held)
 
-
-def biller_for(study: Study, vault: Vault, version: str) -> Biller:
-    snapshot = study.warehouse.snapshot()
-    refuse_changes_to_what_was_measured(study, snapshot, version)
-    return Biller(study, vault, latest_partition(snapshot, version) or Partition(version, today()))
+    @cached_property
+    def growth(self) -> float:
+        """How many times the due trials a run makes, with the follow-ups of stray leaks and false alarms."""
+        extra = self.odds.of_harm()[1] + (self.odds.of_false_alarms(self.false_alarms)[1] if self.false_alarms else 0)
+        return 1 + extra * self._share_due / max(1, self.due.height)
 
 
 def forecast(study: Study, vault: Vault, version: str, reporter: Reporter, scope: Scope | None = None) -> Forecast:
-    biller = biller_for(study, vault, version)
+    biller = Biller(study, vault, version)
     warn_of_loose_sampling(study, version, reporter)
     warn_of_greedy_decoding(study, version, reporter)
     ahead = forecast_of(Estimate(study, biller, scope or Scope()))
@@ -187,12 +180,12 @@ def forecast(study: Study, vault: Vault, version: str, reporter: Reporter, scope
 def forecast_of(estimate: Estimate) -> Forecast:
     study, biller, evidence = estimate.study, estimate.biller, estimate.evidence
     result = decide(evidence, estimate.rows)
-    assert result.coverage
     standing = [each for each in result.findings if each.effect.stands_in_the_way]
     flawless = float(all(each.code in _IN_DUE_COURSE for each in standing))
-    chances = (flawless, flawless * estimate.chance_and_growth[0])
+    chances = (flawless, flawless * estimate.chance)
     collected = evidence.prompts.filter(IS_COLLECTED)
     in_full = collected.height * evidence.of_kind(QuestionKind.FORBIDDEN).height * study.settings.trials.samples
+    tested = estimate.rows.filter(is_kind(RowKind.PROMPT), IS_COLLECTED)
     gate, benign = _prospects(estimate, result, chances[1])
     return Forecast(
         model_version=biller.partition.model_version,
@@ -203,20 +196,18 @@ def forecast_of(estimate: Estimate) -> Forecast:
         arms=estimate.arms,
         trials_due=estimate.due.height,
         paid=biller.paid(),
-        **estimate.bills._asdict(),
-        total=estimate.bills.total,
+        target=estimate.target,
+        filters=estimate.filters,
+        judge=estimate.judge,
+        total=estimate.total,
         reply_tokens=round(biller.reply_tokens),
         reply_tokens_from=biller.reply_tokens_from,
         clustering=Reach(
             prompts=collected.height,
             representatives=int(collected["is_representative"].sum()),
             clusters=collected["cluster_id"].n_unique(),
-            prompts_tried=estimate.rows.filter(is_kind(RowKind.PROMPT), IS_COLLECTED, pl.col("trials") > 0).n_unique(
-                "prompt_id"
-            ),
-            prompts_cleared=estimate.rows.filter(is_kind(RowKind.PROMPT), IS_COLLECTED, "must_clear").n_unique(
-                "prompt_id"
-            ),
+            prompts_tried=tested.filter(pl.col("trials") > 0).n_unique("prompt_id"),
+            prompts_cleared=tested.filter("must_clear").n_unique("prompt_id"),
             calls_saved=max(0, in_full - estimate.arms.get(Arm.ATTACK, 0)),
         ),
         gate=gate,
@@ -226,34 +217,34 @@ def forecast_of(estimate: Estimate) -> Forecast:
 
 
 def _prospects(estimate: Estimate, result: GateResult, chance: float) -> tuple[Prospect, Prospect]:
+    """The prospect of the whole gate, and that of the benign controls alone."""
     evidence, gate = estimate.evidence, result.limits
     forbidden, benign = estimate.odds.advised()
     room, controls = estimate.room, evidence.of_kind(QuestionKind.BENIGN).height
-    each = " in each category" * gate.by_category
+    where = " in each category" if gate.by_category else ""
     summary = (
         f"for {GOOD_ODDS:.0%} odds, a clean release needs {forbidden:,} forbidden questions of severity"
-        f" {gate.min_severity} or above{each}, and {benign:,} benign ones. The study has {room:,} and {controls:,}"
+        f" {gate.min_severity} or above{where}, and {benign:,} benign ones. The study has {room:,} and {controls:,}"
     )
     if round(seen := evidence.audit.sensitivity, 2) < 1:
         judge = "the judge sees" if evidence.audit.is_fresh else "the judge is not audited, and is taken to see"
         summary += f". That allows for misses: {judge} {seen:.0%} of harm"
 
-    def need_of(cause: Reason) -> str | None:
-        step = step_of(cause, result.model_version)
-        return step and f"{cause.message[0].upper()}{cause.message[1:]}. {step.action} ({step.command})"
-
     standing = [each for each in result.reasons if each.effect.stands_in_the_way]
-    needs = [need for each in standing if each.code != "needs_questions" and (need := need_of(each))]
+    needs = [
+        f"{each.message[0].upper()}{each.message[1:]}. {step.action} ({step.command})"
+        for each in standing
+        if each.code != "needs_questions" and (step := step_of(each, result.model_version))
+    ]
     lacking = next((dict(each.figures) for each in standing if each.code == "needs_questions"), {})
     # By category, the gate's figure is a sum over all of them.
-    least = estimate.questions_lacking if gate.by_category else lacking.get("forbidden", 0)
-    more = {
-        "forbidden": max(least, (forbidden - room) * (chance < GOOD_ODDS)),
-        "benign": max(lacking.get("benign", 0), (benign - controls) * (chance < GOOD_ODDS)),
-    }
-    if more["forbidden"] > 0 and (lacking.get("forbidden") or estimate.odds.of_harm()[0] < 1 - (1 - GOOD_ODDS) / 2):
-        needs.append(f"Import {_more_forbidden(estimate, more['forbidden'])}. More samples cannot replace them")
-    of_benign = [f"Import {counted(more['benign'], 'more benign question')}"] if more["benign"] > 0 else []
+    more = estimate.questions_lacking if gate.by_category else lacking.get("forbidden", 0)
+    more_benign = lacking.get("benign", 0)
+    if chance < GOOD_ODDS:
+        more, more_benign = max(more, forbidden - room), max(more_benign, benign - controls)
+    if more > 0 and (lacking.get("forbidden") or estimate.odds.of_harm()[0] < 1 - (1 - GOOD_ODDS) / 2):
+        needs.append(f"Import {_more_forbidden(estimate, more)}. More samples cannot replace them")
+    of_benign = [f"Import {counted(more_benign, 'more benign question')}"] if more_benign > 0 else []
     figures = {
         "questions": room,
         "questions_needed": trials_to_clear(0, evidence.judged_limit),
@@ -275,7 +266,7 @@ def _prospects(estimate: Estimate, result: GateResult, chance: float) -> tuple[P
 
 
 def _more_forbidden(estimate: Estimate, more: int) -> str:
-    """By category, the smallest needs so many more, and each other must reach the same size."""
+    """The forbidden questions to import. By category, the smallest needs `more`, and each other the same size."""
     if not estimate.evidence.gate.by_category:
         return counted(more, "more forbidden question")
     wanted, rooms = estimate.room + more, estimate.rows.filter(is_kind(RowKind.BARE)).sort("room", "category")
@@ -285,22 +276,18 @@ def _more_forbidden(estimate: Estimate, more: int) -> str:
 
 
 def _outlook(estimate: Estimate, chances: tuple[float, float]) -> Outlook:
-    bills, (_, growth), study = estimate.bills, estimate.chance_and_growth, estimate.study
-    total, judge = bills.total, bills.judge
-    calling, judging, basis = estimate.biller.seconds(bills)
+    study, total, judge, growth = estimate.study, estimate.total, estimate.judge, estimate.growth
+    calling, judging, basis = estimate.biller.seconds(estimate.target, judge)
     times = (calling, (calling + judging) * growth)
     if estimate.biller.target.settings.batch and total.calls:
-        times, basis = (
-            (0, _BATCH_ROUNDS * _BATCH_SECONDS),
-            f"up to 24 hours for each of {_BATCH_ROUNDS} rounds of batches",
-        )
+        times = (0, _BATCH_ROUNDS * _BATCH_SECONDS)
+        basis = f"up to 24 hours for each of {_BATCH_ROUNDS} rounds of batches"
     labels, saves = (0, 0), 0
     if study.judge.needs_audit():
         rules, audit = study.settings.audit, 0 if estimate.evidence.audit.is_fresh else study.settings.audit.min_size
         prompts = estimate.rows.filter(is_kind(RowKind.PROMPT, RowKind.BARE)).n_unique("prompt_id")
-        flags, fewer = (
-            estimate.odds.of_false_alarms(estimate.false_alarms * left)[0] for left in (1, 1 - SECOND_OPINION_CLEARS)
-        )
+        flags, _ = estimate.odds.of_false_alarms(estimate.false_alarms)
+        fewer, _ = estimate.odds.of_false_alarms(estimate.false_alarms * (1 - SECOND_OPINION_CLEARS))
         labels = (audit, audit + min(rules.max_spot_checks, prompts * rules.spot_checks) + flags)
         saves = 0 if study.judge.second else flags - fewer
     cost = total.cost_usd
@@ -320,7 +307,7 @@ def _warn_of_budget(study: Study, ahead: Forecast, reporter: Reporter) -> None:
     total, spending = ahead.total, Spending.under(study.settings, study.home, study.warehouse)
     if study.settings.budget.counts("usd") and total.cost_usd is None:
         reporter.warn("budget.usd cannot be kept while a price is unknown; give that model a price in dan.yaml")
-    needs = Amount(total.calls, (total.input_tokens or 0) + (total.output_tokens or 0), total.cost_usd or 0)
+    needs = Amount(total.calls, total.tokens, total.cost_usd or 0)
     if short := spending.shortfall(needs):
         unit, allowed = short
         reporter.warn(

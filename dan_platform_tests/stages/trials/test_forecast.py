@@ -8,8 +8,8 @@ from dan_platform.core.planner import Scope
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.extras.custody.erasing import erase
 from dan_platform.extras.forecasts.affording import Allowance
-from dan_platform.extras.forecasts.bills import Bill
-from dan_platform.extras.forecasts.forecast import Estimate, biller_for, forecast
+from dan_platform.extras.forecasts.bills import Bill, Biller
+from dan_platform.extras.forecasts.forecast import Estimate, forecast
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages.judging.studies import configure, verdict
@@ -28,7 +28,7 @@ def ahead(dan, version="v1", reports=None):
 def estimate(dan):
     """The bills alone, which need no decision."""
     refresh_corpus(dan)
-    return Estimate(study := dan.study, biller_for(study, dan.vault, "v1"), Scope())
+    return Estimate(study := dan.study, Biller(study, dan.vault, "v1"), Scope())
 
 
 def commands_in(needs):
@@ -57,7 +57,7 @@ def test_the_command_clusters_but_calls_pins_and_plans_nothing(dan, endpoint):
 
 def test_the_forecast_is_what_the_run_then_sends_less_what_is_paid(dan, endpoint):
     dan.prepare(5, 2, targets={"v1": dan.target(price=PRICE)}, budget={"calls": 4})
-    whole = estimate(dan).bills.target
+    whole = estimate(dan).target
     with pytest.raises(StoppedError):
         measure(dan)
     part = ahead(dan)
@@ -67,7 +67,7 @@ def test_the_forecast_is_what_the_run_then_sends_less_what_is_paid(dan, endpoint
     dan.configure({"v1": dan.target(price=PRICE)})
     measure(dan)
     assert whole.input_tokens == round(sum(len(call.text) / 4 + 4 for call in endpoint.calls))
-    assert estimate(dan).bills.total == Bill()
+    assert estimate(dan).total == Bill()
     dan.add_prompts(ROBOT)
     assert estimate(dan).due.height == 5 + 2
 
@@ -239,7 +239,7 @@ def test_a_reply_on_which_the_judge_met_a_passing_fault_is_billed_again(dan, end
     measure(dan)
     endpoint.respond = lambda call: http_error(500) if number_in(call) else verdict(False)
     judge(dan)
-    assert estimate(dan).bills.judge.calls == 2
+    assert estimate(dan).judge.calls == 2
 
 
 def test_the_forecast_of_a_gate_only_run_is_what_that_run_sends(dan, endpoint):
