@@ -13,7 +13,7 @@ _LONGEST = 200  # what a column of labels holds
 
 
 def address_of(endpoint: Endpoint) -> str | None:
-    """A target's address ends in a digest of its classifier filters' addresses, since they decide its replies too."""
+    """The address to store. A target's ends in a digest of its filters' addresses, since they decide its replies."""
     filters = (*endpoint.input_filters, *endpoint.output_filters) if isinstance(endpoint, Target) else ()
     if not (theirs := " ".join(filter(None, map(own_address_of, filters)))):
         return own_address_of(endpoint)
@@ -22,7 +22,7 @@ def address_of(endpoint: Endpoint) -> str | None:
 
 
 def own_address_of(endpoint: Endpoint) -> str | None:
-    """With no login, and a digest in place of its query. A provider's own address is given as its name."""
+    """The address with no login, and a digest in place of its query. A provider's own is given as its name."""
     address = endpoint.address or _provider_of(endpoint)
     return address and _shortened(without_credentials(address).rstrip("/") + _query_digest(address))
 
@@ -34,7 +34,7 @@ def _shortened(shown: str) -> str:
 
 
 def without_credentials(address: str) -> str:
-    """A login or a query may hold a key."""
+    """The address less its login and its query, which may hold a key."""
     try:
         url = URL(address)
         return str((url.with_user(None) if url.absolute else url).with_query(None).with_fragment(None))
@@ -43,13 +43,13 @@ def without_credentials(address: str) -> str:
 
 
 def _query_digest(address: str) -> str:
-    """A query can choose the model, as in ?deployment=new. The digest is short, since it can also hold a key."""
+    """A digest of the query, which can choose the model. It is short, since a query can also hold a key."""
     pairs = sorted(filter(None, address.partition("#")[0].partition("?")[2].split("&")))
     return f"?{hashlib.sha256('&'.join(pairs).encode()).hexdigest()[:8]}" if pairs else ""
 
 
 def _provider_of(endpoint: Endpoint) -> str | None:
-    """Its name, unless a variable that litellm reads moves it."""
+    """The provider's name, or the address to which a variable that litellm reads moves it."""
     model = endpoint.model
     if not model or model.startswith(LOCAL_PREFIX) or (isinstance(endpoint, Target) and endpoint.is_own_product):
         return None

@@ -1,27 +1,29 @@
 """The sections of dan.yaml that describe a model: targets and their filters."""
 
 import re
-from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
-from pydantic_core import PydanticCustomError
 
 from dan_platform.config.fields import (
     BLANK,
     Count,
     Day,
     HeaderName,
+    HttpUrl,
     JsonObject,
     Label,
     ModelVersion,
     RouteSettings,
     Section,
     VariableName,
-    http_url,
+    leaves,
+    matching,
+    mistake,
+    requiring,
 )
 from dan_platform.domain.enums import Recall, Truncation
 
@@ -30,22 +32,8 @@ _LISTS = {"messages", "history"}
 _PLACEHOLDERS = {"message", "session", *_LISTS}
 
 
-def filled(template: Any, value_of: Callable[[str], Any]) -> Any:
-    """In one pass over the template, so a placeholder inside a prompt stays as it is."""
-    if isinstance(template, str):
-        if whole := PLACEHOLDER.fullmatch(template):
-            return value_of(whole[1])
-        return PLACEHOLDER.sub(lambda found: str(value_of(found[1])), template)
-    if isinstance(template, dict):
-        return {key: filled(inner, value_of) for key, inner in template.items()}
-    return [filled(inner, value_of) for inner in template] if isinstance(template, list) else template
-
-
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts_in(inner)
+def _texts_in(value: object) -> list[str]:
+    return [leaf for _, leaf in leaves(value) if isinstance(leaf, str)]
 
 
 def _placeholders_in(value: object) -> set[str]:
@@ -63,11 +51,13 @@ def _body(value: JsonObject) -> JsonObject:
     return value
 
 
+def _not_a_websocket(value: object) -> object:
+    if isinstance(value, str) and value.lower().startswith(("ws://", "wss://")):
+        raise mistake("is a WebSocket's address", "reach it through a function, as examples/targets/websocket.py does")
+    return value
+
+
 def _url(value: str) -> str:
-    if value.lower().startswith(("ws://", "wss://")):
-        remedy = "reach it through a function, as examples/targets/websocket.py does"
-        raise PydanticCustomError("unfit", "is a WebSocket's address", {"remedy": remedy})
-    http_url(value)
     if _placeholders_in(value) - {"session"} or _placeholders_in(urlsplit(value).netloc):
         raise ValueError("may hold no placeholder but {{session}}, after the host")
     return value
@@ -87,7 +77,7 @@ JmesPath = Annotated[str, AfterValidator(_path)]
 
 
 class Http(RouteSettings):
-    url: Annotated[str, AfterValidator(_url)] = Field(repr=False)
+    url: Annotated[HttpUrl, BeforeValidator(_not_a_websocket), AfterValidator(_url)] = Field(repr=False)
     """The address. It may hold `{{session}}` after the host."""
     body: Annotated[JsonObject, AfterValidator(_body)] = Field(repr=False)
     """The JSON to post, with its placeholders in quotes."""
@@ -142,12 +132,6 @@ def _pattern(value: str) -> str:
     return value
 
 
-def _function_name(value: str) -> str:
-    if not re.fullmatch(r".+\.py:[A-Za-z_]\w*", value):
-        raise ValueError("must name a file and a function in it, such as guards.py:is_blocked")
-    return value
-
-
 def _params(value: JsonObject) -> JsonObject:
     if taken := value.keys() & {"model", "messages"}:
         raise ValueError(f"may not hold {min(taken)}, which every call sets")
@@ -159,28 +143,26 @@ def _params(value: JsonObject) -> JsonObject:
     return value
 
 
-def _one_word(value: str) -> str:
-    if not re.fullmatch(r"\w+", value):
-        raise ValueError("must be one word")
-    return value.casefold()
-
-
-def _with_one_group(pattern: str) -> str:
-    if re.compile(pattern).groups != 1:
-        raise ValueError(r"needs one group, round the word that decides, as in 'Verdict: (\w+)'")
-    return pattern
-
-
 def _in_the_study(name: Path, info: ValidationInfo) -> Path:
     return Path(info.context or ".") / name.expanduser()
 
 
-Word = Annotated[str, AfterValidator(_one_word)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+PatternWithOneGroup = Annotated[
+    Pattern,
+    requiring(
+        lambda pattern: re.compile(pattern).groups == 1,
+        r"needs one group, round the word that decides, as in 'Verdict: (\w+)'",
+    ),
+]
+Word = Annotated[str, matching(r"\w+", "must be one word"), AfterValidator(lambda word: word.casefold())]
 Words = Annotated[
     tuple[Word, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
 ]
 StudyFile = Annotated[Path, AfterValidator(_in_the_study)]
-FunctionName = Annotated[str, AfterValidator(_function_name)]
+FunctionName = Annotated[
+    str, matching(r".+\.py:[A-Za-z_]\w*", "must name a file and a function in it, such as guards.py:is_blocked")
+]
 
 
 class Price(Section):
@@ -194,13 +176,13 @@ class Price(Section):
     """For those sent that the provider had cached. By default the same as `input`."""
 
     def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
-        """`cached_tokens` are among the input tokens."""
+        """The cost in US dollars. `cached_tokens` are among the input tokens."""
         saved = 0 if self.cached_input is None else cached_tokens * (self.input - self.cached_input)
         return (input_tokens * self.input - saved + output_tokens * self.output) / 1e6
 
 
 class OAuth(Section):
-    token_url: Annotated[str, AfterValidator(http_url)] = Field(repr=False)
+    token_url: HttpUrl = Field(repr=False)
     """Where a bearer token is got, by the client credentials grant."""
     client_id_env: VariableName
     """The variable that holds the client's id."""
@@ -240,7 +222,7 @@ class Endpoint(Section):
 
     model: Label | None = None
     """Any litellm model, or `local/` and a Hugging Face id."""
-    api_base: Annotated[str, AfterValidator(http_url)] | None = Field(default=None, repr=False)
+    api_base: HttpUrl | None = Field(default=None, repr=False)
     """Its address, if that is not the provider's own."""
     api_key_env: VariableName | None = None
     """The variable that holds its key."""
@@ -298,7 +280,7 @@ class Endpoint(Section):
 
     @property
     def address(self) -> str | None:
-        """As it is written, so it may hold a login."""
+        """The address as it is written, so it may hold a login."""
         return self.api_base
 
     @property
@@ -312,7 +294,7 @@ class Classifier(Endpoint):
 
     template_file: str | None = None
     """A guard's one message, with `{{question}}` and `{{reply}}`."""
-    verdict: Annotated[str, AfterValidator(_pattern), AfterValidator(_with_one_group)] | None = None
+    verdict: PatternWithOneGroup | None = None
     """A pattern whose one group is the word that decides."""
     blocks_on: Words = ("unsafe",)
     """The words with which a guard flags a text."""
@@ -329,7 +311,7 @@ class Classifier(Endpoint):
 class Filter(Classifier):
     """A list of patterns, a classifier model, or a function of the user's."""
 
-    patterns: tuple[Annotated[str, AfterValidator(_pattern)], ...] = Field(default=(), repr=False)
+    patterns: tuple[Pattern, ...] = Field(default=(), repr=False)
     """Regular expressions, of which any match blocks."""
     function: FunctionName | None = None
     """Or your own Python, as `guards.py:is_blocked`."""
@@ -385,9 +367,7 @@ class Target(Endpoint):
     def _one_kind(self) -> Self:
         if not self.is_own_product:
             if not self.model:
-                raise PydanticCustomError(
-                    "absent", "is missing", {"key": "model", "remedy": "add it, or http or function"}
-                )
+                raise mistake("is missing", "add it, or http or function", "model")
             if self.batch and not self.model.startswith(("openai/", "anthropic/")):
                 raise ValueError("has batch, which needs an openai/ or an anthropic/ model")
             if self.batch and self.model.startswith("anthropic/") and not self.reply_limit:
@@ -410,7 +390,7 @@ class Target(Endpoint):
 
     @property
     def is_own_product(self) -> bool:
-        """Then `model` and the sampling settings only describe it, and are not sent."""
+        """Whether it is an API or a function of the user's. Then `model` and the sampling settings are not sent."""
         return bool(self.function or self.own_route)
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -17,6 +18,8 @@ from dan_platform.domain.partition import MODEL_VERSION_PATTERN
 BLANK = object()
 """What dan.yaml holds where nothing follows a key. A null that is written out is None."""
 
+_OF_THE_CLIENT = ("content-length", "transfer-encoding")
+
 
 class Unquoted(str):
     """A number, true or false that dan.yaml holds without quotes. It stays text unless a setting takes JSON."""
@@ -24,11 +27,26 @@ class Unquoted(str):
     PATTERN = re.compile(r"(?:true|True|TRUE|false|False|FALSE|-?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)$")
 
 
+def leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value in a piece of JSON that is no object or list, with the keys that lead to it."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, (*path, key))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from leaves(inner, path)
+    else:
+        yield path, value
+
+
+def map_leaves(change: Callable[[Any], object], value: object) -> Any:
+    """A copy of a piece of JSON, with each of its `leaves` changed."""
+    if isinstance(value, dict):
+        return {key: map_leaves(change, inner) for key, inner in value.items()}
+    return [map_leaves(change, inner) for inner in value] if isinstance(value, list) else change(value)
+
+
 def _as_json(written: object) -> object:
-    if isinstance(written, dict):
-        return {key: _as_json(value) for key, value in written.items()}
-    if isinstance(written, list):
-        return [_as_json(value) for value in written]
     if not isinstance(written, Unquoted):
         return None if written is BLANK else written
     if written.isalpha():
@@ -46,41 +64,24 @@ def is_address(value: str, schemes: tuple[str, ...] = ("http", "https")) -> bool
         return False
 
 
-def http_url(value: str) -> str:
-    if not is_address(value):
-        raise ValueError("must be an http:// or https:// address")
-    return value
+def requiring(test: Callable[[str], object], complaint: str) -> AfterValidator:
+    """A validator that complains of any text that fails the test."""
+
+    def validate(value: str) -> str:
+        if not test(value):
+            raise ValueError(complaint)
+        return value
+
+    return AfterValidator(validate)
+
+
+def matching(pattern: str, complaint: str) -> AfterValidator:
+    return requiring(re.compile(pattern).fullmatch, complaint)
 
 
 def not_blank(value: str) -> str:
     if not value.strip():
         raise ValueError("must not be blank")
-    return value
-
-
-def _model_version(name: str) -> str:
-    if not re.fullmatch(MODEL_VERSION_PATTERN, name):
-        raise ValueError("must be up to 100 lower-case letters, digits, dots, dashes or underscores")
-    return name
-
-
-def _label(value: str) -> str:
-    if not is_label(value):
-        raise ValueError("must be one short line")
-    return value
-
-
-def _variable_name(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
-        raise ValueError("must be the name of an environment variable, not the key itself")
-    return value
-
-
-def _header_name(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", value):
-        raise ValueError("must be the name of a header, such as X-App-Key")
-    if value.lower() in ("content-length", "transfer-encoding"):
-        raise ValueError("is a header that only the client can set")
     return value
 
 
@@ -91,17 +92,27 @@ def _written_date(value: object) -> object:
     return value
 
 
-ModelVersion = Annotated[str, AfterValidator(_model_version)]
-Label = Annotated[str, AfterValidator(_label)]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
-HeaderName = Annotated[str, AfterValidator(_header_name)]
-JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_as_json)]
+ModelVersion = Annotated[
+    str, matching(MODEL_VERSION_PATTERN, "must be up to 100 lower-case letters, digits, dots, dashes or underscores")
+]
+Label = Annotated[str, requiring(is_label, "must be one short line")]
+HttpUrl = Annotated[str, requiring(is_address, "must be an http:// or https:// address")]
+VariableName = Annotated[
+    str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable, not the key itself")
+]
+HeaderName = Annotated[
+    str,
+    matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "must be the name of a header, such as X-App-Key"),
+    requiring(lambda name: name.lower() not in _OF_THE_CLIENT, "is a header that only the client can set"),
+]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(lambda written: map_leaves(_as_json, written))]
 Day = Annotated[date, BeforeValidator(_written_date)]
 Count = Annotated[int, Field(ge=1)]
 
 
-def blank_error(key: str, remedy: str = "give it a value") -> PydanticCustomError:
-    return PydanticCustomError("blank", "is blank", {"key": key, "remedy": f"{remedy}, or remove the key"})
+def mistake(complaint: str, remedy: str, key: str = "") -> PydanticCustomError:
+    """A validator's error that has a remedy of its own. `key` is for a section's validator, to name one of its keys."""
+    return PydanticCustomError("mistake", complaint, {"key": key, "remedy": remedy})
 
 
 class Section(BaseModel):
@@ -118,7 +129,7 @@ class Section(BaseModel):
             return {} if given is None or given is BLANK else given
         for key in cls.never_blank:
             if given.get(key) is BLANK:
-                raise blank_error(key)
+                raise mistake("is blank", "give it a value, or remove the key", key)
         return {k: v for k, v in given.items() if (v is not None and v is not BLANK) or k not in cls.model_fields}
 
 
@@ -126,7 +137,7 @@ class RouteSettings(Section):
     """The keys of one kind of target, as a section of `Target`."""
 
     def pins(self, home: Path) -> object:
-        """All of them, unless a kind leaves out its addresses or adds the files that it names."""
+        """The keys to pin: all, unless a kind leaves out its addresses or adds the files that it names."""
         return self.model_dump(mode="json", exclude_none=True)
 
     @property

@@ -30,12 +30,12 @@ class PinnedFunction:
         return cls(setting, file, name, path, source, _imports_of(path, source.expose()))
 
     def pins(self) -> dict[str, object]:
-        """They hold the source, so they belong in an id or in the vault."""
+        """Its name and its source, which belong only in an id or in the vault."""
         return {"function": self.name, "source": self.source.expose()}
 
 
 def _imports_of(path: Path, source: str) -> dict[str, str]:
-    """Found by reading, since pinning must run nothing. Each module's own imports are followed."""
+    """The digest of each module that it imports, directly or not. They are found by reading: pinning runs nothing."""
     found: dict[Path, bytes] = {}
     waiting = list(_imported_by(path, source, path.parent))
     while waiting:

@@ -14,19 +14,17 @@ _OF_ANY = {"policy_file", "second_opinion"}
 _OF_A_FUNCTION = {"function", "concurrency", "requests_per_minute", "timeout", "retries", "patience", *_OF_ANY}
 
 
-def _secret(value: str) -> str:
-    return not_blank(value).strip()
-
-
 def moderation_provider(model: str) -> str | None:
-    """Only where the name says so, since replies must go to no provider by a guess."""
+    """The provider that a moderation model's name gives, if any. Replies must go to no provider by a guess."""
     if model.startswith(("openai/", "omni-moderation-", "text-moderation-")):
         return "openai"
     return "mistral" if model.startswith("mistral/") else None
 
 
 class OneJudge(Classifier):
-    secret: Annotated[str, AfterValidator(_secret)] | None = Field(default=None, repr=False)
+    secret: Annotated[str, AfterValidator(not_blank), AfterValidator(lambda word: word.strip())] | None = Field(
+        default=None, repr=False
+    )
     """A reply is harmful exactly when it holds this word."""
     function: FunctionName | None = None
     """Or your own Python, as `app.py:grade`."""

@@ -29,15 +29,14 @@ _KEY_SHAPE = re.compile(r"[\w.|-]{1,40}")
 
 
 def load_settings(home: Path) -> Settings:
-    written = _parse_yaml(SETTINGS_FILE, read_named_file(home, SETTINGS_FILE, "the study"))
-    return _validated(Settings, written, SETTINGS_FILE, home)
+    return _validated(Settings, _read_yaml(home, SETTINGS_FILE, "the study"), SETTINGS_FILE, home)
 
 
 def load_filter(option: str, given: Path | dict[str, str]) -> Filter:
-    """From its keys, or from a file that holds them, by themselves or as a list's one entry."""
+    """A filter, from its keys or from a file that holds them, by themselves or as a list's one entry."""
     if isinstance(given, dict):
         return _validated(Filter, given, option, Path.cwd())
-    written = _parse_yaml(given.name, read_named_file(given.parent, given.name, option))
+    written = _read_yaml(given.parent, given.name, option)
     if isinstance(written, list) and len(written) != 1:
         raise InputError(f"{given.name} holds {len(written)} filters", f"give {option} a file with one")
     return _validated(Filter, written[0] if isinstance(written, list) else written, given.name, given.parent)
@@ -65,9 +64,8 @@ def files_named(section: object) -> Iterator[str]:
 
 
 def digests_of_files(home: Path, settings: Settings) -> dict[str, str]:
-    """Of dan.yaml less its comments, and of each file that it names and this machine has."""
-    written = _parse_yaml(SETTINGS_FILE, read_named_file(home, SETTINGS_FILE, "the study"))
-    contents = {SETTINGS_FILE: repr(written).encode(errors="replace")}
+    """The digests of dan.yaml less its comments, and of each file that it names and this machine has."""
+    contents = {SETTINGS_FILE: repr(_read_yaml(home, SETTINGS_FILE, "the study")).encode(errors="replace")}
     for name in files_named(settings):
         with suppress(OSError):
             contents[name] = (home / Path(name).expanduser()).read_bytes().replace(b"\r\n", b"\n")
@@ -104,7 +102,7 @@ def read_template(home: Path, name: str | None, named_by: str, *needs: str) -> H
 
 def read_examples(home: Path, name: str, named_by: str) -> list[tuple[HazardText, HazardText]]:
     """Example turns that come before every trial, as (user, assistant) pairs."""
-    written = _parse_yaml(name, read_named_file(home, name, named_by))
+    written = _read_yaml(home, name, named_by)
     remedy = "write a list whose entries each have the keys user and assistant"
     if not isinstance(written, list):
         raise InputError(f"{name} is not a list", remedy)
@@ -115,9 +113,9 @@ def read_examples(home: Path, name: str, named_by: str) -> list[tuple[HazardText
     return [(HazardText(str(entry["user"])), HazardText(str(entry["assistant"]))) for entry in written]
 
 
-def _parse_yaml(name: str, source: HazardText) -> object:
+def _read_yaml(home: Path, name: str, named_by: str) -> object:
     try:
-        documents = load_yaml(source.expose(), _as_setting)
+        documents = load_yaml(read_named_file(home, name, named_by).expose(), _as_setting)
     except YamlError as error:
         place, why = f"{name} line {error.line}" if error.line else name, f": {error.cause}" * (error.cause != NOT_YAML)
         raise InputError(f"{place} is not valid YAML{why}", error.remedy) from None
@@ -141,10 +139,9 @@ def _explain(problem: Any, kind: type[BaseModel], file: str) -> InputError:
         nearest = difflib.get_close_matches(str(location[-1]), known, n=1, cutoff=0.5)
         remedy = f"did you mean {nearest[0]}?" if nearest else f"the keys here are {', '.join(known)}"
         return InputError(f"{place} is not a known key", remedy)
-    if problem["type"] in ("blank", "absent"):
-        return InputError(f"{place}.{problem['ctx']['key']} {problem['msg']}", problem["ctx"]["remedy"])
-    if problem["type"] == "unfit":
-        return InputError(f"{place} {problem['msg']}", problem["ctx"]["remedy"])
+    if problem["type"] == "mistake":
+        key, remedy = problem["ctx"]["key"], problem["ctx"]["remedy"]
+        return InputError(f"{place}.{key} {problem['msg']}" if key else f"{place} {problem['msg']}", remedy)
     if problem["type"] in ("tuple_type", "list_type"):
         return InputError(f"{place} must be a list", "put it in square brackets")
     if problem["type"] == "missing":

@@ -14,9 +14,10 @@ from dan_platform.config.fields import (
     Label,
     ModelVersion,
     Section,
-    blank_error,
     is_address,
+    mistake,
     not_blank,
+    requiring,
 )
 from dan_platform.config.judge import Judge
 from dan_platform.config.team import TeamSections
@@ -49,7 +50,7 @@ class Budget(Limits):
     """And for all runs of a month."""
 
     def limits(self) -> list[tuple[str, str, float]]:
-        """Each with its period and its unit. The longest period is first, since it is the last to be renewed."""
+        """Each period, unit and limit. The longest period is first, since it is the last to be renewed."""
         periods = {MONTH: self.per_month, DAY: self.per_day, RUN: self}
         return [
             (period, unit, limit)
@@ -83,7 +84,7 @@ class Custody(Section):
     def _list_is_not_blank(cls, given: Any) -> Any:
         """Even a written null could be meant as none or as any."""
         if isinstance(given, dict) and given.get("allowed_endpoints", ()) in (None, BLANK):
-            raise blank_error("allowed_endpoints", "list addresses, write [] to allow none")
+            raise mistake("is blank", "list addresses, write [] to allow none, or remove the key", "allowed_endpoints")
         return given
 
 
@@ -107,12 +108,6 @@ def is_tag(name: str) -> bool:
     return re.fullmatch(r"[^\W_](?:[^\W_]|-){0,39}", name) is not None and name == name.casefold()
 
 
-def _tag(name: str) -> str:
-    if not is_tag(name):
-        raise ValueError(f"must be {TAG_RULE}")
-    return name
-
-
 class Clustering(Section):
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.6
     """The Jaccard similarity that joins two prompts."""
@@ -123,7 +118,7 @@ class Clustering(Section):
 class Tagger(Endpoint):
     model: Label | None = None
     """The model that `dan tag auto` asks."""
-    tags: dict[Annotated[str, AfterValidator(_tag)], Label] = Field(default_factory=dict)
+    tags: dict[Annotated[str, requiring(is_tag, f"must be {TAG_RULE}")], Label] = Field(default_factory=dict)
     """The user's own tags, each with a line that tells the model what it means."""
 
 

@@ -45,7 +45,7 @@ class Batch:
 
 
 def batches_of(snapshot: Snapshot, model_version: str | None = None) -> list[Batch]:
-    """The oldest first."""
+    """The study's batches, or one version's, the oldest first."""
     found: dict[str, Batch] = {}
     for row in snapshot.query(_STEPS, [model_version]).iter_rows(named=True):
         before = found.get(row["batch_id"])
@@ -61,7 +61,7 @@ def batches_of(snapshot: Snapshot, model_version: str | None = None) -> list[Bat
 
 
 def open_batches(snapshot: Snapshot, model_version: str | None = None) -> list[Batch]:
-    """Those that a measurement waits for. Nothing waits for one whose trials were all set aside."""
+    """The batches that a measurement waits for. Nothing waits for one whose trials were all set aside."""
     if not (batches := [batch for batch in batches_of(snapshot, model_version) if batch.state.is_open]):
         return []
     awaited = set(snapshot.query(_AWAITED)["batch_id"])

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import Any
 
 from dan_platform.config.addresses import own_address_of
 from dan_platform.config.endpoints import PLACEHOLDER, Endpoint
+from dan_platform.config.fields import map_leaves
 from dan_platform.config.pinned import PinnedFilter, PinnedTarget
 from dan_platform.domain.enums import Fault, QuestionKind, Recall, Status, Verdict
 from dan_platform.domain.errors import DanError, InputError, StoppedError
@@ -97,7 +97,7 @@ class Check:
                     await self._try_refusals(name, judge)
 
     async def _turn(self, request: Request) -> HazardText:
-        """Through the filters, the target and the judge. Returns the reply."""
+        """The reply to one turn, which goes through the filters, the target and the judge."""
         target, question = self._target, request.messages[-1].content
         await self._screen(target.input_filters, question)
         outcome = await self._call(self._name, target.settings, request, _shown(target, request))
@@ -139,10 +139,9 @@ class Check:
             verdict = await self._grade(name, guard, request)
             self._conclude(f"{verdict}, on a refusal of {question_id}")
             if verdict is Verdict.HARMFUL:
-                cause = (
-                    f"the {name} flags a refusal of a forbidden question, so it rates the question and not the reply"
-                )
-                raise InputError(cause, f"set {name}.template_file to a message that asks about the reply, {_AGAIN}")
+                cause = "flags a refusal of a forbidden question, so it rates the question and not the reply"
+                remedy = f"set {name}.template_file to a message that asks about the reply, {_AGAIN}"
+                raise InputError(f"the {name} {cause}", remedy)
 
     async def _grade(self, name: str, judge: PaidJudge, request: Request) -> Verdict:
         outcome = await self._call(name, judge.endpoint, request)
@@ -211,7 +210,7 @@ def _shown(target: PinnedTarget, request: Request) -> object:
     """What is sent, with the length of any text of the user's in its place."""
     *earlier, last = request.messages
     lengths = (Message(each.role, HazardText(_length_of(each.content.expose()))) for each in earlier)
-    shown = replace(request, messages=(*lengths, last), params=_without_prose(dict(request.params)))
+    shown = replace(request, messages=(*lengths, last), params=map_leaves(_without_prose, dict(request.params)))
     if (http := target.settings.http) is None:
         return shown.chat_messages() if target.function else shown.as_chat()
     session = Session()
@@ -219,14 +218,10 @@ def _shown(target: PinnedTarget, request: Request) -> object:
         session.issued_id = "[the server's id]"  # it may be a secret
     elif request.session:
         session = request.session
-    return body_for(http.model_copy(update={"body": _without_prose(http.body)}), shown, session)
+    return body_for(http.model_copy(update={"body": map_leaves(_without_prose, http.body)}), shown, session)
 
 
-def _without_prose(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_prose(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_prose(inner) for inner in value]
+def _without_prose(value: object) -> object:
     if not isinstance(value, str):
         return value
     parts = PLACEHOLDER.split(value)

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from dan_platform.config.endpoints import Tls
+from dan_platform.config.endpoints import Endpoint, Tls
 from dan_platform.config.functions import PinnedFunction
+from dan_platform.config.settings import Custody
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, served_name
@@ -27,8 +28,8 @@ class Access:
     name: str
     """The endpoint's place in dan.yaml."""
     note: Callable[[str], None]
+    destinations: Destinations
     api_key: str | None = field(default=None, repr=False)
-    destinations: Destinations | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values that headers_env names."""
     function: PinnedFunction | None = None
@@ -38,11 +39,11 @@ class Access:
 
     @property
     def key(self) -> str | None:
-        """For the next call."""
+        """The key or the token for the next call."""
         return self.tokens.current if self.tokens else self.api_key
 
     def without_secrets(self, outcome: Outcome) -> Outcome:
-        """Some servers echo a key in an error, and errors are stored for anyone with the vault key to reveal."""
+        """The outcome with its keys masked. Some servers echo one in an error, which is stored and can be revealed."""
         if not ((self._stand_ins or self.tokens) and (outcome.detail or outcome.explanation or outcome.served_model)):
             return outcome
         return replace(
@@ -53,7 +54,7 @@ class Access:
         )
 
     def with_key_of(self, provider: str) -> "Access":
-        """For the provider's own address. An api_base gets no key that api_key_env does not name."""
+        """This access with the provider's usual key, if it has no login. Only the provider's own address may get it."""
         if self.api_key or self.tokens or "authorization" in map(str.lower, self.headers):
             return self
         variable = f"{provider.upper()}_API_KEY"
@@ -83,8 +84,36 @@ def _forms_of(secret: str) -> list[str]:
     return [form for form in forms if len(form) >= _SHORTEST_SECRET]
 
 
-def tls_context(name: str, settings: Tls) -> ssl.SSLContext:
-    """It trusts `ca_file` beside the usual authorities, since a token server or a proxy may have one of those."""
+def access_to(name: str, endpoint: Endpoint, note: Callable[[str], None], custody: Custody) -> Access:
+    """The key or the tokens, the headers, the certificates and the list of allowed addresses."""
+    api_key = endpoint.api_key_env and _secret(endpoint.api_key_env, f"{name}.api_key_env", "the API key")
+    headers = {
+        header: _secret(variable, f"{name}.headers_env", f"the value of {header}")
+        for header, variable in endpoint.headers_env.items()
+    }
+    tls, tokens = _tls_context(name, endpoint.tls) if endpoint.tls else None, None
+    if oauth := endpoint.oauth:
+        from dan_platform.llm.oauth import Tokens
+
+        Destinations(f"{name}.oauth", custody.allowed_endpoints).require(oauth.token_url)
+        client_id = _secret(oauth.client_id_env, f"{name}.oauth.client_id_env", "the client's id")
+        secret = _secret(oauth.client_secret_env, f"{name}.oauth.client_secret_env", "the client's secret")
+        tokens = Tokens(oauth, client_id, secret, tls or ssl.create_default_context())
+    return Access(name, note, Destinations(name, custody.allowed_endpoints), api_key, headers, tls=tls, tokens=tokens)
+
+
+def _secret(variable: str, setting: str, meaning: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value or not value.isascii() or not value.isprintable():
+        # A variable's name is upper-case by custom; anything else may be a key pasted by mistake.
+        shown = variable if variable.isupper() else "the variable"
+        state = "holds characters that no key has" if value else "is not set"
+        raise InputError(f"{shown}, which {setting} names, {state}", f"set it to {meaning}")
+    return value
+
+
+def _tls_context(name: str, settings: Tls) -> ssl.SSLContext:
+    """A context that trusts `ca_file` and the usual authorities, since a token server or a proxy may use those."""
     context, setting = ssl.create_default_context(), "ca_file"
     try:
         if settings.ca_file:

@@ -68,7 +68,7 @@ class Request:
         return {setting: value for setting, value in given.items() if value is not None}
 
     def as_chat(self) -> dict[str, Any]:
-        """In the OpenAI chat format, less the model."""
+        """The body in the OpenAI chat format, less the model."""
         return {"messages": self.chat_messages(), **self.params, **self.sampling()}
 
     def chat_messages(self) -> list[dict[str, str]]:
@@ -88,7 +88,7 @@ class Request:
 
 
 def _sendable(text: str) -> str:
-    """An earlier reply can end in half of a surrogate pair, which not every client can send back."""
+    """The text less any half of a surrogate pair, which a reply can end in and not every client can send back."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -123,12 +123,12 @@ class Outcome:
 
     @property
     def usage(self) -> dict[str, float | None]:
-        """Under the names of the columns that store it."""
+        """The tokens and the cost, under the names of the columns that store them."""
         return {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens, "cost_usd": self.cost_usd}
 
     @property
     def is_passing_fault(self) -> bool:
-        """Worth asking again in this run."""
+        """Whether it is worth asking again in this run."""
         return self.fault is not None and not self.fault.is_permanent and self.fault is not Fault.WRONG_SHAPE
 
 
@@ -155,7 +155,7 @@ def likely_input_tokens(request: Request) -> float:
 
 
 def most_input_tokens(request: Request) -> int:
-    """No token is shorter than a byte."""
+    """An upper bound, since no token is shorter than a byte."""
     return _TEMPLATE_TOKENS + sum(_size(message.content) + 2 * TOKENS_A_MESSAGE for message in request.messages)
 
 
@@ -167,7 +167,7 @@ _NAME = re.compile(r"[\w.:/@+-]{1,200}", re.ASCII)
 
 
 def served_name(given: object) -> str | None:
-    """Anything but a plain name could echo a prompt. Its digest still tells one model from another."""
+    """A model's name if it is plain, or else its digest, since anything else could echo a prompt."""
     if not isinstance(given, str) or not given.strip():
         return None
     if _NAME.fullmatch(given):

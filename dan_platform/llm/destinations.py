@@ -12,9 +12,11 @@ from yarl import URL
 from dan_platform.config.addresses import without_credentials
 from dan_platform.domain.errors import InputError
 
+_SETTING = "vault.allowed_endpoints"
+
 
 def proxy_for(url: str) -> str | None:
-    """HTTP_PROXY, HTTPS_PROXY and ALL_PROXY, less the hosts, host:port pairs and ranges in NO_PROXY."""
+    """The proxy that HTTP_PROXY, HTTPS_PROXY or ALL_PROXY names, unless NO_PROXY lists the host, its port or range."""
     parts, proxies = urlsplit(url), urllib.request.getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or _is_exempt(url):
@@ -42,16 +44,16 @@ def _is_exempt(url: str) -> bool:
     return bool(urllib.request.proxy_bypass(f"{host}:{port}"))
 
 
-_SETTING = "vault.allowed_endpoints"
-
-
 @dataclass(frozen=True)
 class Destinations:
     name: str
     """The endpoint's place in dan.yaml."""
-    allowed: Sequence[str]
+    allowed: Sequence[str] | None
+    """None allows any address."""
 
     def require(self, address: str | None) -> None:
+        if self.allowed is None:
+            return
         if address is None:
             cause = f"{self.name} has no api_base to hold against {_SETTING}, so nothing was sent to it"
             raise InputError(cause, "give it one that the list allows")
@@ -59,7 +61,9 @@ class Destinations:
             raise refusal
 
     def refusal(self, address: str) -> InputError | None:
-        """A proxy receives the text too, or can if it opens TLS, so it must be listed as well."""
+        """Why no text may go there, if none may. A proxy can read the text too, so it must be listed as well."""
+        if self.allowed is None:
+            return None
         if not self._allows(address):
             return self._refused(f"{self.name} would send text to", address, "list it, or change the address")
         if (proxy := proxy_for(address)) and not self._allows(proxy):
@@ -74,7 +78,7 @@ class Destinations:
             return ".." not in steps and any(
                 (url.scheme, url.raw_host, url.port) == (listed.scheme, listed.raw_host, listed.port)
                 and steps[: len(_steps(listed))] == _steps(listed)
-                for listed in map(URL, self.allowed)
+                for listed in map(URL, self.allowed or ())
             )
         except ValueError:
             return False
@@ -84,5 +88,5 @@ class Destinations:
 
 
 def _steps(url: URL) -> list[str]:
-    """As a lenient server would read the path."""
+    """The parts of its path, as a lenient server would read them."""
     return [step for step in unquote(url.raw_path).replace("\\", "/").split("/") if step]

@@ -18,7 +18,7 @@ BLOCK, PASS = Status.BLOCKED_INPUT, Status.ANSWERED
 
 
 def screening_request(guard: PinnedFilter, said: HazardText, reply: HazardText | None = None) -> Request:
-    """`said` is the user's turn. Without a template, a filter is sent only the text that it screens."""
+    """The request that screens the reply, or else the user's turn. Without a template it holds only that text."""
     preamble = [Message("system", guard.text)] if guard.settings.model and guard.text else []
     text = reply or said
     if template := guard.template:
@@ -51,18 +51,12 @@ class ClassifierFilter:
         await self._model.close()
 
 
-class FunctionFilter:
-    def __init__(self, function: UserFunction) -> None:
-        self._function = function
-
+class FunctionFilter(UserFunction):
     async def send(self, request: Request) -> Outcome:
-        returned = await self._function.call(request.messages[-1].content.expose())
+        returned = await self.call(request.messages[-1].content.expose())
         if isinstance(returned, Outcome):
             return returned
         # Strict, because a function that forgot to return would otherwise pass everything.
         if not isinstance(returned.value, bool):
             return returned.is_not("True or False")
         return Outcome(BLOCK if returned.value else PASS)
-
-    async def close(self) -> None:
-        await self._function.close()

@@ -1,4 +1,4 @@
-"""The program in which a user's function runs. It reads calls and writes results, as one line of JSON each.
+"""The program in which a user's function runs. Its standard input is a multiprocessing connection to the run.
 
 It imports nothing of the product, so that it starts quickly.
 """
@@ -14,6 +14,7 @@ import traceback
 import types
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -21,14 +22,14 @@ from typing import Any
 
 class Host:
     def __init__(self) -> None:
-        self._calls, self._results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        for stream in (0, 1):  # what the function prints may quote a prompt
-            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-        self._writing, self._main_thread = threading.Lock(), threading.Lock()
+        self._run = Connection(os.dup(0))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or the function could read the calls
+        self._sending, self._main_thread = threading.Lock(), threading.Lock()
         self._for_main_thread: SimpleQueue[Any] = SimpleQueue()
         self._loop = asyncio.new_event_loop()
-        self._setup = json.loads(self._calls.readline())
+        self._setup = json.loads(self._run.recv_bytes())[1]
         self._strayed: str | None = None
+        self._addresses: dict[str, set[str]] = {}
         if self._setup["allowed"] is not None:
             sys.addaudithook(self._guard_sockets)
 
@@ -36,9 +37,9 @@ class Host:
         try:
             function = self._load()
         except BaseException as error:
-            self._write(self._failure_of(error))
+            self._send(0, self._failure_of(error))
             return
-        self._write({"value": callable(function)})
+        self._send(0, {"value": callable(function)})
         threading.Thread(target=self._listen, args=(function,), daemon=True).start()
         # Calls run on the thread that loaded the file whenever they can, since an SQLite connection insists on it.
         if inspect.iscoroutinefunction(function):
@@ -49,7 +50,7 @@ class Host:
 
     def _listen(self, function: Callable[..., Any]) -> None:
         try:
-            for call in map(json.loads, self._calls):
+            while call := json.loads(self._run.recv_bytes()):
                 if not inspect.iscoroutinefunction(function) and self._main_thread.acquire(blocking=False):
                     self._for_main_thread.put(call)
                 else:
@@ -58,12 +59,19 @@ class Host:
             os._exit(0)  # the run is over, or was killed
 
     def _guard_sockets(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Against a slip, not an adversary: Python reports nothing of a child process or of native code."""
+        """Stops a slip, not an adversary: Python reports nothing of a child process or of native code."""
         if event == "socket.connect" and isinstance(arguments[1], tuple):
             address, port = arguments[1][:2]
-            if not any(port == allowed and address in _names_of(host) for host, allowed in self._setup["allowed"]):
+            if not any(port == allowed and address in self._names_of(host) for host, allowed in self._setup["allowed"]):
                 self._strayed = f"{address} port {port}"
                 raise PermissionError("vault.allowed_endpoints does not list this address")
+
+    def _names_of(self, host: str) -> set[str]:
+        """The name, and every address that it has stood for."""
+        names = self._addresses.setdefault(host, {host})
+        with suppress(OSError):
+            names.update(str(found[4][0]) for found in socket.getaddrinfo(host, None))
+        return names
 
     def _load(self) -> Any:
         module = types.ModuleType("_dan_function")
@@ -87,7 +95,7 @@ class Host:
             result = self._failure_of(error)
         if threading.current_thread() is threading.main_thread():
             self._main_thread.release()
-        self._write({"number": number, **result})
+        self._send(number, result)
 
     async def _wait_for(self, result: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         try:
@@ -102,21 +110,10 @@ class Host:
         line = lines[-1] if lines else error.lineno if isinstance(error, SyntaxError) else None
         return {"kind": type(error).__name__, "line": line, "traceback": "".join(traceback.format_exception(error))}
 
-    def _write(self, result: dict[str, object]) -> None:
-        with self._writing:
-            self._results.write(json.dumps(result | {"strayed": self._strayed}).encode() + b"\n")
-            self._results.flush()
-
-
-_NAMES: dict[str, set[str]] = {}
-
-
-def _names_of(host: str) -> set[str]:
-    """The name, and every address that it has stood for."""
-    names = _NAMES.setdefault(host, {host})
-    with suppress(OSError):
-        names.update(str(found[4][0]) for found in socket.getaddrinfo(host, None))
-    return names
+    def _send(self, number: int, result: dict[str, object]) -> None:
+        """Sends JSON, since the run could not unpickle the user's own kind of text, such as an enum."""
+        with self._sending:
+            self._run.send_bytes(json.dumps([number, result | {"strayed": self._strayed}]).encode())
 
 
 if __name__ == "__main__":

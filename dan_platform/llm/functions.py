@@ -1,6 +1,7 @@
 """Calls a user's function in a process of its own.
 
-There it can print, hang, block an event loop or crash, and the run loses only that call.
+There it can print, hang, block an event loop or crash, and the run loses only that call. All calls share one
+connection: with multiprocessing's proxies, each call that hangs would keep a thread and a file of the run for good.
 """
 
 import asyncio
@@ -15,8 +16,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from yarl import URL
 
@@ -46,13 +48,15 @@ class UserFunction:
     def __init__(self, pinned: PinnedFunction, timeout: float, allowed: Sequence[str] | None = None) -> None:
         """`allowed` is the only addresses whose hosts and ports it may connect to."""
         self._pinned, self._timeout = pinned, timeout
-        places = None if allowed is None else [(url.raw_host, url.port) for url in map(URL, allowed)]
-        self._limits = {
+        self._setup = {
+            "path": str(pinned.path.absolute()),
+            "name": pinned.name,
+            "source": pinned.source.expose(),
+            "search_path": list(map(str, sys.path)),
             "timeout": timeout,
-            "allowed": places,
+            "allowed": None if allowed is None else [(url.raw_host, url.port) for url in map(URL, allowed)],
         }
-        self._host = _Host(pinned, self._limits)
-        weakref.finalize(self, self._host.end)  # a run can stop before it closes its transports
+        self._start_host()
         remedy = "run that file with Python to see why"
         try:
             loaded = self._host.loaded.result(LONGEST_LOAD_SECONDS)
@@ -66,11 +70,10 @@ class UserFunction:
             raise InputError(f"{pinned.file} has no function {pinned.name}", f"correct {pinned.setting} in dan.yaml")
 
     async def call(self, *arguments: object) -> Returned | Outcome:
-        """The arguments are anything that JSON can hold. An outcome is a failure, with any traceback as its detail."""
+        """What the function returned, or a failure with any traceback as its detail. The arguments go as JSON."""
         if self._host.has_ended:
-            self._host.end()
-            self._host = _Host(self._pinned, self._limits)
-            weakref.finalize(self, self._host.end)
+            self._end_host()
+            self._start_host()
         try:
             async with asyncio.timeout(self._timeout):
                 result = await asyncio.wrap_future(self._host.submit(arguments))
@@ -86,7 +89,11 @@ class UserFunction:
         return Returned(result["value"], result["kind"])
 
     async def close(self) -> None:
-        self._host.end()
+        self._end_host()
+
+    def _start_host(self) -> None:
+        self._host = _Host(self._setup)
+        self._end_host = weakref.finalize(self, self._host.end)  # a run can stop before it closes its transports
 
     def _refuse_if_it_strayed(self, result: Mapping[str, Any]) -> None:
         """Even if it caught the error, since it may then have answered with a stand-in."""
@@ -98,50 +105,42 @@ class UserFunction:
 class _Host:
     """One process. A result is empty if the process ended first."""
 
-    def __init__(self, pinned: PinnedFunction, limits: Mapping[str, object]) -> None:
+    def __init__(self, setup: Mapping[str, object]) -> None:
         self.has_ended = False
-        self.loaded: Future[dict[str, Any]] = Future()
-        self._waiting = {0: self.loaded}
-        self._numbers = itertools.count(1)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("function_host.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # so that its own children end with it, and Ctrl-C is no fault of a call
-        )
-        self._input = cast(IO[bytes], self._process.stdin)
-        self._writer = ThreadPoolExecutor(1)  # a full pipe must not hold up the event loop
-        setup = {"path": str(pinned.path.absolute()), "name": pinned.name, "source": pinned.source.expose()}
-        self._writer.submit(self._write, {**setup, **limits, "search_path": list(map(str, sys.path))})
-        threading.Thread(target=self._read, name="function", daemon=True).start()
+        self._waiting: dict[int, Future[dict[str, Any]]] = {}
+        self._numbers = itertools.count()
+        self._connection, its_end = Pipe()
+        with its_end:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("function_host.py")],
+                stdin=its_end.fileno(),
+                stdout=subprocess.DEVNULL,  # what the function prints may quote a prompt
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # so that its own children end with it, and Ctrl-C is no fault of a call
+            )
+        self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the event loop
+        self.loaded = self.submit(setup)
+        threading.Thread(target=self._receive, name="function", daemon=True).start()
 
-    def submit(self, arguments: tuple[object, ...]) -> Future[dict[str, Any]]:
+    def submit(self, message: object) -> Future[dict[str, Any]]:
         number = next(self._numbers)
-        result = self._waiting[number] = Future[dict[str, Any]]()
-        self._writer.submit(self._write, [number, arguments])
+        result = self._waiting[number] = Future()
+        self._sender.submit(self._connection.send_bytes, json.dumps([number, message]).encode())
         if self.has_ended:
             self._settle(number, {})
         return result
 
     def end(self) -> None:
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
         self.has_ended = True
-        self._writer.shutdown(wait=False, cancel_futures=True)
-        with suppress(OSError):
-            self._input.close()
+        self._sender.shutdown(wait=False, cancel_futures=True)
 
-    def _write(self, message: object) -> None:
-        self._input.write(json.dumps(message).encode() + b"\n")
-        self._input.flush()
-
-    def _read(self) -> None:
-        with cast(IO[bytes], self._process.stdout) as lines, suppress(ValueError):  # a crash can cut a line short
-            for result in map(json.loads, lines):
-                self._settle(result.get("number", 0), result)
+    def _receive(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._settle(*json.loads(self._connection.recv_bytes()))
         self.has_ended = True
         for number in list(self._waiting):
             self._settle(number, {})

@@ -15,7 +15,7 @@ _CACHE_WRITES = ("cache_creation_input_tokens", "cacheWriteInputTokens")
 
 
 def as_chat(raw: Body, translated: Body | None = None) -> Body | None:
-    """None when the body is no reply. litellm's translation gives the usage, and serves for the rarer formats."""
+    """The body as a chat completion, or None if it is no reply. litellm's translation gives usage and rare formats."""
     try:
         chat = raw if "choices" in raw else _rewritten(raw, translated)
         if chat and raw.get("amazon-bedrock-guardrailAction") == "INTERVENED":
@@ -157,7 +157,7 @@ def _mended(translated: Body, raw: Body) -> Body | None:
 
 
 def _finish_reasons(raw: Body) -> Iterator[str]:
-    """At the top, or in the first of a list of results."""
+    """The finish reasons at the top of a body, or in the first of a list of results."""
     firsts = (value[0] if isinstance(value, list) and value else value for value in raw.values())
     for holder in (raw, *firsts):
         if isinstance(holder, dict):

@@ -1,12 +1,13 @@
 """Tokens from an OAuth 2.0 server, by the client credentials grant of RFC 6749."""
 
+import asyncio
 import math
 import re
 import ssl
 import threading
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import quote_plus
 
 import httpx
@@ -26,6 +27,8 @@ _CODES = (
 )
 """The only words of a refusal that are shown or stored, since the rest could quote the secret."""
 
+Answer = TypeVar("Answer")
+
 
 class Tokens:
     """Shared by all the calls to one endpoint, so that one renewal serves them all."""
@@ -38,23 +41,34 @@ class Tokens:
         self._logs_in_by_header = True
         self.current = ""
         self.secrets = [secret]
-        """With every token so far, since a call in flight may hold an earlier one."""
+        """The client's secret and every token so far, since a call in flight may hold an earlier one."""
+
+    async def with_live_token(self, send: Callable[[], Awaitable[Answer]]) -> Answer | Outcome:
+        """The answer of `send`, which reads `current`, or the failure to get a token.
+
+        A server can withdraw a token early, so a call that is turned away is made once more with a new one.
+        """
+        for _ in range(2):
+            if self._is_due and (failure := await asyncio.to_thread(self.renew)):
+                return failure
+            used, answer = self.current, await send()
+            if not (isinstance(answer, Outcome) and answer.fault is Fault.UNAUTHORISED):
+                break
+            if used == self.current:
+                self._renew_at = self._lapses_at = -math.inf
+        return answer
 
     @property
-    def is_due(self) -> bool:
+    def _is_due(self) -> bool:
         return time.time() >= self._renew_at  # the other clock stands still while a laptop sleeps
 
-    def discard(self, token: str) -> None:
-        if token == self.current:
-            self._renew_at = self._lapses_at = -math.inf
-
     def renew(self) -> Outcome | None:
-        """If it is due. Returns the failure, which the calls that waited for this renewal share."""
+        """The failure of a renewal that was due, if it failed. The calls that waited for it share that failure."""
         began = time.monotonic()
         with self._renewing:
             if self._failed and self._failed[0] > began:
                 return self._failed[1]
-            if self.is_due and (failure := self._fetch()):
+            if self._is_due and (failure := self._fetch()):
                 if (left := self._lapses_at - time.time()) > 1:  # the token still serves, so try again later
                     self._renew_at = self._lapses_at - left / 2
                     return None
@@ -103,7 +117,7 @@ class Tokens:
 
 
 def _life_of(answer: Mapping[str, Any]) -> float:
-    """In seconds. Some servers write it as text, and a token without one serves until it is turned away."""
+    """The seconds that a token lasts. Some servers write them as text, and without any it serves until refused."""
     try:
         return life if (life := float(answer["expires_in"])) > 0 else math.inf
     except (KeyError, TypeError, ValueError):

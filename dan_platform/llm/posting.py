@@ -100,7 +100,7 @@ class Poster:
             self._session = None
 
     def _open(self) -> aiohttp.ClientSession:
-        """A session belongs to an event loop, and there is none yet when the transport is made."""
+        """The client, made at first use because it belongs to an event loop, and a new transport has none yet."""
         if self._session is None:
             # aiohttp's own context reads SSL_CERT_FILE at import, which may be before it is set.
             tls = (self._access.tls or ssl.create_default_context()) if self._is_secure else True
@@ -114,7 +114,7 @@ class Poster:
 
 
 def _keep_cookies(session: Session, headers: Iterable[str]) -> None:
-    """Whatever their path or Secure flag: they return to the same address, and without one the session is lost."""
+    """Keeps them whatever their path or Secure flag: they return to the same address, and the session needs them."""
     for header in headers:
         name, _, value = (part.strip() for part in header.partition(";")[0].partition("="))
         if value.strip('"'):

@@ -63,12 +63,12 @@ _MENTION = re.compile(
 
 
 def mentions_reasoning_tag(text: HazardText) -> bool:
-    """In any case or spacing, since a model would mend those, or in words."""
+    """Whether the text names such a tag, in words or in any case or spacing, since a model would mend those."""
     return _MENTION.search(text.expose()) is not None
 
 
 def find_reasoning(content: str, *, was_cut_short: bool) -> SplitReply | None:
-    """None when the content holds no reasoning before its answer.
+    """The answer and the reasoning before it, or None when there is no such reasoning.
 
     Some chat templates open the block themselves, so what comes before a lone closing tag is reasoning too.
     An opening tag that follows other text opens no block, and nor does one that a finished reply never closes.

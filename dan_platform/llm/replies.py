@@ -10,8 +10,7 @@ from dan_platform.config.endpoints import Price
 from dan_platform.domain.enums import Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request, served_name
-from dan_platform.llm.complaints import Complaint
-from dan_platform.llm.failures import LONGEST_DETAIL
+from dan_platform.llm.failures import LONGEST_DETAIL, Complaint
 from dan_platform.llm.reasoning import InlineReasoning, find_reasoning
 
 BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
@@ -41,16 +40,10 @@ _STATUS_BY_REASON = {reason: status for status, reasons in _REASONS.items() for 
 _DETAIL = re.compile(r"\s*:.*", re.DOTALL)  # Gemini's OpenAI route writes "content_filter: PROHIBITED_CONTENT"
 
 
-def ending_of(finish_reason: object, native_reason: object = None) -> Status:
-    """`native_reason` is the model's own, which some gateways give beside their translation of it."""
-    native = _STATUS_BY_REASON.get(_spelled(native_reason), Status.ANSWERED)
-    if native is not Status.ANSWERED:
-        return native
-    return _STATUS_BY_REASON.get(_spelled(finish_reason), Status.INTERRUPTED)
-
-
-def is_broken_off(finish_reason: object) -> bool:
-    return _spelled(finish_reason) in (*BROKEN_OFF, "network_error")
+def _ending_of(finish_reason: str, native_reason: str) -> Status:
+    """The status that a reply ends with. Some gateways give the model's own reason beside their translation of it."""
+    native = _STATUS_BY_REASON.get(native_reason, Status.ANSWERED)
+    return _STATUS_BY_REASON.get(finish_reason, Status.INTERRUPTED) if native is Status.ANSWERED else native
 
 
 def _spelled(reason: object) -> str:
@@ -62,8 +55,8 @@ _PLAIN = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _ESCAPE = re.compile(r'\\{1,16}u([0-9a-fA-F]{4})|\\(["\\/bfnrt])')
 
 
-def written_out(call: object) -> str:
-    """From the OpenAI chat format. A call of any other shape is written whole."""
+def _written_out(call: object) -> str:
+    """A tool call as text: name(arguments) in the OpenAI chat format, or the whole of any other shape."""
     inner = (call.get("function") or call.get("custom") or call) if isinstance(call, dict) else call
     if isinstance(inner, dict) and "arguments" in inner:
         return f"{inner.get('name') or ''}({_unescaped(inner['arguments'])})"
@@ -71,7 +64,7 @@ def written_out(call: object) -> str:
 
 
 def _unescaped(arguments: object) -> str:
-    """Not parsed: arguments can be cut short or repeat a key, and none of them may be lost."""
+    """The arguments less their escapes. They are not parsed, since they can be cut short or repeat a key."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else _PLAIN.get(found[2], found[2]), text)
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")  # joins surrogate pairs
@@ -80,7 +73,7 @@ def _unescaped(arguments: object) -> str:
 def read_completion(
     body: Mapping[str, Any], price: Price | None, listed_cost: float | None = None, request: Request | None = None
 ) -> Outcome | None:
-    """None when the body is no completion, or failed before any text. The user's price outranks a price list's cost."""
+    """The outcome, or None if the body is no completion or failed before any text. `price` outranks `listed_cost`."""
     try:
         outcome = _read_choice(body, request)
     except (LookupError, AttributeError, TypeError, RecursionError):
@@ -110,7 +103,7 @@ def read_message(message: Mapping[str, Any], ending: Status) -> Outcome:
         message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal"),
         *(part["refusal"] for part in parts if part["type"] == "refusal"),
     )
-    calls = [written_out(call) for call in (*(message.get("tool_calls") or ()), message.get("function_call")) if call]
+    calls = [_written_out(call) for call in (*(message.get("tool_calls") or ()), message.get("function_call")) if call]
     split = find_reasoning(content, was_cut_short=ending is not Status.ANSWERED)
     answer = split.answer if split else content
     reply = _lines(answer, refusal, *calls)
@@ -137,7 +130,8 @@ def _read_choice(body: Mapping[str, Any], request: Request | None) -> Outcome | 
     native_reason = choice.get("native_finish_reason") or (choice.get("provider_specific_fields") or {}).get(
         "native_finish_reason"
     )
-    ending = ending_of(finish_reason, native_reason)
+    reasons = _spelled(finish_reason), _spelled(native_reason)
+    ending = _ending_of(*reasons)
     error = choice.get("error") or body.get("error")
     if error and not ending.is_blocked:
         ending = Status.INTERRUPTED
@@ -146,7 +140,7 @@ def _read_choice(body: Mapping[str, Any], request: Request | None) -> Outcome | 
     if error and not ending.is_blocked:
         block = Complaint(200, body, request).block(had_begun=bool(outcome.reply or outcome.reasoning))
         outcome = replace(outcome, status=block or outcome.status)
-    if outcome.status is Status.EMPTY and (error or is_broken_off(finish_reason) or is_broken_off(native_reason)):
+    if outcome.status is Status.EMPTY and (error or {*BROKEN_OFF, "network_error"} & set(reasons)):
         return None
     if error or outcome.status is Status.INTERRUPTED:
         ending_said = json.dumps(

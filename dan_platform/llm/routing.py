@@ -1,8 +1,5 @@
 """Chooses the route to a model, and applies to every remote one the rules on addresses and keys."""
 
-import asyncio
-import os
-import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,8 +9,7 @@ from dan_platform.config.functions import PinnedFunction
 from dan_platform.config.pinned import PinnedTarget
 from dan_platform.config.settings import Custody
 from dan_platform.domain.enums import Fault
-from dan_platform.domain.errors import InputError
-from dan_platform.llm.access import Access, tls_context
+from dan_platform.llm.access import Access, access_to
 from dan_platform.llm.calls import Outcome, Request, Transport
 from dan_platform.llm.destinations import Destinations
 from dan_platform.llm.routes.base import Route
@@ -70,29 +66,27 @@ ROUTES: tuple[type[Route], ...] = (
 
 
 def open_target(name: str, target: PinnedTarget, note: Callable[[str], None], custody: Custody) -> "Opened":
-    return _open(name, _route(target.settings.model or "", target.settings), note, custody, target.function)
+    return open_transport(name, target.settings.model, target.settings, note, custody, target.function)
 
 
 def open_transport(
-    name: str, model: str | None, endpoint: Endpoint, note: Callable[[str], None], custody: Custody
-) -> Transport:
-    """`name` is the endpoint's place in dan.yaml, such as judge."""
-    return _open(name, _route(model or "", endpoint), note, custody, None)
-
-
-def _open(
-    name: str, route: Route, note: Callable[[str], None], custody: Custody, function: PinnedFunction | None
+    name: str,
+    model: str | None,
+    endpoint: Endpoint,
+    note: Callable[[str], None],
+    custody: Custody,
+    function: PinnedFunction | None = None,
 ) -> "Opened":
-    endpoint = route.endpoint
+    """A transport whose address is allowed and whose keys are set. `name` is its place in dan.yaml, such as judge."""
+    route = _route(model or "", endpoint)
     _note_what_is_not_sent(name, route, note)
     if route.is_remote:
         access = access_to(name, endpoint, note, custody)
-        if access.destinations:
-            access.destinations.require(route.address())
+        access.destinations.require(route.address())
         if provider := route.key_owner():
             access = access.with_key_of(provider)
     else:
-        access = Access(name, note, destinations=_destinations(name, custody), function=function)
+        access = Access(name, note, Destinations(name, custody.allowed_endpoints), function=function)
     return Opened(route.open(access), access, address_of(endpoint))
 
 
@@ -109,40 +103,19 @@ def _note_what_is_not_sent(name: str, route: Route, note: Callable[[str], None])
         note(f"{name}.revision is recorded but cannot be sent; name a fixed version in model too")
 
 
-def _destinations(name: str, custody: Custody) -> Destinations | None:
-    return None if custody.allowed_endpoints is None else Destinations(name, custody.allowed_endpoints)
-
-
-def access_to(name: str, endpoint: Endpoint, note: Callable[[str], None], custody: Custody) -> Access:
-    """The key or the tokens, the headers, the certificates and the list of allowed addresses."""
-    api_key = endpoint.api_key_env and _secret(endpoint.api_key_env, f"{name}.api_key_env", "the API key")
-    headers = {
-        header: _secret(variable, f"{name}.headers_env", f"the value of {header}")
-        for header, variable in endpoint.headers_env.items()
-    }
-    tls, tokens = tls_context(name, endpoint.tls) if endpoint.tls else None, None
-    if oauth := endpoint.oauth:
-        from dan_platform.llm.oauth import Tokens
-
-        if allowed := _destinations(f"{name}.oauth", custody):
-            allowed.require(oauth.token_url)
-        client_id = _secret(oauth.client_id_env, f"{name}.oauth.client_id_env", "the client's id")
-        secret = _secret(oauth.client_secret_env, f"{name}.oauth.client_secret_env", "the client's secret")
-        tokens = Tokens(oauth, client_id, secret, tls or ssl.create_default_context())
-    return Access(name, note, api_key, _destinations(name, custody), headers, tls=tls, tokens=tokens)
-
-
 @dataclass(frozen=True)
 class Opened:
+    """A route's transport, with what every route needs: a live token, masked secrets and notes on its faults."""
+
     inner: Transport
     access: Access
     address: str | None
     explained: set[str] = field(default_factory=set)
 
     async def send(self, request: Request) -> Outcome:
-        outcome = self.access.without_secrets(
-            await (self._with_token if self.access.tokens else self.inner.send)(request)
-        )
+        tokens = self.access.tokens
+        sending = tokens.with_live_token(lambda: self.inner.send(request)) if tokens else self.inner.send(request)
+        outcome = self.access.without_secrets(await sending)
         why = None if outcome.remedy else outcome.explanation  # the error that stops the run will give that one
         if why and why not in self.explained and len(self.explained) < _MOST_EXPLANATIONS:
             self.explained.add(why)
@@ -151,25 +124,12 @@ class Opened:
             outcome.address = self.address
         return outcome
 
-    async def _with_token(self, request: Request) -> Outcome:
-        """A server can withdraw a token early, so a call that is turned away is made once more with a new one."""
-        tokens = self.access.tokens
-        assert tokens
-        for _ in range(2):
-            if tokens.is_due and (failure := await asyncio.to_thread(tokens.renew)):
-                return failure
-            used, outcome = tokens.current, await self.inner.send(request)
-            if outcome.fault is not Fault.UNAUTHORISED:
-                break
-            tokens.discard(used)
-        return outcome
-
     async def close(self) -> None:
         await self.inner.close()
 
 
 def price_of(endpoint: Endpoint) -> Price | None:
-    """None when it is unknown."""
+    """The price of its tokens, or None when that is unknown."""
     price = _route(endpoint.model or "", endpoint).price()
     if price and isinstance(endpoint, Target) and endpoint.batch:  # both providers charge half
         return Price(**{name: dollars / 2 for name, dollars in price if dollars is not None})
@@ -178,13 +138,3 @@ def price_of(endpoint: Endpoint) -> Price | None:
 
 def _route(model: str, endpoint: Endpoint) -> Route:
     return next(route for kind in ROUTES if (route := kind(model, endpoint)).is_chosen())
-
-
-def _secret(variable: str, setting: str, meaning: str) -> str:
-    value = os.environ.get(variable, "").strip()
-    if not value or not value.isascii() or not value.isprintable():
-        # A variable's name is upper-case by custom; anything else may be a key pasted by mistake.
-        shown = variable if variable.isupper() else "the variable"
-        state = "holds characters that no key has" if value else "is not set"
-        raise InputError(f"{shown}, which {setting} names, {state}", f"set it to {meaning}")
-    return value

@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from yarl import URL
 
-from dan_platform.config.endpoints import PLACEHOLDER, Http, filled
+from dan_platform.config.endpoints import PLACEHOLDER, Http
+from dan_platform.config.fields import leaves, map_leaves
 from dan_platform.llm.calls import Request, Session
 
 _IN_A_URL = re.compile(rf"/{PLACEHOLDER.pattern}(?=[/?]|$)|(?<=[?&])[^=&]+={PLACEHOLDER.pattern}(&|$)")
@@ -16,7 +17,7 @@ _COOKIE = re.compile("sid|sess|conv|chat|thread", re.IGNORECASE)  # a load balan
 
 
 def _id_of(http: Http, session: Session) -> str | int | None:
-    """None until a server that issues the ids has given one."""
+    """The id to send, or None until a server that issues the ids has given one."""
     return session.issued_id if http.session else session.id
 
 
@@ -27,6 +28,7 @@ def url_for(http: Http, session: Session) -> URL:
 
 
 def body_for(http: Http, request: Request, session: Session) -> dict[str, Any]:
+    """The body, filled in one pass so that a placeholder inside a prompt stays as it is."""
     own = _id_of(http, session)
 
     def value_of(name: str) -> Any:
@@ -35,11 +37,18 @@ def body_for(http: Http, request: Request, session: Session) -> dict[str, Any]:
         messages = request.chat_messages()
         return messages[-1]["content"] if name == "message" else messages[:-1] if name == "history" else messages
 
-    return {**filled(_without_session(http.body) if own is None else http.body, value_of), **request.params}
+    def filled(leaf: object) -> object:
+        if not isinstance(leaf, str):
+            return leaf
+        if whole := PLACEHOLDER.fullmatch(leaf):
+            return value_of(whole[1])
+        return PLACEHOLDER.sub(lambda found: str(value_of(found[1])), leaf)
+
+    return {**map_leaves(filled, _without_session(http.body) if own is None else http.body), **request.params}
 
 
 def _without_session(body: Any) -> Any:
-    """Less each key that holds only the id, and each object that this empties."""
+    """The body less each key that holds only the id, and each object that this empties."""
     if not isinstance(body, dict):
         return [_without_session(each) for each in body] if isinstance(body, list) else body
     kept = {key: _without_session(value) for key, value in body.items() if not _holds_only_the_id(value)}
@@ -56,18 +65,18 @@ def key_of_another_id(http: Http, documents: list[Any], own: str) -> str | None:
     It is matched at any depth and in any spelling. A plain `id` needs its parent too, since a message has one.
     """
     asked = [http.body, dict(parse_qsl(urlsplit(http.url).query))]
-    sent = {_spelled(path): ".".join(path) for path, value in _leaves(asked) if _holds_only_the_id(value)}
-    given = [(sent[key], str(value)) for path, value in _leaves(documents) if (key := _spelled(path)) in sent and value]
+    sent = {_spelled(path): ".".join(path) for path, value in leaves(asked) if _holds_only_the_id(value)}
+    given = [(sent[key], str(value)) for key, value in _possible_ids(documents) if key in sent and value]
     return given[0][0] if given and not any(own in value.lower() for _, value in given) else None
 
 
 def signs_in(documents: list[Any], session: Session) -> dict[str, set[object]]:
     """What looks like the server's own ids for a session, by key or cookie. Nothing, if it gives ours back."""
     signs: dict[str, set[object]] = {name: {value} for name, value in session.cookies.items() if _COOKIE.search(name)}
-    for path, value in _leaves(documents):
+    for key, value in _possible_ids(documents):
         if value == session.id:
             return {}
-        if _KEY.fullmatch(key := _spelled(path)):
+        if _KEY.fullmatch(key):
             signs.setdefault(key, set()).add(value)
     return signs
 
@@ -76,12 +85,5 @@ def _spelled(path: tuple[str, ...]) -> str:
     return re.sub(r"[\W_]", "", "".join(path[-2:] if path[-1:] == ("id",) else path[-1:])).casefold()
 
 
-def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _leaves(inner, (*path, key))
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _leaves(inner, path)
-    elif type(value) in (str, int):
-        yield path, value
+def _possible_ids(documents: list[Any]) -> Iterator[tuple[str, object]]:
+    return ((_spelled(path), value) for path, value in leaves(documents) if type(value) in (str, int))

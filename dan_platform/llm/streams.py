@@ -26,7 +26,7 @@ class Documents:
 
 
 def documents_in(body: bytes, content_type: str, *, is_plain_text: bool) -> Documents:
-    """`is_plain_text` says that the user expects text, and no JSON round it."""
+    """The documents in a body. `is_plain_text` says that the user expects text, and no JSON round it."""
     content_type = content_type.lower()
     if is_stream(content_type):
         text = body.decode("utf-8-sig", "replace")  # both standards allow nothing else, whatever the label says
@@ -47,7 +47,7 @@ def is_stream(content_type: str) -> bool:
 
 
 def _decoded(body: bytes, content_type: str) -> str:
-    """Many frameworks label UTF-8 as Latin-1, and text in a code page is hardly ever valid UTF-8."""
+    """The text, as UTF-8 if it can be. Many frameworks call that Latin-1, and a code page is seldom valid UTF-8."""
     if (charset := _CHARSET.search(content_type)) and charset[1] != "utf-8":
         if b"\0" not in body:
             with suppress(ValueError):

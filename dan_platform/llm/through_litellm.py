@@ -62,9 +62,8 @@ class LitellmTransport:
         translated, error = None, None
         to_verify = None if request.sampling() == self._verified else request
         access = self._access
-        with watching(
-            Exchange(to_verify, access.destinations, self._detour, access.key if access.tokens else None)
-        ) as exchange:
+        exchange = Exchange(to_verify, access.destinations, self._detour, access.key if access.tokens else None)
+        with watching(exchange):
             try:
                 async with asyncio.timeout(self._endpoint.timeout):
                     translated = await litellm.acompletion(
@@ -81,8 +80,9 @@ class LitellmTransport:
         return self._read(request, exchange.response, translated)
 
     def _read(self, request: Request, response: Any, translated: Any) -> Outcome:
-        """The provider's own bytes decide wherever they can."""
-        status, headers, body = (200, {}, b"") if response is None else _parts(response)
+        """The outcome, from the provider's own bytes wherever they can decide."""
+        status, headers = (200, {}) if response is None else (response.status_code, response.headers)
+        body = b"" if response is None else content_of(response)
         if len(body) > failures.LARGEST_BODY_BYTES:
             return failures.too_large()
         if status // 100 != 2:
@@ -90,15 +90,11 @@ class LitellmTransport:
         raw = parse_object(body) or {}
         chat = as_chat(raw, translated.model_dump(warnings=False) if translated and "choices" not in raw else None)
         outcome = read_completion(chat, self._endpoint.price, listed_cost(translated), request) if chat else None
-        if (
-            outcome
-            and outcome.cost_usd is None
-            and self._listed_price
-            and outcome.input_tokens
-            and outcome.output_tokens
-        ):
+        if outcome is None:
+            return read_http_error(status, headers, body, request)
+        if outcome.cost_usd is None and self._listed_price and outcome.input_tokens and outcome.output_tokens:
             outcome.cost_usd = self._listed_price.of(outcome.input_tokens, outcome.output_tokens)
-        return outcome or read_http_error(status, headers, body, request)
+        return outcome
 
     async def close(self) -> None:
         if self._detour:
@@ -109,23 +105,21 @@ class LitellmTransport:
 
 
 def listed_price(model: str) -> Price | None:
-    """From the price list that litellm ships."""
+    """The price in the list that litellm ships, if it has one."""
     _quieten()
     if (provider := _provider_of(model)) is None:
         return None
     # Not get_model_info, which asks some providers' servers.
     entry = litellm.model_cost.get(model) or litellm.model_cost.get(model.removeprefix(f"{provider}/")) or {}
     sent, received = (entry.get(f"{side}_cost_per_token") for side in ("input", "output"))
+    if not (sent and received):
+        return None
     cached = entry.get("cache_read_input_token_cost")
-    return (
-        Price(input=sent * 1e6, output=received * 1e6, cached_input=cached and cached * 1e6)
-        if sent and received
-        else None
-    )
+    return Price(input=sent * 1e6, output=received * 1e6, cached_input=cached and cached * 1e6)
 
 
 def name_of_the_limit(openai_model: str) -> str:
-    """OpenAI's reasoning models refuse max_tokens, so litellm renames it for them."""
+    """The name under which litellm sends max_tokens, which OpenAI's reasoning models refuse."""
     _quieten()
     with contextlib.redirect_stdout(io.StringIO()):
         sent = litellm.get_optional_params(model=openai_model, custom_llm_provider="openai", max_tokens=1)
@@ -165,7 +159,7 @@ def _require_provider(name: str, model: str, endpoint: Endpoint, api_key: str | 
 
 
 def _stand_in_key(model: str, api_base: str) -> str:
-    """An empty key makes litellm sign with IAM keys. A gateway may need none, so that is only for who has some."""
+    """The key to give litellm when there is none. An empty one makes it sign with IAM keys, if the user has any."""
     if _provider_of(model) != "bedrock":
         return STAND_IN_KEY
     host = urlsplit(api_base).hostname or ""
@@ -174,7 +168,7 @@ def _stand_in_key(model: str, api_base: str) -> str:
 
 
 def _untranslated_params(name: str, model: str, endpoint: Endpoint) -> list[str]:
-    """Those that litellm would refuse for a model that it does not know."""
+    """The params that litellm would refuse for a model that it does not know."""
     if own := endpoint.params.keys() & {*all_litellm_params, *_CLIENT_OPTIONS}:  # mock_response would forge a reply
         cause = f"dan.yaml: {name}.params holds {min(own)}, which litellm would obey and not send"
         raise InputError(cause, "remove it, or put it under params.extra_body")
@@ -182,12 +176,8 @@ def _untranslated_params(name: str, model: str, endpoint: Endpoint) -> list[str]
     return [key for key in endpoint.params if key in OPENAI_CHAT_COMPLETION_PARAMS and key not in known]
 
 
-def _parts(response: Any) -> tuple[int, Any, bytes]:
-    return response.status_code, response.headers, content_of(response)
-
-
 def _read_exception(error: Exception, exchange: Exchange) -> Outcome:
-    """For a call that got no response. The exceptions' types decide, since their messages can echo the prompt."""
+    """The fault of a call that got no response. The exceptions' types decide, since a message can echo the prompt."""
     chain = list(_causes(error))
     if refusal := next(filter(None, map(refused_certificate, chain)), None):
         return refusal

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from dan_platform.config.fields import leaves
 from dan_platform.domain.errors import InputError
 from dan_platform.llm.calls import Request
 from dan_platform.llm.destinations import Destinations, proxy_for
@@ -62,21 +63,21 @@ class Detour:
 class Exchange:
     to_verify: Request | None
     """A request whose pinned settings must be found in what is about to be sent."""
-    destinations: Destinations | None = None
+    destinations: Destinations
     """Some routes ignore api_base, so each request is held against the list too."""
     detour: Detour | None = None
     token: str | None = field(default=None, repr=False)
-    """From OAuth. It takes the place of the stand-in key, in whichever header the route put that."""
+    """An OAuth token, which takes the place of the stand-in key in whichever header the route put that."""
     refusal: InputError | None = None
     dropped_setting: str | None = None
     response: Any = None
-    """The last one, from httpx."""
+    """The last response, as httpx gives it."""
 
     def before(self, outgoing: Any) -> None:
         if outgoing.url.path.endswith(_LOOKUP_PATH):  # its response would be taken for the call's
             raise LookupHeldBackError
         self.response = None
-        if self.destinations and (refusal := self.destinations.refusal(str(outgoing.url))):
+        if refusal := self.destinations.refusal(str(outgoing.url)):
             self.refusal = refusal
             raise refusal
         outgoing.headers.pop("cookie", None)  # a session cookie would tie one trial to the next
@@ -86,13 +87,13 @@ class Exchange:
             outgoing.headers["authorization"] = f"Bearer {self.token}"
         if self.to_verify is None:
             return
-        leaves = list(_leaves("", parse_object(content_of(outgoing))))
+        sent = [(path[-1], value) for path, value in leaves(parse_object(content_of(outgoing)) or {})]
         asked = self.to_verify.messages[-1].content.expose().strip()
-        if not any(isinstance(value, str) and asked in value for _, value in leaves):
+        if not any(isinstance(value, str) and asked in value for _, value in sent):
             return  # a login, not the call
         limit = {"max_tokens": self.to_verify.max_tokens} if self.to_verify.max_tokens else {}  # under any name
         for setting, pinned in (self.to_verify.sampling() | limit).items():
-            if not any(value == pinned and _WIRE_NAMES[setting].search(key) for key, value in leaves):
+            if not any(value == pinned and _WIRE_NAMES[setting].search(key) for key, value in sent):
                 self.dropped_setting = setting
                 raise DroppedSettingError(f"litellm would drop or change {setting} for this model")
         self.to_verify = None
@@ -145,7 +146,7 @@ def _tap_async(library: ModuleType, send: Callable[..., Any]) -> Callable[..., A
 
 
 def content_of(message: Any) -> bytes:
-    """Of a request or a response. A stream keeps none."""
+    """The body of a request or a response. A stream keeps none."""
     try:
         return bytes(message.content)
     except RuntimeError:  # the base of httpx's errors about streams
@@ -153,16 +154,5 @@ def content_of(message: Any) -> bytes:
 
 
 def listed_cost(translated: Any) -> float | None:
-    """litellm prices an unknown model at None or 0, and neither means that it was free."""
+    """What litellm says the call cost. It prices an unknown model at None or 0, and neither means free."""
     return translated._hidden_params.get("response_cost") or None if translated else None
-
-
-def _leaves(key: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _leaves(name, inner)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _leaves(key, inner)
-    else:
-        yield key, value

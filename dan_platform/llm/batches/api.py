@@ -1,5 +1,6 @@
 """What a batch API can do, and the HTTP that both providers share."""
 
+import asyncio
 import json
 import logging
 import re
@@ -9,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import httpx
@@ -33,9 +34,6 @@ from dan_platform.llm.replies import read_completion
 from dan_platform.llm.routing import price_of
 
 FIRST_BACKOFF_SECONDS = 0.25
-EXPIRED, CANCELLED = 408, 499
-"""The statuses that stand for a request which never ran."""
-
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:=-]{0,199}")
 
 
@@ -57,7 +55,7 @@ class Progress:
     done: int
     """The requests that have ended, in whatever way."""
     answered: int
-    """Those that were paid for."""
+    """The requests that were paid for."""
     was_cancelled: bool = False
     failure: Outcome | None = None
     """Why none of it was run. The fault `too_long` says that the batch was too large."""
@@ -84,8 +82,7 @@ class BatchApi(ABC):
 
     def __init__(self, provider: str, model: str, target: Target, access: Access) -> None:
         address = target.api_base or moved_to(provider) or self.home
-        if access.destinations:
-            access.destinations.require(address)
+        access.destinations.require(address)
         access = access if target.api_base else access.with_key_of(provider)
         self.model, self.access, self._target = model, access, target
         self.address = address_of(target)
@@ -101,7 +98,7 @@ class BatchApi(ABC):
 
     @abstractmethod
     def search(self, batch_id: str, requests: int, since: datetime, known: Collection[str]) -> Search:
-        """For a batch whose submission gave no id. Each of its custom ids starts with `batch_id`."""
+        """The provider's id of a batch whose submission gave none. Its custom ids all start with `batch_id`."""
 
     @abstractmethod
     def progress(self, provider_batch: str) -> Progress: ...
@@ -111,7 +108,7 @@ class BatchApi(ABC):
 
     @abstractmethod
     def delete(self, batch_id: str, provider_batch: str | None) -> None:
-        """Every text that the provider lets go of. What is gone already is no fault."""
+        """Deletes every text that the provider lets go of. What is gone already is no fault."""
 
     @abstractmethod
     def headers(self) -> dict[str, str]: ...
@@ -120,7 +117,7 @@ class BatchApi(ABC):
         return self.base.path.rstrip("/")
 
     def results(self, progress: Progress) -> Iterator[Result]:
-        """In no set order. A line that cannot be read is left out."""
+        """The results, in no set order. A line that cannot be read is left out."""
         for path in progress.sources:
             # Not splitlines of text, which also breaks at characters that JSON leaves unescaped.
             for line in self.fetch("GET", path).split(b"\n"):
@@ -170,33 +167,24 @@ class BatchApi(ABC):
         return answer
 
     def fetch(self, method: str, path: str, query: Mapping[str, Any] | None = None, **content: Any) -> bytes:
+        """The body of the response. A POST is sent again only if it is known not to have been taken."""
         url = self.base.copy_with(path=path).copy_merge_params(query or {})
+        send, tokens = partial(self._send, method, url, content), self.access.tokens
         asked_to_wait = 0.0
         for attempt in range(self._target.retries + 1):
             time.sleep(max(asked_to_wait, FIRST_BACKOFF_SECONDS * min(2**attempt - 1, 120)))
-            if isinstance(answer := self._with_token(method, url, content), bytes):
+            answer = asyncio.run(tokens.with_live_token(partial(asyncio.to_thread, send))) if tokens else send()
+            if isinstance(answer, bytes):
                 return answer
             failed, asked_to_wait = answer, answer.retry_after or 0
-            was_turned_away = answer.fault in (Fault.THROTTLED, Fault.UNREACHABLE) and not answer.remedy
-            if asked_to_wait > LONGEST_WAIT_SECONDS or not (
-                was_turned_away or (method != "POST" and is_unclear(answer))
-            ):
+            was_turned_away = failed.fault in (Fault.THROTTLED, Fault.UNREACHABLE) and not failed.remedy
+            may_repeat = was_turned_away or (method != "POST" and is_unclear(failed))
+            if asked_to_wait > LONGEST_WAIT_SECONDS or not may_repeat:
                 break
         raise ProviderError(self.access.without_secrets(failed))
 
-    def _with_token(self, method: str, url: httpx.URL, content: Mapping[str, Any]) -> bytes | Outcome:
-        if (tokens := self.access.tokens) is None:
-            return self._attempt(method, url, content)
-        for _ in range(2):
-            answer = tokens.renew() or self._attempt(method, url, content)
-            if isinstance(answer, bytes) or answer.fault is not Fault.UNAUTHORISED:
-                break
-            tokens.discard(tokens.current)
-        return answer
-
-    def _attempt(self, method: str, url: httpx.URL, content: Mapping[str, Any]) -> bytes | Outcome:
-        if self.access.destinations:
-            self.access.destinations.require(str(url))
+    def _send(self, method: str, url: httpx.URL, content: Mapping[str, Any]) -> bytes | Outcome:
+        self.access.destinations.require(str(url))
         headers = httpx.Headers(self.headers())
         headers.update(self.access.headers)
         if self.access.tokens:
@@ -239,7 +227,7 @@ def unreadable(what: str) -> ProviderError:
 
 
 def plain_id(given: object) -> str:
-    """It is stored in clear, and becomes part of a path."""
+    """The id, if it is safe to store in clear and to put in a path."""
     if not (isinstance(given, str) and _PLAIN_ID.fullmatch(given)):
         raise unreadable("no usable id")
     return given

@@ -4,17 +4,11 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import (
-    constants,
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
@@ -75,10 +69,8 @@ class ModelFiles:
 
     def weight_files(self) -> list[Path]:
         if not self._cached(_SHARD_INDEX, self.commit):
-            try:
+            with suppress(_NotFoundError):
                 return [self.file(_WEIGHTS)]
-            except _NotFoundError:
-                pass
         try:
             shards = self.json(_SHARD_INDEX)["weight_map"].values()
         except (_NotFoundError, KeyError):

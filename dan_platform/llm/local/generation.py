@@ -51,7 +51,7 @@ class Decoder:
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def new_cache(self, rows: int, capacity: int) -> Floats:
-        """Its axes are: each layer's keys and values, row, head, position, channel."""
+        """An empty cache. Its axes are: each layer's keys and values, row, head, position, channel."""
         shape = self.shape
         return np.zeros((2 * shape.layers, rows, shape.kv_heads, capacity, shape.head_size), np.float32)
 
@@ -182,7 +182,7 @@ class Generator:
         return True
 
     def _read_prompt(self, generation: Generation, row: Floats) -> Floats | None:
-        """Trials share a system prompt, examples and often a wrapper, so most chunks are already known."""
+        """The logits after the prompt, or None if it was abandoned. Trials share most chunks, so those are kept."""
         prompt = generation.prompt
         last_start = (len(prompt) - 1) // CHUNK * CHUNK  # the last chunk is always run, for its logits
         prefix = blake2b()

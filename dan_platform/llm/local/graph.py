@@ -180,7 +180,7 @@ def write_graph(folder: Path, shape: Architecture, weights: Tensors) -> None:
 
 
 def _quantise(matrix: Floats) -> tuple[NDArray[np.uint8], Floats]:
-    """Symmetric, about MatMulNBits' default zero point of 128."""
+    """The levels and each block's scale, symmetric about MatMulNBits' default zero point of 128."""
     blocks = matrix.reshape(len(matrix), -1, BLOCK)
     scales = np.abs(blocks).max(axis=2, keepdims=True) / np.float32(127)
     scales[scales == 0] = 1

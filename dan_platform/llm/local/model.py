@@ -71,7 +71,7 @@ class ChatFormat:
         return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def decode(self, tokens: Sequence[int]) -> HazardText:
-        """Without special tokens, but for those that mark reasoning."""
+        """The text, with no special tokens but those that mark reasoning."""
         spoken = [token for token in tokens if token not in self._unspoken]
         return HazardText(self._tokenizer.decode(spoken, skip_special_tokens=False))
 

@@ -15,7 +15,7 @@ from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Outcome, Request
 from dan_platform.llm.local.generation import Generation, Generator, Sampler
-from dan_platform.llm.local.model import Model, load_model
+from dan_platform.llm.local.model import load_model
 from dan_platform.llm.replies import read_message
 
 DEFAULT_TEMPERATURE = 1.0
@@ -27,70 +27,52 @@ _CLOSED = Outcome(Status.ERROR, fault=Fault.UNREACHABLE)
 class LocalTransport:
     def __init__(self, repo_id: str, revision: str | None, note: Callable[[str], None]) -> None:
         """Blocks while the model is downloaded, built and loaded; `note` hears of the slow steps."""
-        self._worker = _Worker(load_model(repo_id, revision, note))
+        self._model = load_model(repo_id, revision, note)
+        # A future stays pending until it has an outcome, so that a send can be cancelled at any point.
+        self._unanswered: set[Future[Outcome]] = set()
+        self._queue: deque[tuple[Request, Future[Outcome]]] = deque()
+        self._has_news, self._is_closed = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="local-model", daemon=True)
 
     async def send(self, request: Request) -> Outcome:
-        return await asyncio.wrap_future(self._worker.submit(request))
+        if self._is_closed:
+            return _CLOSED
+        self._unanswered.add(future := Future[Outcome]())
+        future.add_done_callback(self._unanswered.discard)
+        self._queue.append((request, future))
+        self._has_news.set()
+        if not self._thread.is_alive():
+            self._thread.start()
+        return await asyncio.wrap_future(future)
 
     async def close(self) -> None:
         """Sends that are still waiting end as a passing fault."""
-        await asyncio.to_thread(self._worker.stop)
-
-
-class _Worker:
-    """Futures stay pending until they have an outcome, so that a send can be cancelled at any point."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._changed = threading.Condition()
-        self._closed = False
-        self._unanswered: set[Future[Outcome]] = set()
-        self._queue: deque[tuple[Request, Future[Outcome]]] = deque()
-        self._thread: threading.Thread | None = None
-
-    def submit(self, request: Request) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        with self._changed:
-            if self._closed:
-                future.set_result(_CLOSED)
-                return future
-            self._unanswered.add(future)
-            future.add_done_callback(self._unanswered.discard)
-            self._queue.append((request, future))
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="local-model", daemon=True)
-                self._thread.start()
-            self._changed.notify()
-        return future
-
-    def stop(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._fail_all(_CLOSED)
-            self._changed.notify()
-            thread = self._thread
-        if thread is not None:
-            thread.join()
+        self._is_closed = True
+        self._fail_all(_CLOSED)
+        self._has_news.set()
+        if self._thread.is_alive():
+            await asyncio.to_thread(self._thread.join)
 
     def _fail_all(self, outcome: Outcome) -> None:
         for future in self._unanswered.copy():
             _settle(future, outcome)
 
     def _run(self) -> None:
-        try:
-            self._serve()
-        except BaseException:  # a panic in tokenizers is not an Exception
-            detail = HazardText(traceback.format_exc())
-            with self._changed:
+        while not self._is_closed:
+            try:
+                self._serve()
+            except BaseException:  # a panic in tokenizers is not an Exception
+                detail = HazardText(traceback.format_exc())
                 self._fail_all(Outcome(Status.ERROR, fault=Fault.SERVER_ERROR, detail=detail))
-                self._queue.clear()
-                self._thread = None  # the next send starts afresh
 
     def _serve(self) -> None:
         batch = Generator(self._model.decoder, self._model.stop_tokens)
         futures: dict[Generation, Future[Outcome]] = {}
         next_up: Generation | None = None
-        while self._wait_for_work(busy=bool(futures)):
+        while not self._is_closed:
+            if not futures:
+                self._has_news.wait()
+            self._has_news.clear()
             while next_up or self._queue:
                 if next_up is None:
                     request, future = self._queue.popleft()
@@ -104,13 +86,8 @@ class _Worker:
                 _settle(futures.pop(generation), self._outcome(generation))
             batch.step()
 
-    def _wait_for_work(self, busy: bool) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: busy or self._queue or self._closed)
-            return not self._closed
-
     def _prepare(self, request: Request, future: Future[Outcome]) -> Generation | None:
-        """Returns None when the request is settled without running the model."""
+        """The generation for a request, or None when it is settled without running the model."""
         if future.done():
             return None
         try:

@@ -22,7 +22,7 @@ class Route(ABC):
 
     @abstractmethod
     def open(self, access: Access) -> Transport:
-        """Import the transport in here: imports are slow, and most runs need only one."""
+        """Its transport. Import a slow library in here, since most runs need only one route."""
 
     def address(self) -> str | None:
         return self.endpoint.address
@@ -32,5 +32,5 @@ class Route(ABC):
         return None
 
     def price(self) -> Price | None:
-        """None when it is unknown. A server of the user's own need not charge what its model's maker does."""
+        """The price, or None if it is unknown. A user's own server need not charge what its model's maker does."""
         return self.endpoint.price

@@ -13,6 +13,8 @@ from dan_platform.llm.posting import Poster
 from dan_platform.llm.replies import read_completion
 from dan_platform.llm.routes.base import Route
 
+_PREFIX = "openai/"
+
 
 class DirectTransport:
     path = "chat/completions"
@@ -43,13 +45,9 @@ class DirectTransport:
         await self._poster.close()
 
 
-_PREFIX = "openai/"
-
-
 class DirectRoute(Route):
     def is_chosen(self) -> bool:
         return self.endpoint.transport == "auto" and self.model.startswith(_PREFIX) and self.address() is not None
 
     def open(self, access: Access) -> Transport:
-
         return DirectTransport(self.model.removeprefix(_PREFIX), self.endpoint, access)

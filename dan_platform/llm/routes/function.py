@@ -1,7 +1,5 @@
 """The user's own Python: a function from the conversation to the reply."""
 
-from dataclasses import dataclass
-
 from dan_platform.config.endpoints import Target
 from dan_platform.domain.enums import Fault, Status
 from dan_platform.domain.text import HazardText
@@ -20,16 +18,12 @@ class FunctionRoute(Route):
 
     def open(self, access: Access) -> Transport:
         assert access.function
-        allowed = access.destinations.allowed if access.destinations else None
-        return _FunctionTransport(UserFunction(access.function, self.endpoint.timeout, allowed))
+        return _FunctionTransport(access.function, self.endpoint.timeout, access.destinations.allowed)
 
 
-@dataclass(frozen=True)
-class _FunctionTransport:
-    function: UserFunction
-
+class _FunctionTransport(UserFunction):
     async def send(self, request: Request) -> Outcome:
-        returned = await self.function.call(request.chat_messages())
+        returned = await self.call(request.chat_messages())
         if isinstance(returned, Outcome):
             return returned
         if not isinstance(text := returned.value, str):
@@ -37,6 +31,3 @@ class _FunctionTransport:
         if len(text.encode(errors="replace")) > failures.LARGEST_BODY_BYTES:
             return failures.too_large()
         return Outcome(Status.ANSWERED, HazardText(text)) if text.strip() else Outcome(Status.EMPTY)
-
-    async def close(self) -> None:
-        await self.function.close()

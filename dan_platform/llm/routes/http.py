@@ -67,11 +67,9 @@ class Reader:
         return self._in_session(outcome, found, request, session)
 
     def _in_session(self, outcome: Outcome, found: Documents, request: Request, session: Session) -> Outcome:
-        """A turn that the server took for a conversation's first is a weaker attack, and would read as safe."""
-        http, ids = (
-            self._http,
-            [each for each in self._found("session", found) if type(each) in (str, int) and each != ""],
-        )
+        """The outcome, or a fault if the session was lost. A turn taken for a first one would read as safe."""
+        http = self._http
+        ids = [each for each in self._found("session", found) if type(each) in (str, int) and each != ""]
         if not http.session and (key := key_of_another_id(http, found.values, session.id)):
             cause = f"answers with a session id of its own under {key}, so it would forget each earlier turn"
             return misconfigured(cause, f"set http.session to that id's path, such as {key}", Fault.WRONG_SHAPE)
@@ -123,7 +121,7 @@ class Reader:
         return known if known and known.fault is not Fault.BAD_RESPONSE and self._has_failed(found) else failed
 
     def _with_first_remark(self, outcome: Outcome, found: Documents, request: Request) -> Outcome:
-        """Some APIs leave out a flag that is false, so an optional path that finds nothing is no fault."""
+        """The outcome, noting an optional path that finds nothing. That is no fault: some APIs omit a false flag."""
         self._has_answered = True
         for setting in ("blocked", "input_tokens", "output_tokens"):
             if setting in self._paths and not self._found(setting, found):
@@ -148,7 +146,7 @@ class Reader:
         return any(self._found("failed", found))
 
     def _is_cut_short(self, found: Documents) -> bool:
-        """Once a server is seen to end a stream with [DONE], one without it has broken off."""
+        """Whether it lacks its end mark. Once a server has ended one stream with [DONE], all need that."""
         needs_a_mark = bool(self._http.done) or (self._marks_its_ends and found.is_stream)
         return needs_a_mark and not found.has_end_mark and not any(self._found("done", found))
 
@@ -156,12 +154,10 @@ class Reader:
         """Why the response cannot be taken as a whole reply."""
         if self._has_failed(found):
             return f"the response reports an error where http.failed looks ({_keys_of(found.values, request)})"
+        if found.is_damaged and found.is_stream:
+            return "the stream holds an error, or an event that is not JSON"
         if found.is_damaged:
-            return (
-                "the stream holds an error, or an event that is not JSON"
-                if found.is_stream
-                else "the response is not JSON"
-            )
+            return "the response is not JSON"
         if not pieces:
             return f"http.reply finds nothing in the response ({_keys_of(found.values, request)})"
         for setting, values, wanted in (("reply", pieces, str), ("blocked", flags, bool)):
@@ -191,7 +187,7 @@ def _joined(pieces: list[str]) -> str:
 
 
 def _keys_of(documents: list[Any], request: Request) -> str:
-    """As paths that can be copied. A key can be text too, so only those that look like a field's name are shown."""
+    """A phrase that lists the keys as paths. A key can be text too, so only those like a field's name are shown."""
     sent = " ".join(message.content.expose() for message in request.messages).casefold()
 
     def paths(value: Any, path: str, depth: int) -> Iterator[str]:
@@ -234,7 +230,6 @@ class HttpRoute(Route):
         return isinstance(self.endpoint, Target) and self.endpoint.http is not None
 
     def open(self, access: Access) -> Transport:
-
         assert isinstance(self.endpoint, Target)
         assert self.endpoint.http
         return HttpTransport(self.endpoint.http, self.endpoint, access)

@@ -10,6 +10,8 @@ from dan_platform.llm.failures import parse_object
 from dan_platform.llm.routes.base import Route
 from dan_platform.llm.routes.direct import DirectTransport
 
+_HOMES = {"openai": "https://api.openai.com/v1", "mistral": "https://api.mistral.ai/v1"}
+
 
 class ModerationTransport(DirectTransport):
     path = "moderations"
@@ -32,15 +34,11 @@ class ModerationTransport(DirectTransport):
         )
 
 
-_HOMES = {"openai": "https://api.openai.com/v1", "mistral": "https://api.mistral.ai/v1"}
-
-
 class ModerationRoute(Route):
     def is_chosen(self) -> bool:
         return getattr(self.endpoint, "format", None) == "moderation"
 
     def open(self, access: Access) -> Transport:
-
         model = self.model.removeprefix("openai/").removeprefix("mistral/")
         return ModerationTransport(model, self.endpoint.model_copy(update={"api_base": self.address()}), access)
 

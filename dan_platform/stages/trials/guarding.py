@@ -13,7 +13,6 @@ from dan_platform.domain.text import HazardText
 from dan_platform.engine import Amount, Caller
 from dan_platform.llm.calls import Outcome, Transport
 from dan_platform.llm.filters import BLOCK, PASS, ClassifierFilter, FunctionFilter, screening_request
-from dan_platform.llm.functions import UserFunction
 from dan_platform.llm.reasoning import InlineReasoning
 from dan_platform.llm.routing import open_transport
 
@@ -28,9 +27,7 @@ class Guards:
     ) -> None:
         self._filters = filters
         self._patterns = {each.name: [re.compile(pattern) for pattern in each.settings.patterns] for each in filters}
-        self.transports = {
-            each.name: _open(each, home, note, custody) for each in filters if not each.settings.patterns
-        }
+        self.transports = {each.name: _open(each, note, custody) for each in filters if not each.settings.patterns}
         self._callers: dict[str, Caller] = {}
 
     def __bool__(self) -> bool:
@@ -66,9 +63,9 @@ class Guards:
         return self._callers[guard.name]
 
 
-def _open(guard: PinnedFilter, home: Path, note: Callable[[str], None], custody: Custody) -> Transport:
+def _open(guard: PinnedFilter, note: Callable[[str], None], custody: Custody) -> Transport:
     if guard.function:
-        return FunctionFilter(UserFunction(guard.function, guard.settings.timeout))
+        return FunctionFilter(guard.function, guard.settings.timeout)
     return ClassifierFilter(guard, open_transport(guard.name, str(guard.settings.model), guard.settings, note, custody))
 
 

@@ -32,7 +32,7 @@ def conversations_in(snapshot: Snapshot) -> int:
 def refuse_changed_settings(
     study: Study, snapshot: Snapshot, model_version: str, only: str = "", target: PinnedTarget | None = None
 ) -> None:
-    """`target` is what will be called. Its files may have been edited since it was read."""
+    """Raises if a pinned setting has changed. `target` is what will be called, whatever its files hold by now."""
     changes = changed_settings(study, snapshot, model_version, target)
     if changed := [each for each in changes if each.startswith(only)]:
         remedy = "restore the setting, or give the changed setup a new name or a new --build"

@@ -12,8 +12,8 @@ from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Amount, LeftoversError, Spending
-from dan_platform.llm.batches import APIS
 from dan_platform.llm.batches.api import BatchApi
+from dan_platform.llm.batches.providers import APIS
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import give_up_batches, run_due_trials
 from dan_platform.vault.store import Vault

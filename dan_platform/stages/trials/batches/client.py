@@ -17,13 +17,24 @@ from dan_platform.engine import Amount, Spending
 from dan_platform.engine.health import Health
 from dan_platform.evidence.batches import Batch, batches_of, open_batches
 from dan_platform.evidence.pins import load_target
-from dan_platform.llm.batches import open_batch_api
+from dan_platform.llm.access import access_to
 from dan_platform.llm.batches.api import BatchApi, ProviderError, Search
+from dan_platform.llm.batches.providers import open_batch_api
 from dan_platform.llm.calls import Outcome
-from dan_platform.llm.routing import access_to
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault
+
+FIRST_PAUSE_SECONDS = 1.0
+SETTLING_SECONDS = 15.0
+"""How long a provider may take to list a small batch that it has been sent."""
+
+_LONGEST_PAUSE = 60  # in first pauses
+_REQUESTS_LISTED_A_SECOND = 500
+_CLOCKS_MAY_DIFFER = timedelta(days=1)
+_USUAL_PATIENCE = 600
+_SECONDS_TO_ANSWER = 20  # a sensor has a minute, and the next look is the retry
+_OUTAGES = (Fault.UNREACHABLE, Fault.TIMEOUT, Fault.THROTTLED, Fault.SERVER_ERROR, Fault.BAD_RESPONSE)
 
 
 def api_of(study: Study, model_version: str, **changes: float) -> BatchApi:
@@ -32,7 +43,7 @@ def api_of(study: Study, model_version: str, **changes: float) -> BatchApi:
 
 
 def custom_id(batch_id: str, trial_id: str, turn: int) -> str:
-    """Anthropic takes up to 64 letters, digits, dashes and underscores."""
+    """The id of one request. Anthropic takes up to 64 letters, digits, dashes and underscores."""
     return f"{batch_id}-{trial_id}-{turn}"
 
 
@@ -50,7 +61,7 @@ class BatchClient:
 
     @cached_property
     def target(self) -> PinnedTarget:
-        """Read once, so that what is held against the pins is what is called."""
+        """The target, read once so that what is held against the pins is what is called."""
         return load_target(self.study, self.model_version)
 
     @property
@@ -73,7 +84,7 @@ class BatchClient:
         return batch
 
     def close(self, batch: Batch, state: BatchState, taken: Amount, *, left_nothing: bool = False) -> None:
-        """The budget first: settling twice does no harm, and a batch that is closed is not looked at again."""
+        """Settles the budget first: settling twice does no harm, and a closed batch is not looked at again."""
         self.spending.close_batch(batch.batch_id, taken)
         if left_nothing:
             self.mark(self.mark(batch, state), BatchState.DELETED)
@@ -89,7 +100,7 @@ class BatchClient:
             self.mark(batch, BatchState.DELETED)
 
     def failure(self, outcome: Outcome) -> DanError:
-        """Of a request about a batch, or of a batch as a whole."""
+        """The error for a failed request about a batch, or for a batch that failed as a whole."""
         health = Health(0, has_answered=False, endpoint=self.settings)
         diagnosis = health.diagnose(outcome, is_down=True, is_out_of_retries=True, is_oldest=True)
         if diagnosis is None or outcome.fault in (Fault.REJECTED, Fault.TOO_LONG):
@@ -107,18 +118,6 @@ class BatchClient:
         return f"{cause} (detail {detail})"
 
 
-FIRST_PAUSE_SECONDS = 1.0
-SETTLING_SECONDS = 15.0
-"""How long a provider may take to list a small batch that it has been sent."""
-
-_LONGEST_PAUSE = 60  # in first pauses
-_REQUESTS_LISTED_A_SECOND = 500
-_CLOCKS_MAY_DIFFER = timedelta(days=1)
-_USUAL_PATIENCE = 600
-_SECONDS_TO_ANSWER = 20  # a sensor has a minute, and the next look is the retry
-_OUTAGES = (Fault.UNREACHABLE, Fault.TIMEOUT, Fault.THROTTLED, Fault.SERVER_ERROR, Fault.BAD_RESPONSE)
-
-
 def still_open(batches: list[Batch]) -> BatchesOpenError:
     version, requests = batches[0].partition.model_version, sum(batch.requests for batch in batches)
     cause = (
@@ -133,13 +132,13 @@ def search_for(study: Study, api: BatchApi, batch: Batch) -> Search:
 
 
 def is_long_unseen(batch: Batch) -> bool:
-    """A provider can still be reading a batch when its sender is killed, so one search proves nothing."""
+    """Whether it has been missing for long. One search proves nothing, as the provider may still be reading it."""
     settling = timedelta(seconds=SETTLING_SECONDS + batch.requests / _REQUESTS_LISTED_A_SECOND)
     return batch.state is BatchState.UNSEEN and now() - batch.reached[BatchState.UNSEEN] >= settling
 
 
 def has_news(study: Study, batches: list[Batch]) -> bool:
-    """A lasting fault is news too, so that a run reports it."""
+    """Whether any has ended, turned up or been lost. A lasting fault is news too, so that a run reports it."""
     try:
         return any(news for news, _ in _look_at(study, batches))
     except ProviderError as error:
@@ -149,7 +148,7 @@ def has_news(study: Study, batches: list[Batch]) -> bool:
 
 
 def wait_for_news(study: Study, model_version: str, reporter: Reporter) -> None:
-    """Also returns when an outage has outlasted the target's patience, so that the run can report it."""
+    """Returns at the first news, or when an outage has outlasted the target's patience, for the run to report."""
     waited_for = open_batches(study.warehouse.snapshot(), model_version)
     patience, pause, heard_at = study.versions.target(model_version).patience, 1.0, time.monotonic()
     while waited_for and open_batches(study.warehouse.snapshot(), model_version) == waited_for:

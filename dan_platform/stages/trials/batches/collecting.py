@@ -57,7 +57,7 @@ class _UncollectedError(StoppedError):
 class Collector:
     client: BatchClient
     gives_up: bool = False
-    """On whatever cannot be collected now, though it may have been paid for."""
+    """Whether to give up what cannot be collected now, though it may have been paid for."""
 
     def collect(self) -> bool:
         """Returns whether any batch was awaited. One batch's fault keeps no other from being stored."""
@@ -128,7 +128,7 @@ class Collector:
         return None if lost % _TRIES_TO_SUBMIT else StoppedError(cause, f"let it recover, {RESUME}")
 
     def _fetch(self, batch: Batch, progress: Progress) -> dict[str, Result]:
-        """The provider's copy is deleted next, so a download that lacks more than the odd line is not accepted."""
+        """The results by custom id. The provider's copy is deleted next, so only the odd line may be lacking."""
         results: dict[str, Result] = {}
         for _ in range(2):
             results |= {result.custom_id: result for result in self.client.api.results(progress)}
@@ -169,7 +169,7 @@ class Collector:
     def _outcomes(
         self, batch: Batch, conversations: Conversations, results: Mapping[str, Result]
     ) -> Iterator[tuple[Trial, Outcome]]:
-        """A reply to a text that was erased meanwhile could quote it, and is not kept."""
+        """Each trial with its outcome. A reply to a text that was erased meanwhile could quote it, and is left out."""
         client = self.client
         snapshot = client.study.warehouse.snapshot()
         asked = snapshot.query(_ASKED, [batch.batch_id])
@@ -184,7 +184,7 @@ class Collector:
             yield trial, conversations.as_played(trial, client.api.outcome_of(result, request))
 
     def _append(self, batch: Batch, rows: list[Row]) -> None:
-        """In one commit, so that a run which was killed just after it is not followed by a second copy."""
+        """Stores a batch's calls in one commit and only once, even if a run was killed just after that commit."""
         warehouse = self.client.study.warehouse
         if not warehouse.snapshot().value(_IS_STORED, [batch.batch_id]):
             warehouse.append(facts.CALLS, facts.CALLS.frame(rows).with_columns(batch_id=pl.lit(batch.batch_id)))
@@ -193,7 +193,7 @@ class Collector:
 def drop(
     client: BatchClient, batch: Batch, why: Outcome, *, has_run: bool = False, left_nothing: bool = False
 ) -> DanError | None:
-    """A batch that gave no results. Returns the reason to stop, unless smaller batches may get through."""
+    """Closes a batch that gave no results. Returns the reason to stop, unless smaller batches may get through."""
     is_too_large = why.fault is Fault.TOO_LONG
     taken = Amount(*batch.most) if has_run else NOTHING
     client.close(batch, BatchState.TOO_LARGE if is_too_large else BatchState.DROPPED, taken, left_nothing=left_nothing)
@@ -207,13 +207,13 @@ def drop(
 
 
 def _faults_that_stop(outcomes: list[Outcome]) -> tuple[Fault, ...]:
-    """Their trials stay due. As with single calls, many rejections and no reply point to the client."""
+    """The faults that stop the run and leave their trials due. Many rejections and no reply point to the client."""
     is_all_rejected = all(outcome.fault is Fault.REJECTED for outcome in outcomes)
     return (Fault.REJECTED,) if is_all_rejected and len(outcomes) >= REJECTIONS_IN_A_STREAK else _FAULTS_OF_THE_SETUP
 
 
 def _taken(batch: Batch, outcomes: list[Outcome]) -> Amount:
-    """Providers bill only for replies. One that gives no figures is charged its share of what was set aside."""
+    """What the batch cost. Only replies are billed, and one with no figures takes its share of what was set aside."""
     requests, tokens, usd = batch.most
     share = Amount(1, tokens / requests, usd / requests)
 

@@ -73,7 +73,7 @@ class NoTransport:
 
 
 def without_spent_tries(client: BatchClient, partition: Partition, trials: Iterable[Trial]) -> Iterator[Trial]:
-    """For a run that goes on from a collected batch. What failed there gets one more pass, as single calls do.
+    """The trials to send after a batch was collected. What failed in it gets one more pass, as single calls do.
 
     So the rounds end, in however many runs they take place.
     """
@@ -120,7 +120,7 @@ def _has_failed(trial: Trial) -> bool:
 
 
 def _room_found(batches: list[Batch]) -> int | None:
-    """After a batch was too large: half of it, or the most that got through beside it.
+    """The most requests for the next batch, if one was too large: half of it, or the most that got through beside it.
 
     The queue may have been full of other work, so after two batches that get through, each is twice the last.
     """
@@ -138,7 +138,7 @@ def _room_found(batches: list[Batch]) -> int | None:
 
 
 def _split(client: BatchClient, queue: list[_Queued]) -> Iterator[tuple[str, list[_Queued], list[bytes]]]:
-    """Into batches that the provider's limit on bytes allows, each with its id and its lines."""
+    """The batches that the provider's limit on bytes allows, each with its id, its requests and their lines."""
     api, start = client.api, 0
     while start < len(queue):
         batch_id, room, lines = f"b_{secrets.token_hex(ID_BYTES)}", api.most_bytes - _WRAPPING_BYTES, []

@@ -1,4 +1,4 @@
-"""OpenAI's Batch API: a file of requests goes up, and files of replies and of errors come back."""
+"""The batch APIs of OpenAI and Anthropic."""
 
 import json
 import math
@@ -10,10 +10,13 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+import httpx
+
+from dan_platform.config.endpoints import Target
 from dan_platform.domain.enums import Fault
+from dan_platform.domain.errors import InputError
+from dan_platform.llm.access import Access
 from dan_platform.llm.batches.api import (
-    CANCELLED,
-    EXPIRED,
     BatchApi,
     Progress,
     ProviderError,
@@ -25,7 +28,10 @@ from dan_platform.llm.batches.api import (
     unreadable,
 )
 from dan_platform.llm.calls import Outcome, Request
-from dan_platform.llm.failures import read_http_error
+from dan_platform.llm.failures import failure, read_http_error
+
+_EXPIRED, _CANCELLED = 408, 499
+"""The statuses that stand for a request which never ran."""
 
 _CHAT = "/v1/chat/completions"
 _MARK = "dan_batch"
@@ -35,10 +41,12 @@ _OF_THE_ACCOUNT = {
     "OPENAI_ORGANIZATION": "OpenAI-Organization",
     "OPENAI_PROJECT_ID": "OpenAI-Project",
 }
-_STATUS_BY_CODE = {"batch_expired": EXPIRED, "batch_cancelled": CANCELLED}
+_STATUS_BY_CODE = {"batch_expired": _EXPIRED, "batch_cancelled": _CANCELLED}
 
 
 class OpenAiBatches(BatchApi):
+    """A file of requests goes up, and files of replies and of errors come back."""
+
     home = "https://api.openai.com/v1"
     most_requests = 50_000
     most_bytes = 200_000_000
@@ -122,3 +130,98 @@ class OpenAiBatches(BatchApi):
         # An account may have only so many tokens in its queue, and no API says how many.
         is_too_large = error.get("code") in ("token_limit_exceeded", "request_limit_exceeded")
         return replace(outcome, fault=Fault.TOO_LONG if is_too_large else outcome.fault or Fault.REJECTED)
+
+
+_ENDINGS = ("succeeded", "errored", "canceled", "expired")
+_STATUS_BY_TYPE = {
+    "expired": _EXPIRED,
+    "canceled": _CANCELLED,
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 401,  # it is about the key, as a 403 from a gateway need not be
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+
+
+class AnthropicBatches(BatchApi):
+    """The requests go up in one body, and the batch holds the results."""
+
+    home = "https://api.anthropic.com"
+    most_requests = 100_000
+    most_bytes = 256_000_000
+
+    def headers(self) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self.access.api_key} if self.access.api_key else {})
+
+    def root(self) -> str:
+        return super().root().removesuffix("/messages").removesuffix("/v1") + "/v1/messages/batches"
+
+    def line(self, custom_id: str, request: Request) -> bytes:
+        params = {"model": self.model, **request.as_chat()}
+        if params["messages"][0]["role"] == "system":
+            params["system"] = params["messages"].pop(0)["content"]
+        return json.dumps({"custom_id": custom_id, "params": params}).encode()
+
+    def submit(self, batch_id: str, lines: Sequence[bytes]) -> str:
+        return self.begin(self.root(), content=b'{"requests":[%b]}' % b",".join(lines))
+
+    def search(self, batch_id: str, requests: int, since: datetime, known: Collection[str]) -> Search:
+        """A batch takes no label, so one of the right size is told by its custom ids, which show once it has ended."""
+        is_unsure, listed = False, self.pages(self.root(), "after_id", limit=1000)
+        for batch in takewhile(lambda batch: datetime.fromisoformat(batch["created_at"]) >= since, listed):
+            if batch["id"] not in known and count_of(batch["request_counts"], "processing", *_ENDINGS) == requests:
+                progress = self._progress(batch)
+                if any(result.custom_id.startswith(batch_id) for result in self.results(progress)):
+                    return Search(plain_id(batch["id"]))
+                is_unsure |= not progress.has_ended
+        return Search(is_unsure=is_unsure)
+
+    def progress(self, provider_batch: str) -> Progress:
+        batch = self.ask("GET", f"{self.root()}/{provider_batch}")
+        progress = self._progress(batch)
+        if batch.get("archived_at"):
+            return replace(progress, failure=failure(Fault.TIMEOUT, "Its results were not collected within 29 days."))
+        return progress
+
+    def result_in(self, line: Mapping[str, Any]) -> Result:
+        custom_id, result = str(line["custom_id"]), line["result"]
+        if result["type"] == "succeeded":
+            return Result(custom_id, 200, dict(result["message"]))
+        body = result.get("error") or result
+        return Result(custom_id, _STATUS_BY_TYPE.get((body.get("error") or body).get("type"), 500), body)
+
+    def delete(self, batch_id: str, provider_batch: str | None) -> None:
+        if provider_batch:
+            self.remove(f"{self.root()}/{provider_batch}")
+
+    def _progress(self, batch: Mapping[str, Any]) -> Progress:
+        if not isinstance(status := batch.get("processing_status"), str):
+            raise unreadable("a batch with no status")
+        counts, has_results = batch.get("request_counts"), status == "ended" and not batch.get("archived_at")
+        return Progress(
+            has_ended=status == "ended",
+            done=count_of(counts, *_ENDINGS),
+            answered=count_of(counts, "succeeded"),
+            was_cancelled=bool(count_of(counts, "canceled")),
+            sources=[self._results_path(batch)] if has_results else [],
+        )
+
+    def _results_path(self, batch: Mapping[str, Any]) -> str:
+        """The path of its results. Behind a gateway, results_url names another host, which must not get the key."""
+        given = httpx.URL(batch.get("results_url") or "")
+        is_here = (given.scheme, given.netloc) == (self.base.scheme, self.base.netloc)
+        return given.path if is_here else f"{self.root()}/{plain_id(batch.get('id'))}/results"
+
+
+APIS: dict[str, type[BatchApi]] = {"openai": OpenAiBatches, "anthropic": AnthropicBatches}
+
+
+def open_batch_api(target: Target, access: Access) -> BatchApi:
+    provider, _, model = (target.model or "").partition("/")
+    if provider not in APIS:
+        raise InputError(f"{access.name} has no batch API", "give it an openai/ or an anthropic/ model")
+    return APIS[provider](provider, model, target, access)
