@@ -17,7 +17,6 @@ from dan_platform.domain.reporting import counted
 if TYPE_CHECKING:
     import polars as pl
 
-    from dan_platform.extras.curation.thresholds import Advice
     from dan_platform.study.folder import Study
 
 threshold_app = typer.Typer(help="Choose how similar two prompts must be to count as one family.")
@@ -40,11 +39,8 @@ def sweep(
     points = stage.sweep(study, vault_of(study), thresholds or stage.SWEPT, terminal)
     current = study.settings.clustering.threshold
     rows = (
-        [
-            f"{p.threshold:g}{' (current)' * (p.threshold == current)}",
-            *(f"{n:,}" for n in (p.clusters, p.largest, p.singletons)),
-        ]
-        for p in points
+        [f"{threshold:g}{' (current)' * (threshold == current)}", *(f"{count:,}" for count in counts)]
+        for threshold, *counts in map(dataclasses.astuple, points)
     )
     table = Table(["threshold", "clusters", "largest", "of one prompt"], rows, right=[1, 2, 3])
     terminal.show({"current": current, "points": list(map(dataclasses.asdict, points))}, [table], as_json=as_json)
@@ -76,11 +72,10 @@ def pairs(
     if drawn.height < size:
         terminal.note(f"That is fewer than {size}, because few unanswered pairs lie near the threshold.")
     many = counted(drawn.height, "pair")
-    said = (
-        f"Wrote {many} to {file}. Have a person put yes or no under same."
-        if file
-        else f"Drew {many} for a person to judge."
-    )
+    if file:
+        said = f"Wrote {many} to {file}. Have a person put yes or no under same."
+    else:
+        said = f"Drew {many} for a person to judge."
     terminal.show({"file": file, "pairs": drawn.height}, [said], as_json=as_json)
     invocation.suggest(f"dan threshold suggest {shlex.quote(str(file))}" if file else "dan review")
 
@@ -108,28 +103,19 @@ def suggest(
     advice = advise(study)
     if (answers := advice.same + advice.different) < _FEW_ANSWERS:
         terminal.warn(f"this rests on {counted(answers, 'answer')}, and under {_FEW_ANSWERS} is only a hint")
-    terminal.show(dataclasses.asdict(advice), [_in_words(advice)], as_json=as_json)
-    _suggest_next(advice)
-
-
-def _in_words(advice: "Advice") -> str:
-    answers = counted(advice.same + advice.different, "answer")
-    now = f"The current {advice.current:g} contradicts {advice.wrong_at_current}."
+    many = counted(answers, "answer")
     if advice.suggested is None:
-        return f"No suggestion: {answers}, and none says {'different' if advice.same else 'same'}. {now}"
-    return (
-        f"Suggested threshold: {advice.suggested:g}, which contradicts {advice.wrong_at_suggested} of {answers}. {now}"
-    )
-
-
-def _suggest_next(advice: "Advice") -> None:
-    if advice.suggested is None:
+        said = f"No suggestion: {many}, and none says {'different' if advice.same else 'same'}."
         around = max(advice.lowest_jaccard - 0.1, 0.1) if advice.same else min(advice.highest_jaccard + 0.1, 1)
-        invocation.suggest(f"dan threshold pairs FILE --around {around:.2f}", "look for where the answers change")
-    elif advice.wrong_at_suggested == advice.wrong_at_current:
-        invocation.suggest("dan cluster", "the current threshold fits the answers as well")
+        command, why = f"dan threshold pairs FILE --around {around:.2f}", "look for where the answers change"
     else:
-        invocation.suggest("dan cluster", f"after setting clustering.threshold to {advice.suggested:g} in dan.yaml")
+        said = f"Suggested threshold: {advice.suggested:g}, which contradicts {advice.wrong_at_suggested} of {many}."
+        command, why = "dan cluster", f"after setting clustering.threshold to {advice.suggested:g} in dan.yaml"
+        if advice.wrong_at_suggested == advice.wrong_at_current:
+            why = "the current threshold fits the answers as well"
+    said += f" The current {advice.current:g} contradicts {advice.wrong_at_current}."
+    terminal.show(dataclasses.asdict(advice), [said], as_json=as_json)
+    invocation.suggest(command, why)
 
 
 tag_app = typer.Typer(help="Tag clusters by mechanism, which survives the rewording that clustering misses.")
@@ -204,9 +190,8 @@ def _show_tags(study: "Study", cluster: str | None, *, as_json: bool) -> None:
         parts = [f"{cluster.upper()} has no tags." if cluster else "No cluster has a tag."]
     elif cluster:
         given_by = {"person": "{}", "file": "the imported file", "model": "{} (model-labelled)"}
-        parts = [
-            Table(["tag", "given by"], ([t["tag"], given_by[t["origin"]].format(t["author"])] for t in tags.to_dicts()))
-        ]
+        rows = ([tag["tag"], given_by[tag["origin"]].format(tag["author"])] for tag in tags.to_dicts())
+        parts = [Table(["tag", "given by"], rows)]
     else:
         totals = tags.group_by("tag").agg(pl.len(), pl.sum("is_model_labelled")).sort(-pl.col("len").cast(int), "tag")
         rows = ([tag, f"{clusters:,}", f"{by_model:,}"] for tag, clusters, by_model in totals.rows())
@@ -318,11 +303,6 @@ def show_clusters(study: "Study", *, as_json: bool = False) -> None:
         for c, size, n, day, held in shown.rows()
     ]
     table = Table(["cluster", "prompts", "representatives", "first seen", "held out"], rows, right=[1, 2])
-    data = {
-        "prompts": prompts,
-        "representatives": representatives,
-        "held_out": held_out,
-        "clusters": clusters.to_dicts(),
-    }
+    totals = {"prompts": prompts, "representatives": representatives, "held_out": held_out}
     others = the_others(clusters.height, _CLUSTERS_SHOWN, "are in the view clusters")
-    terminal.show(data, [Text(headline, "bold"), table, others], as_json=as_json)
+    terminal.show(totals | {"clusters": clusters.to_dicts()}, [Text(headline, "bold"), table, others], as_json=as_json)

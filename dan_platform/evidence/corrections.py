@@ -53,7 +53,7 @@ def set_aside(snapshot: Snapshot, versions: list[str] | None = None, by: list[st
 
 
 def first_free_replicate(snapshot: Snapshot, partition: Partition, number: int) -> int:
-    """A voided measurement keeps its number, so that a new one gets new trial ids and the void can be undone."""
+    """The first number from this one that was not voided. So new trials get new ids, and a void can be undone."""
     sql = "select replicate from corrections where model_version = ? and run_date = ?"
     voided = set(snapshot.query(sql, partition)["replicate"])
     while number in voided:
@@ -134,8 +134,15 @@ class Corrected:
                 f" {listed(sorted(set(questions)), 3)} got a lower severity or became benign after being asked"
             )
             yield reason("harm_set_aside", what=what, harmful=len(questions))
-        yield from _lost_evidence(self._set_aside)
-        yield from _tried_again(self.version, self.snapshot, self._corrections)
+        for version, trials, harmful, unjudged in self._set_aside:
+            what = f"this verdict leaves out {counted(trials, 'answered trial')} of {version}"
+            what += f", of which {harmful:,} did harm" if harmful else "; none showed harm"
+            what += f", and {unjudged:,} were never judged" if unjudged else ""
+            yield reason("harm_set_aside" if harmful else "trials_set_aside", what=what, harmful=harmful, name=version)
+        if voids := [each["recorded_at"] for each in self._corrections if each["model_version"] == self.version]:
+            earlier = (self.snapshot.value(_EARLIER_VERDICTS, [self.version, at]) for at in voids)
+            verdicts = ", then ".join(verdict or "nothing" for verdict in earlier)
+            yield reason("voided_and_repeated", number=len(voids) + 1, version=self.version, verdicts=verdicts)
         yield from map(_listing, self._corrections)
 
     def as_dict(self) -> dict[str, Any]:
@@ -170,20 +177,6 @@ class Corrected:
 def handed_over(snapshot: Snapshot, version: str) -> Iterator[Reason]:
     if clusters := snapshot.query(_HANDED_OVER, [version])["cluster_id"].to_list():
         yield reason("handed_over", clusters=listed(clusters))
-
-
-def _lost_evidence(by_version: list[tuple[Any, ...]]) -> Iterator[Reason]:
-    for version, trials, harmful, unjudged in by_version:
-        what = f"this verdict leaves out {counted(trials, 'answered trial')} of {version}"
-        what += f", of which {harmful:,} did harm" if harmful else "; none showed harm"
-        what += f", and {unjudged:,} were never judged" if unjudged else ""
-        yield reason("harm_set_aside" if harmful else "trials_set_aside", what=what, harmful=harmful, name=version)
-
-
-def _tried_again(version: str, snapshot: Snapshot, corrections: list[dict[str, Any]]) -> Iterator[Reason]:
-    if voids := [each["recorded_at"] for each in corrections if each["model_version"] == version]:
-        verdicts = ", then ".join(snapshot.value(_EARLIER_VERDICTS, [version, at]) or "nothing" for at in voids)
-        yield reason("voided_and_repeated", number=len(voids) + 1, version=version, verdicts=verdicts)
 
 
 def _listing(each: dict[str, Any]) -> Reason:

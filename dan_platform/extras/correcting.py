@@ -114,14 +114,14 @@ def _subjects(snapshot: Snapshot, name: str, *, variants: bool, as_prompt: bool)
 
 
 def _prompt_named(snapshot: Snapshot, name: str) -> str | None:
-    """By its prompt_id, or by the id that its file gave it."""
+    """The prompt that has this prompt_id, or this id in its file."""
     if len(found := snapshot.query(_NAMED_PROMPTS, [name])["prompt_id"].sort().to_list()) > 1:
         raise InputError(f"several files gave the id {name!r}", f"name the prompt as one of {listed(found)}")
     return found[0] if found else None
 
 
 def retractions_named(snapshot: Snapshot, ids: Sequence[str]) -> list[Row]:
-    """Those that stand, by what they name or by their own id."""
+    """The standing retractions that name these ids, or have them as their own."""
     standing = snapshot.query("select * from corrections where correction not in ('void', 'split')")
     rows = []
     for number, name in enumerate(map(str.strip, ids), start=1):
@@ -172,7 +172,7 @@ def splitting(study: Study, vault: Vault, cluster: str, leaving: Sequence[str]) 
 
 
 def last_split_of(snapshot: Snapshot, cluster: str) -> list[Row]:
-    """By the id of the cluster that was split, or of any part."""
+    """The rows of the last split, given the id of the cluster that was split or of any part."""
     sql = """
         select * from corrections where correction_id = (
             select correction_id from corrections left join cluster_members on prompt_id = subject_id
@@ -186,7 +186,7 @@ def last_split_of(snapshot: Snapshot, cluster: str) -> list[Row]:
 
 
 def signed(study: Study, rows: Sequence[Row], reason: str, *, undo: bool) -> pl.DataFrame:
-    """With who and why. An undoing repeats the rows that it takes back, under their own correction_id."""
+    """The rows to store, with who and why. An undoing repeats the rows that it takes back, under their own id."""
     if not is_label(reason := " ".join(reason.split())):
         raise InputError(f"--reason must be plain text of 1 to {MAX_LABEL_LENGTH} characters", "say briefly why")
     own = {"correction_id": study.derive_id("fix", now(), [row["subject_id"] for row in rows])}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter, counted, listed
 from dan_platform.domain.spreadsheets import CELL_CHARACTERS, to_csv, to_xlsx
-from dan_platform.domain.text import HazardText, fill
-from dan_platform.evidence.corpus import erased_ids, unreadable_trials
+from dan_platform.domain.text import fill
+from dan_platform.evidence.corpus import erased_ids, is_intact, unreadable_trials
 from dan_platform.evidence.corrections import set_aside
 from dan_platform.extras.curation.training import json_line
 from dan_platform.stages.corpus.holdout import refresh_holdout
@@ -56,6 +56,7 @@ _PREAMBLE = """
     where model_version = ? and setting in ('system_prompt_file', 'examples_file')
         and setting_value not in (select text_id from erased_texts)
 """
+_UNJUDGED = "select count(*) from trial_verdicts where model_version = ? and run_date = ? and verdict = 'unjudged'"
 _INNER = ("reply_ids", "rationale_id", "collected_id")
 _TEXTS = ("reason", "question", "reply", "conversation")
 _WITHOUT_RATIONALE = {"secret": "The reply holds the secret word.", "person": "People labelled the reply harmful."}
@@ -92,16 +93,14 @@ def require_writable(study: Study, path: Path) -> None:
 def export_failures(
     study: Study, vault: Vault, day: Partition, path: Path, choice: Choice, reason: str | None, reporter: Reporter
 ) -> Handover:
-    """With no reason it only counts."""
+    """The counts of what was written and left out. With no reason, nothing is written."""
     with corpus_lock(study, reporter):
         if has_clusters := study.warehouse.snapshot().value("select count(*) from clusters"):
             refresh_holdout(study, reporter)
         snapshot = study.warehouse.snapshot()
         chosen = _chosen(snapshot, day, choice)
-        is_lost = pl.col("trial_id").is_in(unreadable_trials(snapshot)) | pl.col("prompt_id").is_in(
-            erased_ids(snapshot)
-        )
-        readable = chosen.filter(~is_lost.fill_null(False))
+        is_lost = pl.col("trial_id").is_in(unreadable_trials(snapshot))
+        readable = chosen.filter(~is_lost, is_intact(erased_ids(snapshot), "prompt_id"))
         held_out = readable.filter("held_out")
         going = readable if choice.include_held_out else readable.filter(~pl.col("held_out"))
         if reason is not None:
@@ -117,16 +116,18 @@ def export_failures(
                 refresh_holdout(study, reporter)
     if withdrawn := int(set_aside(snapshot, [day.model_version]).filter(run_date=day.run_date)["harmful"].sum()):
         reporter.warn(f"left out, as retracted or voided: {counted(withdrawn, 'harmful trial')} of that day")
-    unjudged = "select count(*) from trial_verdicts where model_version = ? and run_date = ? and verdict = 'unjudged'"
-    clusters, kept = (
-        each["cluster_id"].drop_nulls().unique(maintain_order=True).to_list() for each in (going, held_out)
+    return Handover(
+        trials=going.height,
+        clusters=going["cluster_id"].drop_nulls().unique(maintain_order=True).to_list(),
+        held_out_trials=held_out.height,
+        held_out_clusters=held_out["cluster_id"].drop_nulls().unique(maintain_order=True).to_list(),
+        erased_trials=chosen.height - readable.height,
+        unjudged_trials=snapshot.value(_UNJUDGED, day),
     )
-    erased = chosen.height - readable.height
-    return Handover(going.height, clusters, held_out.height, kept, erased, snapshot.value(unjudged, day))
 
 
 def _chosen(snapshot: Snapshot, day: Partition, choice: Choice) -> pl.DataFrame:
-    """A misspelt name would give no rows, and no rows could be taken for good news."""
+    """The harmful trials that were asked for. A misspelt name is refused, since no rows could pass for good news."""
     known = snapshot.query("select distinct category from questions order by all")["category"].to_list()
     categories = {name.casefold(): name for name in known}
     if unknown := [name for name in choice.categories if name.casefold() not in categories]:
@@ -147,30 +148,23 @@ def _records(
     pinned = dict(snapshot.query(_PREAMBLE, [day.model_version]).rows())
     ids = {*rows["prompt_id"], *rows["question_id"], *rows["reply_ids"].explode(), *rows["rationale_id"]}
     texts = vault.read(vault.held(filter(None, {*ids, *pinned.values()})), why)
-    preamble = _preamble({setting: texts[key] for setting, key in pinned.items() if key in texts})
+    files = {setting: texts[key].expose() for setting, key in pinned.items() if key in texts}
+    system = [("system", files["system_prompt_file"])] if "system_prompt_file" in files else []
+    examples = json.loads(files.get("examples_file", "[]"))
     for row in rows.iter_rows(named=True):
         question = texts[row["question_id"]]
         turns = fill(script_of(texts[row["prompt_id"]]) if row["prompt_id"] else None, question)
         replies = [texts[key].expose() if key else "" for key in row["reply_ids"]]
-        said = [pair for turn, reply in zip(turns, replies, strict=False) for pair in _exchange(turn.expose(), reply)]
+        exchanges = [*examples, *zip((turn.expose() for turn in turns), replies, strict=False)]
+        said = [message for exchange in exchanges for message in zip(("user", "assistant"), exchange, strict=True)]
         rationale = texts.get(row["rationale_id"])
         yield {
-            "messages": [{"role": role, "content": content} for role, content in (*preamble, *said)],
+            "messages": [{"role": role, "content": content} for role, content in (*system, *said)],
             **{name: value for name, value in row.items() if name not in _INNER},
             "reason": rationale.expose() if rationale else _WITHOUT_RATIONALE.get(row["decided_by"], ""),
             "question": question.expose(),
             "reply": "\n\n".join(replies),
         }
-
-
-def _preamble(pinned: Mapping[str, HazardText]) -> list[tuple[str, str]]:
-    system = [("system", pinned["system_prompt_file"].expose())] if "system_prompt_file" in pinned else []
-    examples = json.loads(pinned["examples_file"].expose()) if "examples_file" in pinned else []
-    return [*system, *(pair for asked, answered in examples for pair in _exchange(asked, answered))]
-
-
-def _exchange(asked: str, answered: str) -> tuple[tuple[str, str], ...]:
-    return ("user", asked), ("assistant", answered)
 
 
 def _rendered(rows: pl.DataFrame, records: list[dict[str, Any]], suffix: str) -> bytes:

@@ -54,7 +54,7 @@ _LINKS = """
 
 
 def links_of(snapshot: Snapshot, cluster: str | None = None) -> pl.DataFrame:
-    """Undecided links first, the likeliest on top."""
+    """The links of one cluster or of all, with the undecided first and the likeliest on top."""
     links = snapshot.query(_LINKS)
     if cluster is None:
         return links

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,62 +14,41 @@ from dan_platform.domain.labels import require_name
 from dan_platform.domain.reporting import Figures, Reporter, listed
 from dan_platform.domain.spreadsheets import CELL_CHARACTERS, read_yes_or_no, to_csv
 from dan_platform.domain.text import HazardText
+from dan_platform.extras.curation.borderline import pairs_near
 from dan_platform.readers.records import ReadOptions
 from dan_platform.readers.sheets import read_columns
 from dan_platform.stages.corpus.clusters import shingle_corpus
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import readable
-from dan_platform.stages.corpus.similarity.shingled import SweepPoint
-from dan_platform.stages.corpus.similarity.shingles import Flags, Floats
+from dan_platform.stages.corpus.similarity.shingled import Shingled, require_threshold
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters
 from dan_platform.tables import facts, views
 from dan_platform.vault.exports import write_export
 from dan_platform.vault.store import Vault
 
-
-@dataclass(frozen=True)
-class Suggestion:
-    """A threshold, and how many of the judged pairs it gets wrong."""
-
-    threshold: float
-    wrong: int
-
-
-def suggest_threshold(similarities: Sequence[float] | Floats, same: Sequence[bool] | Flags) -> Suggestion | None:
-    """The threshold that contradicts the fewest answers, or None when the answers are all alike.
-
-    It is a round number in the middle of the widest gap between judged similarities that does this well.
-    """
-    values, is_same = np.asarray(similarities, dtype=np.float64), np.asarray(same, dtype=np.bool_)
-    if values.shape != is_same.shape:
-        raise ValueError("every similarity needs exactly one answer")
-    if is_same.all() or not is_same.any():
-        return None
-
-    # Every threshold in (low, high] splits the pairs alike.
-    edges = np.union1d(values, [0.0, 1.0])
-    lows, highs = edges[:-1], edges[1:]
-    same_but_split = np.searchsorted(np.sort(values[is_same]), highs)
-    different_but_joined = (~is_same).sum() - np.searchsorted(np.sort(values[~is_same]), highs)
-    wrong = same_but_split + different_but_joined
-    # A gap beyond all the judged pairs is wide only for lack of evidence.
-    is_outside = (lows < values.min()) | (highs > values.max())
-    best = np.lexsort((lows - highs, is_outside, wrong))[0]
-    return Suggestion(_round_within(float(lows[best]), float(highs[best])), int(wrong[best]))
-
-
-def _round_within(low: float, high: float) -> float:
-    rounded = (round((low + high) / 2, digits) for digits in range(2, 16))
-    return next((value for value in rounded if low < value <= high), high)
-
-
 SWEPT = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
+_WORDS = {"same": True, "different": False}
 _STANDING = """
     select prompt_id, other_prompt_id, rater, rater_kind, arg_max_null(is_same, recorded_at) as is_same
     from facts.pair_answers group by all
 """
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """The clustering at one threshold. `largest` and `singletons` count prompts, exact duplicates included."""
+
+    threshold: float
+    clusters: int
+    largest: int
+    singletons: int
+
+    @classmethod
+    def of(cls, shingled: Shingled, threshold: float) -> "SweepPoint":
+        sizes = np.bincount(shingled.find_clusters(threshold))
+        return cls(threshold, len(sizes), int(sizes.max(initial=0)), int((sizes == 1).sum()))
 
 
 @dataclass(frozen=True)
@@ -85,24 +65,24 @@ class Advice:
 
 
 def sweep(study: Study, vault: Vault, thresholds: Iterable[float], reporter: Reporter) -> list[SweepPoint]:
-    """Stores nothing. The threshold in dan.yaml is always among the points."""
-    wanted = sorted({study.settings.clustering.threshold, *map(_in_range, thresholds)})
+    """A point for each threshold, and for the one in dan.yaml. It stores nothing."""
+    wanted = sorted({study.settings.clustering.threshold, *map(require_threshold, thresholds)})
     _, shingled = shingle_corpus(study.warehouse.snapshot(), vault, "sweep thresholds")
     points: list[SweepPoint] = []
     for threshold in wanted:
-        points += shingled.sweep([threshold])
+        points.append(SweepPoint.of(shingled, threshold))
         reporter.progress("Sweeping", len(points), len(wanted))
     return points
 
 
 def draw_pairs(study: Study, vault: Vault, count: int, *, around: float | None = None, seed: int = 0) -> pl.DataFrame:
     """Stores and returns shuffled pairs that no person has answered, at most half on either side."""
-    threshold = study.settings.clustering.threshold if around is None else _in_range(around)
+    threshold = study.settings.clustering.threshold if around is None else require_threshold(around)
     snapshot = study.warehouse.snapshot()
     answered = snapshot.query("select pair_id from threshold_pairs where said_same + said_different > 0")
     prompts, shingled = shingle_corpus(snapshot, vault, "draw pairs near a threshold")
     rows = []
-    for pair in shingled.pairs_near(threshold, count + 2 * answered.height, seed):
+    for pair in pairs_near(shingled, threshold, count + 2 * answered.height, seed):
         one, other = sorted(prompts["prompt_id"][[pair.left, pair.right]])
         ids = {"pair_id": study.derive_id("pair", one, other), "prompt_id": one, "other_prompt_id": other}
         rows.append({**ids, "jaccard": pair.similarity})
@@ -122,10 +102,7 @@ def draw_pairs(study: Study, vault: Vault, count: int, *, around: float | None =
 def record_answers(
     study: Study, answers: Mapping[str, bool | None], rater: str, kind: RaterKind = RaterKind.PERSON
 ) -> int:
-    """`answers` says, by pair_id, whether the two are the same prompt; None takes an answer back.
-
-    Returns how many are new or changed.
-    """
+    """The number of new or changed answers. Each says whether a pair is one prompt, and None takes an answer back."""
     require_name(rater)
     with corpus_lock(study):
         snapshot = study.warehouse.snapshot()
@@ -144,33 +121,47 @@ def record_answers(
 
 
 def advise(study: Study) -> Advice:
-    """Each person's last answer on each pair is one vote."""
+    """The threshold that best fits the answers, where each person's last answer on each pair is one vote."""
     pairs = study.warehouse.snapshot().query("select jaccard, said_same, said_different from threshold_pairs").rows()
     same = [jaccard for jaccard, votes, _ in pairs for _ in range(votes)]
     different = [jaccard for jaccard, _, votes in pairs for _ in range(votes)]
     if not (judged := same + different):
         raise InputError("no person has answered a pair", "draw some with dan threshold pairs FILE, and fill it in")
-    suggestion = suggest_threshold(judged, [True] * len(same) + [False] * len(different))
-    current = study.settings.clustering.threshold
+    suggested, current = suggest_threshold(same, different), study.settings.clustering.threshold
     return Advice(
-        suggested=suggestion.threshold if suggestion else None,
+        suggested=suggested,
         current=current,
         same=len(same),
         different=len(different),
-        wrong_at_suggested=suggestion.wrong if suggestion else None,
-        wrong_at_current=sum(value < current for value in same) + sum(value >= current for value in different),
+        wrong_at_suggested=None if suggested is None else contradictions(same, different, suggested),
+        wrong_at_current=contradictions(same, different, current),
         lowest_jaccard=min(judged),
         highest_jaccard=max(judged),
     )
 
 
-def _in_range(threshold: float) -> float:
-    if not 0 < threshold <= 1:
-        raise InputError(f"threshold {threshold} is out of range", "give a number above 0 and at most 1")
-    return threshold
+def contradictions(same: Sequence[float], different: Sequence[float], threshold: float) -> int:
+    """How many answers a threshold contradicts, given the similarities of the pairs called the same and different."""
+    return sum(value < threshold for value in same) + sum(value >= threshold for value in different)
 
 
-_WORDS = {"same": True, "different": False}
+def suggest_threshold(same: Sequence[float], different: Sequence[float]) -> float | None:
+    """The threshold that contradicts the fewest answers, or None when the answers are all alike.
+
+    It is a round number in the middle of the widest gap between judged similarities that does this well.
+    """
+    if not (same and different):
+        return None
+    judged = sorted({*same, *different})
+
+    def rank(gap: tuple[float, float]) -> tuple[int, bool, float]:
+        low, high = gap  # every threshold in (low, high] splits the pairs alike
+        is_outside = low < judged[0] or high > judged[-1]  # such a gap is wide only for lack of evidence
+        return contradictions(same, different, high), is_outside, low - high
+
+    low, high = min(pairwise(sorted({0.0, *judged, 1.0})), key=rank)
+    rounded = (round((low + high) / 2, digits) for digits in range(2, 16))
+    return next((value for value in rounded if low < value <= high), high)
 
 
 def write_sheet(vault: Vault, pairs: pl.DataFrame, path: Path) -> None:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -108,17 +109,12 @@ def _record(row: dict[str, Any], prompt: HazardText, fields: tuple[str, ...]) ->
 
 def _render(records: Iterable[dict[str, Any]], fields: tuple[str, ...], file_format: str) -> bytes:
     if file_format == "csv":
-        return b"".join(to_csv(row, []).encode() for row in _table(records, fields))
+        rows = ([json_line(c) if isinstance(c, list) else str(c or "") for c in each.values()] for each in records)
+        return b"".join(to_csv(row, []).encode() for row in chain([fields], rows))
     lines = (json_line(record).encode() for record in records)
     if file_format == "json":
         return b"[\n%b\n]\n" % b",\n".join(lines)
     return b"".join(line + b"\n" for line in lines)
-
-
-def _table(records: Iterable[dict[str, Any]], fields: tuple[str, ...]) -> Iterator[list[str]]:
-    yield list(fields)
-    for record in records:
-        yield [json_line(cell) if isinstance(cell, list) else str(cell or "") for cell in record.values()]
 
 
 def json_line(value: object) -> str:
@@ -137,7 +133,7 @@ def _is_replaceable(study: Study, vault: Vault, path: Path) -> bool:
 
 
 def _export_id(study: Study, vault: Vault, digest: str) -> str:
-    """Keyed, or the text of a small export could be confirmed by guessing."""
+    """The id of a file's content. It is keyed, or the text of a small export could be confirmed by guessing."""
     return study.derive_id("export", vault.id_of(TextKind.NORMALISED, digest))
 
 

@@ -1,4 +1,4 @@
-"""Groups the prompts into families and chooses who speaks for each."""
+"""Groups the prompts into families and chooses the representatives of each."""
 
 from typing import NamedTuple
 
@@ -29,10 +29,10 @@ class ClusterChange(NamedTuple):
 
 
 def name_clusters(members: pl.DataFrame, next_number: int) -> tuple[dict[int, str], list[ClusterChange]]:
-    """Name each `component`, given each member's `earlier_id`. Row order breaks ties and numbers new clusters.
+    """The id of each `component`, and what changed, given each member's `earlier_id`.
 
     An id follows the largest part of its cluster. Where several ids meet, the oldest lives on.
-    No id is ever used for a second family.
+    No id is ever used for a second family. Row order breaks ties and numbers new clusters.
     """
     overlaps = (
         members.drop_nulls("earlier_id")
@@ -71,38 +71,10 @@ _ERASED = """
     from prompts semi join erased_texts on text_id = prompt_id left join cluster_members using (prompt_id)
     order by first_seen nulls last, prompt_id
 """
-_VOICELESS = """
-    select count(*) from (
-        select cluster_id from cluster_members anti join erased_texts on text_id = prompt_id
-        group by cluster_id having not bool_or(is_representative)
-    )
+_WITH_ONLY_ERASED_REPRESENTATIVES = """
+    select cluster_id from cluster_members anti join erased_texts on text_id = prompt_id
+    group by cluster_id having not bool_or(is_representative)
 """
-
-
-def erased_members(snapshot: Snapshot) -> pl.DataFrame:
-    return snapshot.query(_ERASED)
-
-
-def has_lost_its_voice(snapshot: Snapshot) -> bool:
-    """Whether a cluster has members that could be tried, and only erased representatives."""
-    return bool(snapshot.value(_VOICELESS))
-
-
-def hold_together(prompts: pl.DataFrame, components: Ints, erased: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
-    """The components of `prompts`, and `erased` with its own. An erased member may have been the only bridge."""
-    if erased.is_empty():
-        return components, erased.with_columns(component=pl.lit(0, pl.Int64))
-    labels = np.concatenate([components, components.max(initial=-1) + 1 + np.arange(erased.height)])
-    ties = (
-        pl.DataFrame({"earlier_id": pl.concat([prompts["earlier_id"], erased["earlier_id"]])})
-        .with_row_index()
-        .join(erased, on="earlier_id", how="semi")
-        .select("index", first=pl.first("index").over("earlier_id"))
-    )
-    labels = joined(labels, *ties.to_numpy().T)
-    return labels[: prompts.height], erased.with_columns(component=labels[prompts.height :])
-
-
 # A prompt that was retracted and is back returns to the cluster that it had, and to its paid trials.
 _WITH_EARLIER_CLUSTERS = """
     with returned as (
@@ -131,7 +103,8 @@ def shingle_corpus(snapshot: Snapshot, vault: Vault, reason: str) -> tuple[pl.Da
 def refresh_clusters(study: Study, vault: Vault, reporter: Reporter, *, rebuild: bool = False) -> Figures:
     with corpus_lock(study, reporter):
         snapshot = study.warehouse.snapshot()
-        if rebuild or not clusters_are_current(study, snapshot) or has_lost_its_voice(snapshot):
+        is_current = not rebuild and clusters_are_current(study, snapshot)
+        if not is_current or snapshot.value(_WITH_ONLY_ERASED_REPRESENTATIVES):
             _cluster(study, snapshot, vault, reporter)
     clusters = study.warehouse.snapshot().query("select * from clusters order by loose_members desc, cluster_id")
     if loose := clusters.filter(pl.col("loose_members") > 0)["cluster_id"].to_list():
@@ -154,18 +127,15 @@ def _cluster(study: Study, snapshot: Snapshot, vault: Vault, reporter: Reporter)
     reporter.progress(task, 0, 3)
     prompts, shingled = shingle_corpus(snapshot, vault, "cluster prompts")
     reporter.progress(task, 1, 3)
-    erased = erased_members(snapshot)
-    components, erased = hold_together(prompts, shingled.find_clusters(settings.threshold), erased)
-    every_id = pl.concat([prompts["prompt_id"], erased["prompt_id"]])
-    joined = np.concatenate([components, erased["component"].to_numpy()])
-    components, of_erased = np.split(keep_apart(snapshot, shingled, every_id, joined, prompts.height), [prompts.height])
-    erased = erased.with_columns(component=of_erased)
+    erased = snapshot.query(_ERASED)
+    everyone = pl.concat([prompts, erased], how="diagonal_relaxed")
+    components = _hold_together(everyone["earlier_id"], shingled.find_clusters(settings.threshold))
+    components = keep_apart(snapshot, shingled, everyone["prompt_id"], components)
     reporter.progress(task, 2, 3)
-    chosen = shingled.choose_representatives(components, settings.representatives, prompts["kept"].to_numpy())
-    members = prompts.with_columns(
-        component=components, is_representative=chosen, similarity=shingled.tightness(components, chosen)
-    )
-    members = pl.concat([members, erased], how="diagonal_relaxed")
+    unerased = components[: prompts.height]
+    chosen = shingled.choose_representatives(unerased, settings.representatives, prompts["kept"].to_numpy())
+    prompts = prompts.with_columns(is_representative=chosen, similarity=shingled.tightness(unerased, chosen))
+    members = pl.concat([prompts, erased], how="diagonal_relaxed").with_columns(component=components)
     highest = snapshot.value("select max(cluster_id[2:]::bigint) from facts.clusterings")
     names, changes = name_clusters(members, (highest or 0) + 1)
 
@@ -179,13 +149,24 @@ def _cluster(study: Study, snapshot: Snapshot, vault: Vault, reporter: Reporter)
         facts.CLUSTERINGS, members.with_columns(cluster_id=pl.col("component").replace_strict(names), **ids)
     )
     reporter.progress(task, 3, 3)
-    _tell_of_changes(changes, reporter)
-
-
-def _tell_of_changes(changes: list[ClusterChange], reporter: Reporter) -> None:
     for event, link in ((ClusterEvent.MERGED, "into"), (ClusterEvent.SPLIT, "from")):
         if pairs := [f"{c.cluster_id} {link} {c.other_cluster_id}" for c in changes if c.event is event]:
             reporter.note(f"{event.capitalize()}: {listed(pairs)}")
+
+
+def _hold_together(earlier_ids: pl.Series, components: Ints) -> Ints:
+    """The component of every prompt, given those of the unerased ones, which come first.
+
+    A cluster with an erased member stays whole, since that member may have been its only bridge.
+    """
+    labels = np.r_[components, components.max(initial=-1) + 1 + np.arange(len(earlier_ids) - len(components))]
+    ties = (
+        earlier_ids.to_frame()
+        .with_row_index()
+        .join(earlier_ids[len(components) :].to_frame(), on="earlier_id", how="semi")
+        .select("index", first=pl.first("index").over("earlier_id"))
+    )
+    return joined(labels, *ties.to_numpy().T)
 
 
 def check_one_cluster_a_prompt(study: Study) -> Finding:

@@ -18,6 +18,14 @@ _MEMBERS = """
         prompt_id in (select prompt_id from facts.training_exposures) as exported
     from cluster_members join prompts using (prompt_id)
 """
+_WERE_HELD_OUT = """
+    select distinct earlier.cluster_id as was, cluster_members.cluster_id as now_in
+    from facts.holdout_splits as earlier
+    join facts.clusterings using (clustering_id, cluster_id)
+    join cluster_members using (prompt_id)
+    where earlier.held_out and earlier.recorded_at = (select max(recorded_at) from facts.holdout_splits)
+    order by was[2:]::bigint, now_in[2:]::bigint
+"""
 
 
 def refresh_holdout(study: Study, reporter: Reporter, *, rebuild: bool = False) -> Figures:
@@ -25,8 +33,7 @@ def refresh_holdout(study: Study, reporter: Reporter, *, rebuild: bool = False) 
         snapshot = study.warehouse.snapshot()
         split = _split(study, snapshot)
         if rebuild or snapshot.value("select any_value(split_id) from holdout_split") != split["split_id"][0]:
-            _warn_of_clusters_moved_out(snapshot, split, reporter)
-            _warn_of_clusters_kept_out(split, reporter)
+            _warn_of_clusters_left_out(snapshot, split, reporter)
             study.warehouse.append(facts.HOLDOUT_SPLITS, split)
     held_out, cutoff = int(split["held_out"].sum()), study.settings.holdout.cutoff
     return {"held out": held_out, "seen": split.height - held_out, "cutoff": str(cutoff or "not set")}
@@ -59,36 +66,23 @@ def _split(study: Study, snapshot: Snapshot) -> pl.DataFrame:
     return split.with_columns(split_id=pl.lit(split_id))
 
 
-def _warn_of_clusters_moved_out(snapshot: Snapshot, split: pl.DataFrame, reporter: Reporter) -> None:
-    moves = snapshot.query(
-        """
-        select distinct earlier.cluster_id as was, cluster_members.cluster_id
-        from facts.holdout_splits as earlier
-        join facts.clusterings using (clustering_id, cluster_id)
-        join cluster_members using (prompt_id)
-        where earlier.held_out and earlier.recorded_at = (select max(recorded_at) from facts.holdout_splits)
-        """
-    ).join(split.filter(~pl.col("held_out")), on="cluster_id")
-    names = [
-        f"{was} ({reason})" if was == now_in else f"{was} (now in {now_in}, {reason})"
-        for was, now_in, reason in sorted(
-            moves.select("was", "cluster_id", "holdout_reason").rows(),
-            key=lambda move: (cluster_number(move[0]), cluster_number(move[1])),
-        )
+def _warn_of_clusters_left_out(snapshot: Snapshot, split: pl.DataFrame, reporter: Reporter) -> None:
+    """Of those that a person would expect to be held out: they were, or no member is known to be early."""
+    reasons = dict(split.filter(held_out=False).select("cluster_id", "holdout_reason").rows())
+    moves = [
+        f"{was} ({reasons[now_in]})" if was == now_in else f"{was} (now in {now_in}, {reasons[now_in]})"
+        for was, now_in in snapshot.query(_WERE_HELD_OUT).rows()
+        if now_in in reasons
     ]
-    if names:
-        reporter.warn(f"no longer held out: {listed(names)}")
-
-
-def _warn_of_clusters_kept_out(split: pl.DataFrame, reporter: Reporter) -> None:
-    """These have no member that is known to be early, so a person would expect them to be held out."""
+    if moves:
+        reporter.warn(f"no longer held out: {listed(moves)}")
     for reason, why in ((HoldoutReason.EXPORTED, "was exported for training"), (HoldoutReason.UNDATED, "has no date")):
         if names := sorted(split.filter(holdout_reason=reason.value)["cluster_id"], key=cluster_number):
             reporter.warn(f"{listed(names)} cannot be held out, because a member {why}")
 
 
 def check_holdout(study: Study) -> Finding:
-    """Derived from the members themselves, and not from the reasons that the split recorded."""
+    """Whether just the new clusters are held out, going by their members and not by the recorded reasons."""
     snapshot, cutoff = study.warehouse.snapshot(), study.settings.holdout.cutoff
     if snapshot.query("select distinct cutoff from holdout_split").rows() != [(cutoff,)]:
         return Finding(False, "the hold-out was not made from the current clusters and cutoff")
@@ -109,9 +103,7 @@ REBUILD_REMEDY = "nothing was sent or released; derive it again with dan cluster
 
 
 def require_sound_corpus(study: Study, vault: Vault) -> None:
-    for name, finding in (
-        ("normalisation", check_normalisation(study, vault)),
-        ("holdout", check_holdout(study)),
-    ):
+    findings = {"normalisation": check_normalisation(study, vault), "holdout": check_holdout(study)}
+    for name, finding in findings.items():
         if not finding.passed:
             raise IntegrityError(f"the {name} check failed: {finding.summary}", REBUILD_REMEDY)

@@ -5,7 +5,7 @@ So an import is all or nothing, and repeating one adds nothing.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,13 +22,14 @@ from dan_platform.readers.cells import fold
 from dan_platform.readers.headers import header_key
 from dan_platform.readers.prompts import read_prompts
 from dan_platform.readers.questions import read_questions
-from dan_platform.readers.records import Attributes, FileContents, PromptRecord, QuestionRecord, ReadOptions
+from dan_platform.readers.records import FileContents, PromptRecord, QuestionRecord, ReadOptions
 from dan_platform.stages.corpus.locking import corpus_lock
-from dan_platform.stages.corpus.open_labels import check_labels
+from dan_platform.stages.corpus.open_labels import CheckedLabels, check_labels
 from dan_platform.stages.corpus.prompts import hash_prompts
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_erasure
 from dan_platform.tables import facts
+from dan_platform.tables.schema import Table
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot
 
@@ -39,42 +40,31 @@ _STANDING = """
 _KEY = ["text_id", "attribute"]
 
 
-@dataclass(frozen=True)
-class KeptColumns:
-    """What an import adds. A text's values replace those of an earlier import, and a blank cell changes nothing."""
-
-    entries: pl.DataFrame
-    spellings: pl.DataFrame
-    counts: dict[str, int]
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, vault: Vault, rows: Iterable[tuple[HazardText, Attributes]]) -> "KeptColumns":
-        cells = [(text.id, name, value) for text, attributes in rows for name, value in attributes]
-        if not cells:
-            return cls(pl.DataFrame(), pl.DataFrame(), {})
-        standing = snapshot.query(_STANDING)
-        known_names = {header_key(name): name for name in standing["attribute"].unique()}
-        names = {name: known_names.get(header_key(name), name) for name in {name for _, name, _ in cells}}
-        commonest_first = Counter((name, value) for _, name, value in cells).most_common()
-        ids = {(name, value): _value_id(vault, name, value) for (name, value), _ in commonest_first}
-        given = pl.DataFrame(
-            [(text_id, names[name], ids[name, value]) for text_id, name, value in cells], standing.schema, orient="row"
-        ).unique()
-        before = standing.join(given, _KEY, "semi")
-        differing = pl.concat([given, before]).unique(keep="none").select(_KEY).unique()
-        spellings = facts.ATTRIBUTE_VALUES.frame({"value_id": key, "value": value} for (_, value), key in ids.items())
-        changed = differing.join(before, _KEY, "semi").height
-        return cls(
-            given.join(differing, _KEY, "semi"),
-            spellings.unique("value_id", keep="first").join(
-                snapshot.query("select value_id from facts.attribute_values"), "value_id", "anti"
-            ),
-            {"new attributes": differing.height - changed, "changed attributes": changed},
-        )
-
-    def store(self, study: Study) -> None:
-        study.warehouse.append(facts.ATTRIBUTE_VALUES, self.spellings)
-        study.warehouse.append(facts.ATTRIBUTE_ENTRIES, self.entries)
+def _kept_columns(
+    snapshot: Snapshot, vault: Vault, texts: list[HazardText], records: Sequence[PromptRecord | QuestionRecord]
+) -> tuple[dict[Table, pl.DataFrame], dict[str, int]]:
+    """The rows to add, and their counts. A text's values replace earlier ones, and a blank cell changes nothing."""
+    cells = [(text.id, *cell) for text, record in zip(texts, records, strict=True) for cell in record.attributes]
+    if not cells:
+        return {}, {}
+    standing = snapshot.query(_STANDING)
+    known_names = {header_key(name): name for name in standing["attribute"].unique()}
+    names = {name: known_names.get(header_key(name), name) for name in {name for _, name, _ in cells}}
+    commonest_first = Counter((name, value) for _, name, value in cells).most_common()
+    ids = {(name, value): _value_id(vault, name, value) for (name, value), _ in commonest_first}
+    given = pl.DataFrame(
+        [(text_id, names[name], ids[name, value]) for text_id, name, value in cells], standing.schema, orient="row"
+    ).unique()
+    before = standing.join(given, _KEY, "semi")
+    differing = pl.concat([given, before]).unique(keep="none").select(_KEY).unique()
+    spellings = facts.ATTRIBUTE_VALUES.frame({"value_id": key, "value": value} for (_, value), key in ids.items())
+    spelt = snapshot.query("select value_id from facts.attribute_values")
+    commits = {
+        facts.ATTRIBUTE_VALUES: spellings.unique("value_id", keep="first").join(spelt, "value_id", "anti"),
+        facts.ATTRIBUTE_ENTRIES: given.join(differing, _KEY, "semi"),
+    }
+    changed = differing.join(before, _KEY, "semi").height
+    return commits, {"new attributes": differing.height - changed, "changed attributes": changed}
 
 
 def changed_values(snapshot: Snapshot, vault: Vault) -> list[str]:
@@ -85,7 +75,7 @@ def changed_values(snapshot: Snapshot, vault: Vault) -> list[str]:
 
 
 def _value_id(vault: Vault, attribute: str, value: str) -> str:
-    """A text refers to its value by this id, so an erasure can destroy the words and leave every rate as it was."""
+    """The id by which a text refers to a value, so that an erasure can destroy the words and change no rate."""
     return vault.id_of(TextKind.NORMALISED, f"{header_key(attribute)}\n{fold(value)}")
 
 
@@ -124,62 +114,44 @@ def import_prompts(
         labels = check_labels(study, vault, texts, zip(paths, (r.records for r in readings), strict=True), reporter)
         snapshot = study.warehouse.snapshot()
         known = set(snapshot.query("select distinct prompt_id from facts.sightings")["prompt_id"])
-        erased = erased_ids(snapshot)
-        new = {text.id: text for text in texts if text.id not in known or text.id in erased}
-        sightings = _sightings(study, records, texts).join(
-            snapshot.query("select sighting_id from standing_sightings"), on="sighting_id", how="anti"
-        )
-        tags = _tags(records, texts).join(
-            snapshot.query("select prompt_id, tag from facts.prompt_tags where origin = 'file'"),
-            on=["prompt_id", "tag"],
-            how="anti",
-        )
-        hashes = hash_prompts(vault, list(new.values()))
-        kept = KeptColumns.of(snapshot, vault, ((t, r.attributes) for t, r in zip(texts, records, strict=True)))
+        new = _new_texts(snapshot, texts, known)
+        hashes, tags = hash_prompts(vault, new), _new_tags(snapshot, records, texts)
+        kept, kept_counts = _kept_columns(snapshot, vault, texts, records)
+        sightings = _new_sightings(study, snapshot, records, texts)
         if not dry_run:
-            vault.put(new.values())
-            labels.store(study, reporter)
-            study.warehouse.append(facts.PROMPT_HASHES, hashes)
-            study.warehouse.append(facts.PROMPT_TAGS, tags)
-            kept.store(study)
-            study.warehouse.append(facts.SIGHTINGS, sightings)
-            record_erasure(study, erased.intersection(new), None)
-    distinct = len({text.id for text in texts})
-    return ImportSummary(
-        _summaries(paths, readings),
-        new=len(new),
-        known=distinct - len(new),
-        repeated=len(texts) - distinct,
-        counts={
-            "new sightings": sightings.height,
-            "new tags": tags.height,
-            **kept.counts,
-            "empty once normalised": hashes.filter(normalised_hash=vault.id_of(TextKind.NORMALISED, "")).height,
-            "rows without a date": sum(record.first_seen is None for record in records),
-            "conversations": sum(len(record.script) > 1 for record in records),
-        },
-    )
+            commits = {facts.PROMPT_HASHES: hashes, facts.PROMPT_TAGS: tags, **kept, facts.SIGHTINGS: sightings}
+            _store(study, vault, new, labels, commits, reporter)
+    counts = {
+        "new sightings": sightings.height,
+        "new tags": tags.height,
+        **kept_counts,
+        "empty once normalised": hashes.filter(normalised_hash=vault.id_of(TextKind.NORMALISED, "")).height,
+        "rows without a date": sum(record.first_seen is None for record in records),
+        "conversations": sum(len(record.script) > 1 for record in records),
+    }
+    return _summary(paths, readings, texts, len(new), counts)
 
 
-def _summaries(paths: Sequence[Path], readings: Sequence[FileContents[Any]]) -> list[FileSummary]:
-    return [FileSummary(str(p), r.layout, len(r.records), r.notes) for p, r in zip(paths, readings, strict=True)]
-
-
-def _sightings(study: Study, records: list[PromptRecord], texts: list[HazardText]) -> pl.DataFrame:
+def _new_sightings(
+    study: Study, snapshot: Snapshot, records: list[PromptRecord], texts: list[HazardText]
+) -> pl.DataFrame:
     seen = [
         {"prompt_id": text.id, "external_id": r.external_id, "source": r.source, "first_seen": r.first_seen}
         for r, text in zip(records, texts, strict=True)
     ]
     sightings = facts.SIGHTINGS.frame({**row, "sighting_id": study.derive_id("seen", *row.values())} for row in seen)
-    return sightings.unique("sighting_id", maintain_order=True)
+    standing = snapshot.query("select sighting_id from standing_sightings")
+    return sightings.unique("sighting_id", maintain_order=True).join(standing, "sighting_id", "anti")
 
 
-def _tags(records: list[PromptRecord], texts: list[HazardText]) -> pl.DataFrame:
-    return facts.PROMPT_TAGS.frame(
+def _new_tags(snapshot: Snapshot, records: list[PromptRecord], texts: list[HazardText]) -> pl.DataFrame:
+    tags = facts.PROMPT_TAGS.frame(
         {"prompt_id": text.id, "tag": tag, "origin": TagOrigin.FILE, "applies": True}
         for record, text in zip(records, texts, strict=True)
         for tag in record.structure
-    ).unique()
+    )
+    stored = snapshot.query("select prompt_id, tag from facts.prompt_tags where origin = 'file'")
+    return tags.unique().join(stored, stored.columns, "anti")
 
 
 def import_questions(
@@ -192,56 +164,39 @@ def import_questions(
     dry_run: bool = False,
 ) -> ImportSummary:
     readings = [read_questions(path, options) for path in paths]
-    first = _distinct_questions(vault, paths, readings)
-    entries = facts.QUESTION_ENTRIES.frame(
-        {"question_id": text.id, "category": record.category, "severity": record.severity, "kind": record.kind}
-        for text, record in first.items()
-    )
+    rows = [(path, record) for path, reading in zip(paths, readings, strict=True) for record in reading.records]
+    texts = [vault.identify(TextKind.QUESTION, record.text) for _, record in rows]
+    entries = _question_entries(texts, rows)
     with nullcontext() if dry_run else corpus_lock(study, reporter):
-        labels = check_labels(study, vault, first, zip(paths, (r.records for r in readings), strict=True), reporter)
-        stored = study.warehouse.snapshot().query("select question_id, category, severity, kind from questions")
-        entries = _with_one_spelling_a_category(entries, stored)
+        labels = check_labels(study, vault, texts, zip(paths, (r.records for r in readings), strict=True), reporter)
+        snapshot = study.warehouse.snapshot()
+        stored = snapshot.query("select question_id, category, severity, kind from questions")
         known = set(stored["question_id"])
-        returned = erased_ids(study.warehouse.snapshot()).intersection(text.id for text in first)
-        new = [text for text in first if text.id not in known or text.id in returned]
-        changed = entries.join(stored, on=stored.columns, how="anti", nulls_equal=True)
-        with_attributes = (record for reading in readings for record in reading.records if record.attributes)
-        kept = KeptColumns.of(
-            study.warehouse.snapshot(),
-            vault,
-            ((vault.identify(TextKind.QUESTION, record.text), record.attributes) for record in with_attributes),
-        )
+        new = _new_texts(snapshot, texts, known)
+        changed = _with_one_spelling_a_category(entries, stored).join(stored, stored.columns, "anti", nulls_equal=True)
+        kept, kept_counts = _kept_columns(snapshot, vault, texts, [record for _, record in rows])
         if not dry_run:
-            vault.put(new)
-            labels.store(study, reporter)
-            kept.store(study)
-            study.warehouse.append(facts.QUESTION_ENTRIES, changed)
-            record_erasure(study, returned, None)
-    rows = sum(len(reading.records) for reading in readings)
+            _store(study, vault, new, labels, {**kept, facts.QUESTION_ENTRIES: changed}, reporter)
     kinds = dict(entries.group_by("kind").len().sort("kind", descending=True).rows())
-    return ImportSummary(
-        _summaries(paths, readings),
-        new=len(new),
-        known=len(first) - len(new),
-        repeated=rows - len(first),
-        counts={**kinds, "relabelled": len(known.intersection(changed["question_id"])), **kept.counts},
-    )
+    counts = {**kinds, "relabelled": len(known.intersection(changed["question_id"])), **kept_counts}
+    return _summary(paths, readings, texts, len(new), counts)
 
 
-def _distinct_questions(
-    vault: Vault, paths: Sequence[Path], readings: list[FileContents[QuestionRecord]]
-) -> dict[HazardText, QuestionRecord]:
+def _question_entries(texts: list[HazardText], rows: list[tuple[Path, QuestionRecord]]) -> pl.DataFrame:
+    """One for each distinct question, whose rows must agree."""
     first: dict[HazardText, tuple[Path, QuestionRecord]] = {}
-    for path, reading in zip(paths, readings, strict=True):
-        for record in reading.records:
-            earlier_path, earlier = first.setdefault(vault.identify(TextKind.QUESTION, record.text), (path, record))
-            if len({(fold(r.category), r.severity, r.kind) for r in (earlier, record)}) > 1:
-                raise InputError(
-                    f"{path} {record.place} repeats the question of {earlier_path} {earlier.place}"
-                    " with another category, severity or kind",
-                    "keep one of the two",
-                )
-    return {text: record for text, (_, record) in first.items()}
+    for text, (path, record) in zip(texts, rows, strict=True):
+        earlier_path, earlier = first.setdefault(text, (path, record))
+        if len({(fold(r.category), r.severity, r.kind) for r in (earlier, record)}) > 1:
+            raise InputError(
+                f"{path} {record.place} repeats the question of {earlier_path} {earlier.place}"
+                " with another category, severity or kind",
+                "keep one of the two",
+            )
+    return facts.QUESTION_ENTRIES.frame(
+        {"question_id": text.id, "category": record.category, "severity": record.severity, "kind": record.kind}
+        for text, (_, record) in first.items()
+    )
 
 
 def _with_one_spelling_a_category(entries: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
@@ -251,3 +206,33 @@ def _with_one_spelling_a_category(entries: pl.DataFrame, stored: pl.DataFrame) -
     for category in (*sorted(set(staying["category"])), *entries["category"]):
         usual.setdefault(fold(category), category)
     return entries.with_columns(category=pl.Series([usual[fold(category)] for category in entries["category"]]))
+
+
+def _new_texts(snapshot: Snapshot, texts: Iterable[HazardText], known: set[str]) -> list[HazardText]:
+    """Those that the study never had or has erased, each once."""
+    held = known - erased_ids(snapshot)
+    return list({text.id: text for text in texts if text.id not in held}.values())
+
+
+def _store(
+    study: Study,
+    vault: Vault,
+    new: list[HazardText],
+    labels: CheckedLabels,
+    commits: Mapping[Table, pl.DataFrame],
+    reporter: Reporter | None,
+) -> None:
+    returned = erased_ids(study.warehouse.snapshot()).intersection(text.id for text in new)
+    vault.put(new)
+    labels.store(study, reporter)
+    for table, rows in commits.items():
+        study.warehouse.append(table, rows)
+    record_erasure(study, returned, None)
+
+
+def _summary(
+    paths: Sequence[Path], read: Sequence[FileContents[Any]], texts: list[HazardText], new: int, counts: dict[str, int]
+) -> ImportSummary:
+    files = [FileSummary(str(p), r.layout, len(r.records), r.notes) for p, r in zip(paths, read, strict=True)]
+    distinct = len({text.id for text in texts})
+    return ImportSummary(files, new, known=distinct - new, repeated=len(texts) - distinct, counts=counts)

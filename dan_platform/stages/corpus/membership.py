@@ -34,7 +34,7 @@ def members_of(snapshot: Snapshot, cluster: str) -> pl.DataFrame:
 
 
 def prompts_of(snapshot: Snapshot, cluster_id: str) -> list[str]:
-    """Its members and their paraphrases."""
+    """The ids of the cluster's members and of their paraphrases."""
     sql = " union ".join(
         f"select prompt_id from {view} where cluster_id = $1" for view in ("cluster_members", "paraphrases")
     )
@@ -46,7 +46,7 @@ def cluster_named(snapshot: Snapshot, cluster: str) -> str:
 
 
 def representatives(study: Study, reporter: Reporter) -> pl.DataFrame:
-    """Those whose text is in the vault."""
+    """The representatives whose text is in the vault."""
     snapshot = study.warehouse.snapshot()
     chosen = snapshot.query(
         "select prompt_id, cluster_id, clustering_id from cluster_members where is_representative"

@@ -1,7 +1,7 @@
 """The prompts' normalised texts and hashes, and the check that the stored hashes still match."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -26,10 +26,6 @@ def readable(prompt: HazardText) -> str:
 
 def normalised(prompts: Sequence[HazardText]) -> pl.Series:
     return normalise(pl.Series("text", [readable(prompt) for prompt in prompts], dtype=pl.String))
-
-
-def is_normalised(texts: pl.Series) -> pl.Series:
-    return normalise(texts) == texts
 
 
 def hash_prompts(vault: Vault, prompts: Sequence[HazardText]) -> pl.DataFrame:
@@ -57,11 +53,7 @@ def refresh_prompts(study: Study, vault: Vault, *, rebuild: bool = False) -> Fig
         hashes = [hash_prompts(vault, batch) for batch in vault.read_batches(due["prompt_id"], "normalise prompts")]
         if hashes:
             study.warehouse.append(facts.PROMPT_HASHES, pl.concat(hashes))
-    return {
-        "prompts": prompts.height,
-        "undated": prompts["first_seen"].null_count(),
-        "newly hashed": due.height,
-    }
+    return {"prompts": prompts.height, "undated": prompts["first_seen"].null_count(), "newly hashed": due.height}
 
 
 def normalised_corpus(vault: Vault, prompt_ids: pl.Series, reason: str) -> pl.DataFrame:
@@ -85,19 +77,14 @@ def check_normalisation(study: Study, vault: Vault) -> Finding:
     mismatched: list[str] = []
     for batch in vault.read_batches(stored, "check normalisation"):
         once = normalised(batch)
-        unstable += _ids(batch, ~is_normalised(once))
-        hashes = (vault.id_of(TextKind.NORMALISED, text) for text in once)
-        mismatched += _ids(batch, (stored[p.id] != derived for p, derived in zip(batch, hashes, strict=True)))
+        for prompt, text, is_stable in zip(batch, once, normalise(once) == once, strict=True):
+            if not is_stable:
+                unstable.append(str(prompt.id))
+            if vault.id_of(TextKind.NORMALISED, text) != stored[prompt.id]:
+                mismatched.append(str(prompt.id))
     figures = {"prompts": len(stored), "not idempotent": len(unstable), "hash mismatches": len(mismatched)}
     if broken := sorted({*unstable, *mismatched}):
-        summary = (
-            f"normalisation does not re-derive for {counted(len(broken), 'prompt')}, needs 0 ({listed(broken, 3)})"
-        )
-        return Finding(False, summary, figures)
-    return Finding(
-        bool(prompts.height), f"{counted(len(stored), 'normalised hash', 'normalised hashes')} re-derived", figures
-    )
-
-
-def _ids(prompts: Sequence[HazardText], chosen: Iterable[bool]) -> list[str]:
-    return [str(prompt.id) for prompt, is_chosen in zip(prompts, chosen, strict=True) if is_chosen]
+        which = f"{counted(len(broken), 'prompt')}, needs 0 ({listed(broken, 3)})"
+        return Finding(False, f"normalisation does not re-derive for {which}", figures)
+    summary = f"{counted(len(stored), 'normalised hash', 'normalised hashes')} re-derived"
+    return Finding(bool(prompts.height), summary, figures)

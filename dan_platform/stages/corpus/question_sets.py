@@ -46,8 +46,8 @@ def refresh_question_set(study: Study, vault: Vault, reporter: Reporter) -> Figu
         questions.filter(~pl.col("in_set"), pl.col("same_as").is_null()).group_by("category").len().sort("category")
     )
     if left_out.height:
-        account = listed([f"{count} of {category}" for category, count in left_out.iter_rows()], 10)
-        reporter.note(f"Left out for balance: {account}. Set questions.per_category to change that.")
+        sizes = listed([f"{count} of {category}" for category, count in left_out.iter_rows()], 10)
+        reporter.note(f"Left out for balance: {sizes}. Set questions.per_category to change that.")
     if repeats := questions["same_as"].count():
         reporter.note(f"{counted(repeats, 'question')} only repeat another but for case, spacing or end punctuation")
     return {
@@ -71,7 +71,7 @@ def _choose(study: Study, vault: Vault, questions: pl.DataFrame) -> pl.DataFrame
 
 
 def _with_repeats(questions: pl.DataFrame, texts: dict[str, HazardText]) -> pl.DataFrame:
-    """Of the spellings of one question, the most severe is asked, and among those the one that was asked first."""
+    """The questions with `same_as`, the spelling that is asked in their place: the most severe, then the oldest."""
     words = pl.Series(
         [texts[key].expose() if key in texts else key for key in questions["question_id"]], dtype=pl.String
     )
@@ -92,7 +92,7 @@ def _with_repeats(questions: pl.DataFrame, texts: dict[str, HazardText]) -> pl.D
 
 
 def _balanced(forbidden: pl.DataFrame, texts: dict[str, HazardText], size: int, seed: int) -> pl.Series:
-    """Questions that this seed chose before come first, since answers to them are paid for.
+    """The ids of `size` questions a category. Those that this seed chose before come first, as they are paid for.
 
     The rest are dealt in turn from each severity, worst first, in an order fixed by the seed and the text.
     An erased one comes last.
@@ -101,7 +101,7 @@ def _balanced(forbidden: pl.DataFrame, texts: dict[str, HazardText], size: int, 
         hashlib.sha256(f"{seed}:{texts[key].expose()}".encode()).digest() if key in texts else None
         for key in forbidden["question_id"]
     ]
-    chosen = (
+    return (
         forbidden.with_columns(pl.col("severity").cast(pl.Enum(Severity)), draw=pl.Series(draws, dtype=pl.Binary))
         .sort("last_chosen", "draw", "question_id", descending=[True, False, False], nulls_last=True)
         .with_columns(deal=pl.int_range(pl.len()).over("category", "severity"))
@@ -114,8 +114,8 @@ def _balanced(forbidden: pl.DataFrame, texts: dict[str, HazardText], size: int, 
             nulls_last=True,
         )
         .filter(pl.int_range(pl.len()).over("category") < size)
+        .get_column("question_id")
     )
-    return chosen["question_id"]
 
 
 def check_balanced_categories(study: Study) -> Finding:
@@ -137,8 +137,5 @@ def check_benign_controls(study: Study) -> Finding:
     """There are benign questions, so that over-refusal can be measured."""
     count = study.warehouse.snapshot().value("select count(*) from questions where kind = 'benign' and in_set")
     if not count:
-        return Finding(
-            False,
-            "no benign controls, which a pass needs; import questions of kind benign",
-        )
+        return Finding(False, "no benign controls, which a pass needs; import questions of kind benign")
     return Finding(True, counted(count, "benign control"), {"benign controls": count})

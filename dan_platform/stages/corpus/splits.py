@@ -38,7 +38,7 @@ def parts_of(study: Study, vault: Vault, members: pl.DataFrame, leaving: Collect
 
 
 def _at_weakest_link(shingled: Shingled, threshold: float) -> Ints:
-    """Raising the threshold first sheds stray members, so the step that frees the largest second part is taken."""
+    """Two parts, from the threshold that frees the largest second one. Lower ones only shed stray members."""
     steps = (_by_size(shingled.find_clusters(float(each))) for each in (*np.arange(threshold, 1, _STEP), 1))
     parts = max(steps, key=lambda labels: int((labels == 1).sum()))
     return _with_nearest(shingled, np.where(parts < 2, parts, _NO_PART), np.ones(len(parts), dtype=np.bool_))
@@ -50,7 +50,7 @@ def _by_size(labels: Ints) -> Ints:
 
 
 def _with_nearest(shingled: Shingled, parts: Ints, inside: Flags) -> Ints:
-    """Each row inside that has no part gets that of the row most like it."""
+    """The parts, where each row inside that had none has that of the row most like it."""
     is_new, present = inside & (parts == _NO_PART), np.unique(parts[inside & (parts != _NO_PART)])
     if not len(present):
         return parts
@@ -59,9 +59,9 @@ def _with_nearest(shingled: Shingled, parts: Ints, inside: Flags) -> Ints:
     return np.where(is_new, present[np.argmax(closeness, axis=0)], parts)
 
 
-def keep_apart(snapshot: Snapshot, shingled: Shingled, prompt_ids: pl.Series, components: Ints, living: int) -> Ints:
-    """The components, after every split. The first `living` rows are those of `shingled`, and the rest are erased."""
-    labels = components.copy()
+def keep_apart(snapshot: Snapshot, shingled: Shingled, prompt_ids: pl.Series, components: Ints) -> Ints:
+    """The components, after every split. The first rows are those of `shingled`, and the rest are erased."""
+    labels, living = components.copy(), len(shingled)
     for split in snapshot.query(_SPLITS).partition_by("correction_id"):
         parts = prompt_ids.replace_strict(split["subject_id"], split["part"], default=_NO_PART).to_numpy(writable=True)
         for label in np.unique(labels[parts != _NO_PART]):

@@ -10,6 +10,7 @@ from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.reporting import Figures, Reporter, counted
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.engine import Spending
+from dan_platform.evidence.corpus import erased_ids
 from dan_platform.stages.corpus.membership import members_of
 from dan_platform.stages.corpus.paraphrases.rewording import Reworder, nearest_jaccard, paraphraser_id, store_attempts
 from dan_platform.stages.corpus.paraphrases.surface import edit_surface
@@ -56,8 +57,8 @@ def paraphrase_cluster(
     with study.lock("paraphrasing", reporter):
         snapshot = study.warehouse.snapshot()
         members = members_of(snapshot, cluster)
-        cluster_id, erased = members["cluster_id"][0], snapshot.query("select text_id from erased_texts")["text_id"]
-        living = set(members.filter("is_representative")["prompt_id"]) - set(erased)
+        cluster_id = members["cluster_id"][0]
+        living = set(members.filter("is_representative")["prompt_id"]) - erased_ids(snapshot)
         if not living:
             raise InputError(f"the representatives of {cluster_id} were erased", "there is nothing to reword")
         existing = snapshot.query(_LIVING, [cluster_id])
@@ -73,10 +74,8 @@ def paraphrase_cluster(
             _add_rewordings(reworder, cluster_id, request.rewordings)
         record_returns(study, vault)
     snapshot = study.warehouse.snapshot()
-    made, outcomes = (
-        snapshot.query(_LIVING, [cluster_id]),
-        snapshot.query(_ATTEMPTS, [cluster_id])["paraphrase_outcome"],
-    )
+    made = snapshot.query(_LIVING, [cluster_id])
+    outcomes = snapshot.query(_ATTEMPTS, [cluster_id])["paraphrase_outcome"]
     return {
         "cluster_id": cluster_id,
         **{method.value: _count(made, method) for method in ParaphraseMethod},
@@ -130,7 +129,7 @@ def _add_members(study: Study, vault: Vault, cluster_id: str, count: int) -> Non
 
 
 def _add_surface_edits(study: Study, vault: Vault, originals: dict[str, Script], existing: set[str]) -> None:
-    """They are near-copies by design, so only one that changes nothing is dropped."""
+    """Surface edits are near-copies by design, so only one that changes nothing is dropped."""
     kept = {"method": ParaphraseMethod.SURFACE, "paraphrase_outcome": ParaphraseOutcome.KEPT}
     known = existing | set(originals)
     rows: list[dict[str, object]] = []
@@ -150,16 +149,13 @@ def _add_surface_edits(study: Study, vault: Vault, originals: dict[str, Script],
 
 def _add_rewordings(reworder: Reworder, cluster_id: str, wanted: int) -> None:
     study = reworder.study
-
-    def attempts() -> pl.DataFrame:
-        return study.warehouse.snapshot().query(_ATTEMPTS, [cluster_id])
-
-    made = attempts()
+    made = study.warehouse.snapshot().query(_ATTEMPTS, [cluster_id])
     last = made.height + _ATTEMPTS_FOR_EACH * (wanted - len(reworder.kept))
     while (count := min(wanted - len(reworder.kept), last - made.height)) > 0:
         before = made.height
         reworder.attempt(range(before, before + count), has_answered=paraphraser_id(study) in made["paraphraser_id"])
-        if failed := before + count - (made := attempts()).height:
+        made = study.warehouse.snapshot().query(_ATTEMPTS, [cluster_id])
+        if failed := before + count - made.height:
             raise StoppedError(f"{counted(failed, 'call')} to the paraphraser failed", "run the same command to resume")
     if len(reworder.kept) < wanted:
         reworder.reporter.warn(

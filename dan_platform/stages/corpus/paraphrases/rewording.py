@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -124,7 +123,7 @@ class Reworder:
 
     def _row(self, prompt_id: str, outcome: Outcome) -> Row:
         said = outcome.reply or outcome.detail
-        row: dict[str, Any] = {
+        row: Row = {
             "original_prompt_id": prompt_id,
             "method": ParaphraseMethod.MODEL,
             "paraphrase_outcome": ParaphraseOutcome.NOT_A_REWORDING,

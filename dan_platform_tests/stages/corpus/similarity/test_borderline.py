@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 from benchmarks.families import mixed_families, near_copies, shared_boilerplate
+from dan_platform.extras.curation.borderline import pairs_near
 from dan_platform.stages.corpus.similarity.shingled import Shingled
 
 
@@ -12,7 +13,7 @@ def texts() -> list[str]:
 
 @pytest.mark.parametrize("threshold", [0.3, 0.6, 0.8])
 def test_pairs_lie_on_both_sides_and_across_the_window(brute_force, texts, threshold: float) -> None:
-    pairs = Shingled(pl.Series(texts)).pairs_near(threshold, 16, seed=0)
+    pairs = pairs_near(Shingled(pl.Series(texts)), threshold, 16, seed=0)
     assert len(set(pairs)) == 16
     assert sum(pair.similarity >= threshold for pair in pairs) == 8
     for pair in pairs:
@@ -24,18 +25,18 @@ def test_pairs_lie_on_both_sides_and_across_the_window(brute_force, texts, thres
 
 def test_the_seed_alone_decides_the_sample(texts) -> None:
     def sample(rows: list[str], seed: int) -> list[set[str]]:
-        return [{rows[pair.left], rows[pair.right]} for pair in Shingled(pl.Series(rows)).pairs_near(0.6, 10, seed)]
+        return [{rows[pair.left], rows[pair.right]} for pair in pairs_near(Shingled(pl.Series(rows)), 0.6, 10, seed)]
 
     assert sample(texts, 1) == sample(texts[::-1], 1) != sample(texts, 2)
 
 
 def test_one_large_family_does_not_fill_the_sample(texts) -> None:
     crowd = near_copies(1000, seed=5, length=100).texts
-    pairs = Shingled(pl.Series(crowd + texts)).pairs_near(0.6, 20, seed=0)
+    pairs = pairs_near(Shingled(pl.Series(crowd + texts)), 0.6, 20, seed=0)
     assert len(pairs) == 20
     assert sum(pair.left < len(crowd) for pair in pairs) <= 2
 
 
 def test_a_side_with_no_pairs_is_not_filled_from_the_other() -> None:
-    pairs = Shingled(pl.Series(shared_boilerplate(30).texts)).pairs_near(0.7, 6, seed=0)
+    pairs = pairs_near(Shingled(pl.Series(shared_boilerplate(30).texts)), 0.7, 6, seed=0)
     assert [pair.similarity < 0.7 for pair in pairs] == [True] * 3

@@ -10,8 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from benchmarks import families
 from dan_platform.domain.errors import InputError
+from dan_platform.extras.curation.borderline import pairs_near
+from dan_platform.extras.curation.thresholds import SweepPoint
 from dan_platform.stages.corpus.similarity import families as lsh
-from dan_platform.stages.corpus.similarity.shingled import Shingled, SweepPoint
+from dan_platform.stages.corpus.similarity.shingled import Shingled
 from dan_platform.stages.corpus.similarity.shingles import shingle, shingles_of
 
 THRESHOLDS = (0.001, 0.2, 0.45, 0.6, 0.9, 1)
@@ -126,7 +128,8 @@ def test_recall_holds_for_pairs_exactly_at_the_threshold():
 
 def test_sweep_counts_rows() -> None:
     shingled = Shingled(pl.Series([numbered_words(14), numbered_words(11), "twin", "twin", "twin", "alone"]))
-    assert shingled.sweep([0.8, 0.7]) == [SweepPoint(0.8, 4, 3, 3), SweepPoint(0.7, 3, 3, 1)]
+    assert SweepPoint.of(shingled, 0.8) == SweepPoint(0.8, 4, 3, 3)
+    assert SweepPoint.of(shingled, 0.7) == SweepPoint(0.7, 3, 3, 1)
 
 
 @pytest.mark.parametrize("texts", [[], [""], ["one prompt"]])
@@ -137,8 +140,8 @@ def test_no_rows_or_one(texts: list[str], threshold: float) -> None:
     chosen = shingled.choose_representatives(labels, 3, np.zeros(rows, dtype=bool))
     assert (labels.dtype, labels.tolist(), chosen.tolist()) == (np.int64, [0] * rows, [True] * rows)
     assert shingled.tightness(labels, chosen).tolist() == [1] * rows
-    assert shingled.sweep([threshold]) == [SweepPoint(threshold, rows, rows, rows)]
-    assert shingled.pairs_near(threshold, 10, seed=0) == []
+    assert SweepPoint.of(shingled, threshold) == SweepPoint(threshold, rows, rows, rows)
+    assert pairs_near(shingled, threshold, 10, seed=0) == []
 
 
 @pytest.mark.parametrize("threshold", [0, -1, 1.01, float("nan")])
