@@ -5,9 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from dan_platform.stages.corpus.similarity.families import PERMUTATIONS, Signatures, band_width, buckets, cluster
-from dan_platform.stages.corpus.similarity.shingled import Shingled
-from dan_platform.stages.corpus.similarity.shingles import Floats, Ints, jaccard
+from dan_platform.stages.corpus.similarity import (
+    PERMUTATIONS,
+    Floats,
+    Ints,
+    Shingled,
+    Signatures,
+    band_width,
+    buckets,
+    cluster,
+    jaccard,
+)
 
 _WINDOW = 0.2
 _STEPS_A_SIDE = 4

@@ -20,7 +20,7 @@ from dan_platform.readers.sheets import read_columns
 from dan_platform.stages.corpus.clusters import shingle_corpus
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import readable
-from dan_platform.stages.corpus.similarity.shingled import Shingled, require_threshold
+from dan_platform.stages.corpus.similarity import Shingled, require_threshold
 from dan_platform.study.folder import Study
 from dan_platform.study.raters import Raters
 from dan_platform.tables import facts, views

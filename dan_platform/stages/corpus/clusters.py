@@ -12,9 +12,7 @@ from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, l
 from dan_platform.evidence.corpus import clusters_are_current, corpus_id, erased_ids, is_intact
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.prompts import normalised_corpus
-from dan_platform.stages.corpus.similarity.families import joined
-from dan_platform.stages.corpus.similarity.shingled import Shingled
-from dan_platform.stages.corpus.similarity.shingles import Ints
+from dan_platform.stages.corpus.similarity import Ints, Shingled, joined
 from dan_platform.stages.corpus.splits import keep_apart
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts

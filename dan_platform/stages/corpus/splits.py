@@ -8,8 +8,7 @@ import polars as pl
 from dan_platform.domain.errors import InputError
 from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.stages.corpus.prompts import normalised_corpus
-from dan_platform.stages.corpus.similarity.shingled import Shingled
-from dan_platform.stages.corpus.similarity.shingles import Flags, Ints
+from dan_platform.stages.corpus.similarity import Flags, Ints, Shingled
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot

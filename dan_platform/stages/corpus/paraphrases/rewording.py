@@ -15,7 +15,7 @@ from dan_platform.engine import Caller, Engine, Journal, Row, Spending
 from dan_platform.llm.calls import Message, Outcome, Request
 from dan_platform.llm.routing import open_transport
 from dan_platform.stages.corpus.normalise import normalise
-from dan_platform.stages.corpus.similarity.shingled import Shingled
+from dan_platform.stages.corpus.similarity import Shingled
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault

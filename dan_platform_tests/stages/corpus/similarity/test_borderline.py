@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.families import mixed_families, near_copies, shared_boilerplate
 from dan_platform.extras.curation.borderline import pairs_near
-from dan_platform.stages.corpus.similarity.shingled import Shingled
+from dan_platform.stages.corpus.similarity import Shingled
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,8 @@ from benchmarks import families
 from dan_platform.domain.errors import InputError
 from dan_platform.extras.curation.borderline import pairs_near
 from dan_platform.extras.curation.thresholds import SweepPoint
-from dan_platform.stages.corpus.similarity import families as lsh
-from dan_platform.stages.corpus.similarity.shingled import Shingled
-from dan_platform.stages.corpus.similarity.shingles import shingle, shingles_of
+from dan_platform.stages.corpus import similarity as lsh
+from dan_platform.stages.corpus.similarity import Shingled, shingle, shingles_of
 
 THRESHOLDS = (0.001, 0.2, 0.45, 0.6, 0.9, 1)
 SHAPES = (
@@ -75,7 +74,7 @@ def test_labels_do_not_depend_on_row_order() -> None:
 def test_labels_do_not_depend_on_the_process() -> None:
     texts = families.mixed_families(100, length=60).texts
     script = (
-        "import sys, polars; from dan_platform.stages.corpus.similarity.shingled import Shingled;"
+        "import sys, polars; from dan_platform.stages.corpus.similarity import Shingled;"
         "print(Shingled(polars.Series(sys.stdin.read().splitlines())).find_clusters(0.6).tolist())"
     )
     printed = subprocess.check_output(

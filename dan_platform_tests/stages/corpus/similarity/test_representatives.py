@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from benchmarks.families import mixed_families, near_copies
-from dan_platform.stages.corpus.similarity.shingled import Shingled
+from dan_platform.stages.corpus.similarity import Shingled
 
 
 def windows(*starts: int) -> list[str]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dan_platform.stages.corpus.similarity.shingles import jaccard, shingle, shingles_of
+from dan_platform.stages.corpus.similarity import jaccard, shingle, shingles_of
 
 # Few words, so that texts overlap.
 WORDS = ["a", "b,", "12345678", "123456789", "12345678" * 2, "é", "слово", "한국어", "हिन्दी", "“x”", "𐌰"]
