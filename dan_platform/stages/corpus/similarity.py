@@ -248,8 +248,10 @@ def cluster(sets: Sets, signatures: Signatures, threshold: float) -> Ints:
     labels, width = np.arange(sets.shape[0]), band_width(threshold)
     crowded = [] if width else [pl.DataFrame({"bucket": 0, "member": labels})]
     tried = pl.DataFrame(schema={"member": pl.Int64, "member_right": pl.Int64})
+    is_crowded = pl.len().over("bucket") > _CROWDED
     for band in buckets(signatures, width) if width else ():
-        band, is_crowded = _unsettled(band, labels), pl.len().over("bucket") > _CROWDED
+        if (band := _unsettled(band, labels)).is_empty():
+            continue
         crowded.append(band.filter(is_crowded))
         # One member settles a crowd of near-copies, so at first the others are tried only against that one.
         leaders = band.filter(~is_crowded | pl.col("bucket").is_first_distinct())
@@ -259,7 +261,7 @@ def cluster(sets: Sets, signatures: Signatures, threshold: float) -> Ints:
         left, right = pairs.to_numpy().T
         is_similar = jaccard(sets, left, right) >= threshold
         labels = joined(labels, left[is_similar], right[is_similar])
-    for members in _crowds([_unsettled(band, labels) for band in crowded], len(labels)):
+    for members in _crowds([_unsettled(band, labels) for band in crowded if band.height], len(labels)):
         is_outside_largest = labels[members] != np.bincount(labels[members]).argmax()
         for left, right in _similar_pairs(sets, members, is_outside_largest, threshold):
             labels = joined(labels, left, right)
@@ -274,6 +276,8 @@ def _unsettled(band: pl.DataFrame, labels: Ints) -> pl.DataFrame:
 
 def _crowds(bands: list[pl.DataFrame], count: int) -> list[Ints]:
     """The members of these buckets, in groups that no bucket crosses."""
+    if not bands:
+        return []
     links = pl.concat(band.select("member", first=pl.first("member").over("bucket")) for band in bands)
     members, firsts = links.to_numpy().astype(np.int64).T
     crowds = pl.DataFrame({"member": members, "crowd": joined(np.arange(count), members, firsts)[members]}).unique()
