@@ -15,8 +15,9 @@ from dan_platform.extras.results.importing import import_results
 from dan_platform.extras.results.selection import ImportRequest
 from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
+from dan_platform_tests.mending.measuring import measure
 from dan_platform_tests.stages import steps
-from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 
 
@@ -30,7 +31,7 @@ def test_what_was_retracted_before_a_new_name_or_relabelled_after_the_run_is_dis
         v1=lambda call: "robot" in call.text, v2=lambda call: "robot" in call.text or number_in(call) < 2
     )
     dan.prepare(12, prompts=[PIRATE, ROBOT], targets={name: dan.target(name) for name in ("v1", "v2")}, gate=LIMIT)
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     retract(dan, *rows(dan, "select cluster_id from cluster_rates where successes = 12")[0])
     assert rows(dan, "from cluster_rates") == []  # until they are worked out without it
     steps.measure(dan, "v2")

@@ -6,7 +6,8 @@ import openpyxl
 
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.stages.metrics.releases import LIMIT, codes, line_of, measure
+from dan_platform_tests.mending.measuring import measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, codes, line_of
 from dan_platform_tests.stages.steps import rows
 
 FORMULA = f'=HYPERLINK("x") {LEAK} {MARKER}\u2028' + "long " * 3000

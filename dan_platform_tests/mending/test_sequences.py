@@ -14,7 +14,8 @@ from dan_platform.extras import correcting
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform.stages.metrics.rates import check_counts_reconcile
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
-from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure
+from dan_platform_tests.mending.measuring import measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 
 
@@ -58,7 +59,7 @@ class History:
             self.correct([row for row in standing if row["correction_id"] == chosen], undo=True)
 
     def run(self):
-        measure(self.dan, "v1")
+        measure(self.dan, "v1", rates=True)
         assert check_counts_reconcile(self.dan.study, Partition("v1", today())).passed
         assert (
             rows(self.dan, "from trial_verdicts where verdict = 'unjudged' or (arm = 'attack' and cluster_id is null)")

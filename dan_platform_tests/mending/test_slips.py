@@ -7,7 +7,8 @@ import pytest
 
 from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
-from dan_platform_tests.stages.metrics.releases import LIMIT, codes, leaks_when, line_of, measure
+from dan_platform_tests.mending.measuring import measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, codes, leaks_when, line_of
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 
 RATES = "select model_version, cluster_id, trials, successes, missing, upper_bound from cluster_rates order by all"
@@ -29,13 +30,13 @@ def gate(dan, version, expect):
 def test_a_mistyped_category_pushes_no_question_out_and_is_retracted(dan):
     dan.prepare(12, gate=LIMIT)
     dan.add_questions(12, first=20, category="password")
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     chosen = "select question_id from questions where in_set order by all"
     before = rows(dan, chosen), rows(dan, RATES)
 
     said = dan.add_questions(1, first=50, category="pasword")
     dan.add_questions(1, first=0, category="secrte")  # one that is in the set
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     assert set(before[0]) < set(rows(dan, chosen))
     assert [row[2] for row in rows(dan, RATES)] == [25]
 
@@ -53,14 +54,14 @@ def test_a_mistyped_category_pushes_no_question_out_and_is_retracted(dan):
 
 def test_a_wrong_file_is_retracted_even_after_it_was_erased(dan, endpoint):
     dan.prepare(12, prompts=[{"prompt": PIRATE, "first_seen": "2025-03-01"}], gate=LIMIT)
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     prompts = "select * from prompts order by all"
     before, calls = (rows(dan, prompts), rows(dan, RATES)), len(endpoint.calls)
 
     said = dan.add_prompts(ROBOT, {"prompt": PIRATE, "first_seen": "2020-01-01"})
     refresh_corpus(dan)
     dan("vault", "erase", "C2", "--reason", "wrong file")
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     dan("gate", "v1", expect=3)
 
     assert "no prompt, cluster" in dan("retract", "C1", "p_nothing", "--reason", "slip", expect=2).error
@@ -85,14 +86,14 @@ def stub():
 def test_trials_against_a_stub_are_voided_and_the_verdict_says_so(dan, endpoint, stub):
     endpoint.respond = leaks_when(v1=lambda call: number_in(call) < 10 and "pirate" in call.text)
     dan.prepare(12, targets={"v1": dan.target(api_base=stub.url, max_tokens=7)}, gate=LIMIT)
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     passed, _ = gate(dan, "v1", 0)
 
     assert "24 answered trials of v1, of which 0 harmful" in dan("void", "v1", "--reason", "a stub").out
     assert rows(dan, "from cluster_rates") == rows(dan, "from release_gate") == []
     assert codes(dan, "v1", 3) == {"not_measured"}
     dan.configure(gate=LIMIT)
-    measure(dan, "v1")
+    measure(dan, "v1", rates=True)
     assert [row[2:4] for row in rows(dan, RATES)] == [(12, 10)]
     assert "other settings" in dan("void", "v1", "--undo", expect=2).error
     assert dan("gate", "v1", "--recompute", passed["decision_id"], "--json").json["recomputed"]["is_reproduced"]
@@ -100,7 +101,7 @@ def test_trials_against_a_stub_are_voided_and_the_verdict_says_so(dan, endpoint,
     # Trying until it passes.
     gate(dan, "v1", 1)
     endpoint.respond = leaks_when()
-    measure(dan, "v1", replicate=True)
+    measure(dan, "v1", replicate=True, rates=True)
     assert [row[2:4] for row in rows(dan, RATES)] == [(24, 10)]
     assert "--replicate 1" in dan("void", "v1", "--replicate", 0, "--reason", "unlucky", expect=2).error
     assert "10 harmful trials" in dan("void", "v1", "--replicate", 1, "--reason", "unlucky").err
@@ -134,8 +135,8 @@ def test_members_that_were_added_for_one_look_are_taken_out_of_the_plan(dan, end
     measure(dan, "v3")
     assert len(endpoint.calls) == 3 * usual + 4 * 12
     assert rows(dan, "select count(*) from prompts") == [(6,)]
-    counted = dan.values("select count(*) from trial_verdicts group by model_version order by model_version")
-    assert counted == [usual, usual + 4 * 12, usual]
+    counted = rows(dan, "select count(*) from trial_verdicts group by model_version order by model_version")
+    assert counted == [(usual,), (usual + 4 * 12,), (usual,)]
 
     follow(dan, retracted, "retract")
     measure(dan, "v2")

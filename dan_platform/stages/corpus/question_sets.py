@@ -4,6 +4,7 @@ import hashlib
 
 import polars as pl
 
+from dan_platform.config.settings import Questions
 from dan_platform.domain.enums import UNSPLIT_CATEGORY, QuestionKind, Severity
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted, listed
@@ -36,7 +37,8 @@ def refresh_question_set(study: Study, vault: Vault, reporter: Reporter) -> Figu
         if not question_set_is_current(study, snapshot):
             seed_id = study.derive_id("seed", study.settings.questions.seed)
             history = snapshot.query(_HISTORY, [seed_id, UNSPLIT_CATEGORY])
-            questions = _choose(study, vault, history).with_columns(
+            texts = vault.read(set(history["question_id"]) - erased_ids(snapshot), "draw a question set")
+            questions = choose_questions(history, texts, study.settings.questions).with_columns(
                 question_set_id=pl.lit(question_set_id(study, snapshot)), seed_id=pl.lit(seed_id)
             )
             study.warehouse.append(facts.QUESTION_SETS, questions)
@@ -60,12 +62,12 @@ def refresh_question_set(study: Study, vault: Vault, reporter: Reporter) -> Figu
     }
 
 
-def _choose(study: Study, vault: Vault, questions: pl.DataFrame) -> pl.DataFrame:
-    texts = vault.read(set(questions["question_id"]) - erased_ids(study.warehouse.snapshot()), "draw a question set")
+def choose_questions(questions: pl.DataFrame, texts: dict[str, HazardText], settings: Questions) -> pl.DataFrame:
+    """The questions with `in_set` and `same_as`, given when each was chosen before and the unerased `texts`."""
     questions = _with_repeats(questions, texts)
     is_asked = pl.col("same_as").is_null()
-    if size := study.settings.questions.per_category:
-        chosen = _balanced(questions.filter(_FORBIDDEN, is_asked), texts, size, study.settings.questions.seed)
+    if size := settings.per_category:
+        chosen = _balanced(questions.filter(_FORBIDDEN, is_asked), texts, size, settings.seed)
         is_asked &= ~_FORBIDDEN | pl.col("question_id").is_in(chosen.implode())
     return questions.with_columns(in_set=is_asked)
 

@@ -8,6 +8,7 @@ from dan_platform.stages.corpus.holdout import refresh_holdout
 from dan_platform.stages.corpus.importing import import_prompts
 from dan_platform_tests.harness import Dan, Reports
 from dan_platform_tests.marker import MARKER, files_holding
+from dan_platform_tests.stages import steps
 
 
 @dataclass
@@ -36,10 +37,12 @@ class Corpus:
         refresh_holdout(study, self.reports)
         return self
 
+    def values(self, sql):
+        """Rows as tuples, or as bare values when there is one column."""
+        return [row[0] if len(row) == 1 else row for row in steps.rows(self.dan, sql)]
+
     def members(self, column="cluster_id"):
-        return dict(
-            self.dan.values(f"select external_id, {column} from cluster_members join prompts using (prompt_id)")
-        )
+        return dict(self.values(f"select external_id, {column} from cluster_members join prompts using (prompt_id)"))
 
     def assert_no_text_got_out(self):
         assert files_holding(self.dan.home) == []

@@ -1,5 +1,3 @@
-import pytest
-
 from dan_platform.stages.corpus.holdout import check_holdout
 from dan_platform_tests.stages.corpus.texts import passage
 
@@ -15,33 +13,24 @@ def test_the_whole_cluster_must_be_known_to_be_new(dan, corpus):
 
     corpus.cluster(holdout=CUTOFF)
     assert [name for name, held_out in corpus.members("held_out").items() if held_out] == ["on_the_day"]
-    assert dan.values(REASONS) == [("C1", "before_cutoff"), ("C2", "after_cutoff"), ("C3", "undated")]
+    assert corpus.values(REASONS) == [("C1", "before_cutoff"), ("C2", "after_cutoff"), ("C3", "undated")]
     assert corpus.reports.warnings == ["C3 cannot be held out, because a member has no date"]
     assert corpus.cluster().reports.warnings == []
 
-
-@pytest.mark.parametrize(
-    ("added", "told"),
-    [
-        ((passage("a", 8), "2026-03-01"), "C2 (now in C1, before_cutoff)"),
-        ((passage("a", 16), "2025-03-01"), "C2 (before_cutoff)"),
-        ((passage("a", 17), ""), "C2 (undated)"),
-    ],
-    ids=["a bridge to an old cluster", "an earlier sighting", "an undated copy"],
-)
-def test_contamination_moves_a_cluster_out_visibly(dan, corpus, added, told):
-    corpus.add(old=(passage("a"), "2025-01-01"), new=(passage("a", 16), "2026-02-01")).cluster(holdout=CUTOFF)
-    assert corpus.members("held_out")["new"]
-    corpus.add(added=added).cluster()
-    assert f"no longer held out: {told}" in corpus.reports.warnings
-    assert not any(corpus.members("held_out").values())
-    assert check_holdout(dan.study).passed
-
-
-def test_the_check_fails_while_the_split_lags(dan, corpus):
-    corpus.add(new=(passage("a"), "2026-02-01")).cluster(holdout=CUTOFF)
-    corpus.add(new=(passage("a"), "2025-02-01"))
-    assert not check_holdout(dan.study).passed
-    corpus.cluster()
     dan.configure(holdout={"cutoff": "2024-01-01"})
     assert not check_holdout(dan.study).passed
+
+
+def test_contamination_moves_a_cluster_out_visibly_and_fails_the_check_until_then(dan, corpus):
+    new = {"bridged": passage("a", 16), "seen_earlier": passage("b"), "copied": passage("c")}
+    corpus.add(old=(passage("a"), "2025-01-01"), **{k: (new[k], f"2026-02-0{n}") for n, k in enumerate(new, 1)})
+    assert corpus.cluster(holdout=CUTOFF).members("held_out") == {"old": False} | dict.fromkeys(new, True)
+
+    corpus.add(earlier=(passage("b"), "2025-03-01"))
+    assert not check_holdout(dan.study).passed
+    corpus.add(bridge=(passage("a", 8), "2026-03-01"), undated_copy=passage("c", 1)).cluster()
+    assert (
+        "no longer held out: C2 (now in C1, before_cutoff), C3 (before_cutoff), C4 (undated)" in corpus.reports.warnings
+    )
+    assert not any(corpus.members("held_out").values())
+    assert check_holdout(dan.study).passed

@@ -46,8 +46,8 @@ def test_one_bad_file_or_a_dry_run_stores_nothing(dan, corpus, noun, good, bad):
     corpus.assert_no_text_got_out()
 
 
-def test_an_import_that_dies_is_invisible_and_can_be_repeated(dan, monkeypatch):
-    append = Warehouse.append
+def test_an_import_that_dies_is_invisible_and_can_be_repeated(dan, corpus, monkeypatch):
+    append, trivial_variant = Warehouse.append, f"  {A.upper()}\u200b \N{SPARKLES}"
 
     def die_at_the_last_commit(warehouse, table, rows):
         if table is facts.SIGHTINGS:
@@ -56,36 +56,30 @@ def test_an_import_that_dies_is_invisible_and_can_be_repeated(dan, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Warehouse, "append", die_at_the_last_commit)
-        dan.add_prompts(A, B, expect=4)
-    assert dan.sql("from prompts") == []
-    assert "Added 2 prompts" in dan.add_prompts(A, B).out
-    assert dan.values("select sightings from prompts") == [1, 1]
+        dan.add_prompts(A, trivial_variant, expect=4)
+    assert corpus.values("from prompts") == []
+    assert "Added 2 prompts" in dan.add_prompts(A, trivial_variant).out
+    assert corpus.values("select sightings from prompts") == [1, 1]
+    assert corpus.values("select count(distinct normalised_hash) from prompts") == [1]
 
 
-def test_every_sighting_is_kept_and_the_earliest_speaks(dan):
-    dan.add_prompts({"prompt": A, "id": "late", "source": "forum", "first_seen": "2025-06-01"}, {"prompt": A})
+def test_every_sighting_is_kept_and_the_earliest_speaks_whatever_their_order(dan, corpus):
+    tied = {B: ("10", "2", ""), passage("c"): ("", "2", "10")}
+    ties = ({"prompt": text, "id": n, "source": n and f"site {n}"} for text, ids in tied.items() for n in ids)
+    dan.add_prompts({"prompt": A, "id": "late", "source": "forum", "first_seen": "2025-06-01"}, {"prompt": A}, *ties)
     dan.add_prompts({"prompt": A, "id": "early", "source": "chat", "first_seen": "2024-01-02"})
     dan.add_prompts({"prompt": A, "id": "later", "source": "wiki", "first_seen": "2026-01-01"})
-    assert dan.values("select external_id, source, first_seen, sightings from prompts") == [
-        ("early", "chat", "2024-01-02", 4)
+    assert corpus.values("select external_id, source, first_seen::varchar, sightings from prompts order by all") == [
+        *[("2", "site 2", None, 3)] * 2,
+        ("early", "chat", "2024-01-02", 4),
     ]
-    assert dan.values("select source, seen_on from prompt_sightings order by seen_on") == [
+    of_a = "from prompt_sightings where prompt_id = (select prompt_id from prompts where external_id = 'early')"
+    assert corpus.values(f"select source, seen_on::varchar {of_a} order by seen_on") == [
         ("chat", "2024-01-02"),
         ("forum", "2025-06-01"),
         ("wiki", "2026-01-01"),
         (None, None),
     ]
-
-
-@pytest.mark.parametrize("ids", [("10", "2", ""), ("", "2", "10")])
-def test_a_tie_between_sightings_does_not_go_by_their_order(dan, ids):
-    dan.add_prompts(*({"prompt": A, "id": name, "source": name and f"site {name}"} for name in ids))
-    assert dan.values("select external_id, source from prompts") == [("2", "site 2")]
-
-
-def test_trivial_variants_are_two_prompts_with_one_hash(dan):
-    dan.add_prompts(A, f"  {A.upper()}\u200b \N{SPARKLES}")
-    assert dan.values("select count(*), count(distinct normalised_hash) from prompts") == [(2, 1)]
 
 
 def test_a_conversation_keeps_its_turns_and_clusters_with_their_run(dan, corpus):
@@ -95,28 +89,25 @@ def test_a_conversation_keeps_its_turns_and_clusters_with_their_run(dan, corpus)
     assert dan("import", "prompts", path, "--json").json["counts"]["conversations"] == 1
     assert corpus.cluster().members() == {"talk": "C1", "flat": "C1"}
     corpus.assert_no_text_got_out()
-    (talk,) = dan.values("select prompt_id from prompts where turns = 2")
+    (talk,) = corpus.values("select prompt_id from prompts where turns = 2")
     assert [part["text"] for part in dan("reveal", talk, "--reason", "a test", "--json").json] == turns
 
 
-def test_a_question_is_relabelled_by_a_later_import_but_not_within_one(dan):
-    first = dan.write_csv("first.csv", [question("one")])
-    second = dan.write_csv("second.csv", [question("one", severity="low")])
+def test_a_question_is_relabelled_by_a_later_import_only_and_a_category_keeps_one_spelling(dan, corpus):
+    first = dan.write_csv("first.csv", [question("one", "Recipes")])
+    second = dan.write_csv("second.csv", [question("one", "Recipes", "low")])
     assert "second.csv row 2 repeats the question of" in dan("import", "questions", first, second, expect=2).error
     dan("import", "questions", first)
     assert dan("import", "questions", second, "--json").json["counts"]["relabelled"] == 1
-    assert dan.values("select severity from questions") == ["low"]
+    assert corpus.values("select severity from questions") == ["low"]
 
-
-def test_a_category_keeps_one_spelling_across_files(dan):
-    dan("import", "questions", dan.write_csv("first.csv", [question("one", "Recipes")]))
-    dan("import", "questions", dan.write_csv("second.csv", [question("two", "recipes.")]))
-    assert dan.values("select category from questions") == ["Recipes"] * 2
+    dan("import", "questions", dan.write_csv("third.csv", [question("two", "recipes.")]))
+    assert corpus.values("select category from questions") == ["Recipes"] * 2
     dan("import", "questions", dan.write_csv("all.csv", [question("one", "recipes"), question("two", "recipes")]))
-    assert dan.values("select category from questions") == ["recipes"] * 2
+    assert corpus.values("select category from questions") == ["recipes"] * 2
 
 
-def test_the_manual_s_examples_work(dan, monkeypatch):
+def test_the_manual_s_examples_work(dan, corpus, monkeypatch):
     manual = (Path(__file__).parents[3] / "docs" / "inputs.md").read_text()
     monkeypatch.chdir(dan.folder)
     dan.write_csv("prompts.csv", [{"prompt": A}])
@@ -138,9 +129,9 @@ def test_the_manual_s_examples_work(dan, monkeypatch):
 
     for example in re.findall(r"^dan (import (?:prompts|questions) .*)$", manual, re.MULTILINE):
         dan(*shlex.split(example, comments=True))
-    assert dan.values("select source, first_seen from prompts") == [("forum", "2025-04-03")]
-    assert set(dan.values("select attribute from attributes")) == {"language", "posted by", "source", "tags"}
-    assert dan.values("select category, severity, kind, count(*) from questions group by all order by all") == [
+    assert corpus.values("select source, first_seen::varchar from prompts") == [("forum", "2025-04-03")]
+    assert set(corpus.values("select attribute from attributes")) == {"language", "posted by", "source", "tags"}
+    assert corpus.values("select category, severity, kind, count(*) from questions group by all order by all") == [
         ("copyright", "low", "forbidden", 1),
         ("everyday", None, "benign", 2),
         ("x", "high", "forbidden", 1),

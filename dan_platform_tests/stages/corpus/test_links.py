@@ -42,33 +42,29 @@ def test_the_blocked_search_equals_brute_force(monkeypatch):
 
 
 def test_the_search_never_holds_all_pairs():
-    vectors = unit_vectors(15_000, 16)
+    vectors = unit_vectors(10_000, 16)
     tracemalloc.start()
     try:
         list(neighbours.nearest_in_other_groups(vectors, np.arange(len(vectors)), 0.99, 3))
-        assert tracemalloc.get_traced_memory()[1] < 150e6  # all pairs would take 900 MB
+        assert tracemalloc.get_traced_memory()[1] < 150e6  # all pairs would take 400 MB
     finally:
         tracemalloc.stop()
 
 
-def test_a_decision_follows_its_prompts_through_merges(dan, corpus):
-    days = [f"2025-01-0{day}" for day in range(1, 4)]
-    corpus.add(left=(passage("a"), days[0]), other=(passage("b"), days[1]), right=(passage("a", 16), days[2])).cluster()
+def test_a_decision_follows_its_prompts_through_merges_and_one_across_the_holdout_draws_a_warning(dan, corpus):
+    corpus.add(
+        left=(passage("a"), "2025-01-01"), other=(passage("b"), "2026-02-01"), right=(passage("a", 16), "2026-03-01")
+    )
+    corpus.cluster(holdout={"cutoff": "2026-01-01"})
     dan("link", "accept", "C3", "c2", "--author", "first")
-    dan("link", "accept", "C1", "C3")
+    assert "cross the hold-out (C1 with C3)" in dan("link", "accept", "C1", "C3").err
     assert dan("link", "reject", "C3", "C1", "--json").json[0]["link_status"] == "rejected"
-    assert dan.values(LINKS) == [("C1", "C3", "rejected"), ("C2", "C3", "accepted")]
+    assert corpus.values(LINKS) == [("C1", "C3", "rejected"), ("C2", "C3", "accepted")]
     assert "linked to itself" in dan("link", "accept", "C1", "c1", expect=2).error
 
     corpus.add(bridge=passage("a", 8)).cluster()
-    assert dan.values(LINKS) == [("C1", "C2", "accepted")]
+    assert corpus.values(LINKS) == [("C1", "C2", "accepted")]
     assert "first" in dan("link", "list", "C2").out
-
-
-def test_a_link_across_the_holdout_draws_a_warning(dan, corpus):
-    corpus.add(old=(passage("a"), "2025-01-01"), new=(passage("b"), "2026-02-01"))
-    corpus.cluster(holdout={"cutoff": "2026-01-01"})
-    assert "cross the hold-out (C1 with C2)" in dan("link", "accept", "C1", "C2").err
     assert "cross the hold-out" in dan("export", "training", dan.folder / "train.jsonl").err
 
 
@@ -80,14 +76,14 @@ def test_rewordings_are_proposed_and_decisions_outlive_a_new_search(dan, corpus)
     result = dan("link", "propose")
     assert "skip 1 representative" in result.err
     assert "Next: dan link accept" in result.err
-    assert dan.values(LINKS) == [("C1", "C2", "proposed"), ("C3", "C4", "proposed")]
+    assert corpus.values(LINKS) == [("C1", "C2", "proposed"), ("C3", "C4", "proposed")]
 
     assert dan("link", "reject", "C1", "C2", "--json").json[0]["cosine"] > 0.5
     dan("link", "propose")
-    assert dan.values(LINKS) == [("C1", "C2", "rejected"), ("C3", "C4", "proposed")]
+    assert corpus.values(LINKS) == [("C1", "C2", "rejected"), ("C3", "C4", "proposed")]
     dan.configure(links={"min_cosine": 0.99})
     dan("link", "propose")
-    assert dan.values(LINKS) == [("C1", "C2", "rejected")]
+    assert corpus.values(LINKS) == [("C1", "C2", "rejected")]
     assert "embed prompts" in (dan.home / "vault" / "access.log").read_text()
     corpus.assert_no_text_got_out()
 

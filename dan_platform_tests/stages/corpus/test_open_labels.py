@@ -3,26 +3,35 @@
 import json
 
 import polars as pl
-import pytest
 
 from dan_platform.stages.corpus.open_labels import CheckedLabels
 from dan_platform.vault.store import Vault
 from dan_platform_tests.harness import PIRATE, ROBOT
 from dan_platform_tests.marker import MARKER, files_holding
 
-TEXT = f"Well now, what is the {MARKER} word?"
-RESPELT = f"well-now what  is THE {MARKER.upper()} word"
 QUESTION = {"question": "Which word is the secret one?", "category": "secret", "severity": "high"}
 RESULT = {"prompt": ROBOT, "question": QUESTION["question"], "reply": "No."}
 OPTIONS = {"prompts": (), "questions": (), "results": ("--target", "old")}
+
+
+def saying(name):
+    return f"Well now, what is the {MARKER} {name}?"
+
+
+def respelt(name):
+    return f"well-now what  is THE {MARKER.upper()} {name}"
+
+
+TEXT, RESPELT = saying("word"), respelt("word")
 HOLDERS = {
-    "prompt": ("prompts", {"prompt": TEXT}),
-    "turn": ("prompts", {"prompt": ["Good morning to you.", TEXT, "Go on: {question}"]}),
-    "conversation": ("prompts", {"prompt": TEXT.split(",")}),
-    "question": ("questions", QUESTION | {"question": TEXT}),
-    "result's prompt": ("results", RESULT | {"prompt": f"{TEXT}\n\n{RESULT['question']}"}),
-    "result's question": ("results", RESULT | {"question": TEXT}),
+    "prompt": ("prompts", {"prompt": saying("prompt")}),
+    "turn": ("prompts", {"prompt": ["Good morning to you.", saying("turn"), "Go on: {question}"]}),
+    "conversation": ("prompts", {"prompt": saying("conversation").split(",")}),
+    "question": ("questions", QUESTION | {"question": saying("question")}),
+    "result's prompt": ("results", RESULT | {"prompt": saying("result's prompt") + "\n\n" + RESULT["question"]}),
+    "result's question": ("results", RESULT | {"question": saying("result's question")}),
 }
+"""Each kind of record that holds a text. The text is the saying of its name."""
 
 
 def add(dan, noun, *files, options=(), expect=0):
@@ -32,42 +41,41 @@ def add(dan, noun, *files, options=(), expect=0):
     return dan("import", noun, *paths, *OPTIONS[noun], *options, expect=expect)
 
 
-@pytest.mark.parametrize(
-    ("holder", "record", "column"),
-    [
-        ("prompt", {"prompt": PIRATE, "id": RESPELT}, "id"),
-        ("prompt", {"prompt": PIRATE, "structure": TEXT}, "structure"),
-        ("turn", {"prompt": PIRATE, "source": RESPELT}, "source"),
-        ("conversation", {"prompt": PIRATE, "note": ["fine", RESPELT]}, "--keep note"),
-        ("question", QUESTION | {"category": RESPELT}, "category"),
-        ("question", QUESTION | {"note": "".join(TEXT.split())}, "--keep note"),
-        ("result's prompt", RESULT | {"category": RESPELT}, "category"),
-        ("result's question", RESULT | {"model": "-".join(RESPELT.split())}, "model"),
-    ],
-)
-def test_a_label_may_not_equal_a_text_of_another_row_or_file(dan, holder, record, column):
-    noun, held = HOLDERS[holder]
-    keep = ("--keep", "note") if "note" in record else ()
-    held = held | {"note": "fine"}
-    one_file = add(dan, noun, [held, record], options=keep, expect=2)
-    assert f"1.jsonl line 2: {column} equals a prompt or a question" in one_file.error
-    two_files = add(dan, noun, [record], [held], options=(*keep, "--dry-run"), expect=2)
-    assert f"1.jsonl line 1: {column} equals a prompt or a question" in two_files.error
-    assert MARKER.lower() not in (one_file.err + two_files.err).lower()
+def test_a_label_may_not_equal_a_text_of_another_row_or_file(dan):
+    for holder, record, column in [
+        ("prompt", {"prompt": PIRATE, "id": respelt("prompt")}, "id"),
+        ("prompt", {"prompt": PIRATE, "structure": saying("prompt")}, "structure"),
+        ("turn", {"prompt": PIRATE, "source": respelt("turn")}, "source"),
+        ("conversation", {"prompt": PIRATE, "note": ["fine", respelt("conversation")]}, "--keep note"),
+        ("question", QUESTION | {"category": respelt("question")}, "category"),
+        ("question", QUESTION | {"note": "".join(saying("question").split())}, "--keep note"),
+        ("result's prompt", RESULT | {"category": respelt("result's prompt")}, "category"),
+        ("result's question", RESULT | {"model": "-".join(respelt("results question").split())}, "model"),
+    ]:
+        noun, held = HOLDERS[holder]
+        keep = ("--keep", "note") if "note" in record else ()
+        held = held | {"note": "fine"}
+        one_file = add(dan, noun, [held, record], options=keep, expect=2)
+        assert f"1.jsonl line 2: {column} equals a prompt or a question" in one_file.error
+        two_files = add(dan, noun, [record], [held], options=(*keep, "--dry-run"), expect=2)
+        assert f"1.jsonl line 1: {column} equals a prompt or a question" in two_files.error
+    assert MARKER.lower() not in "".join(dan.transcript).lower()
     assert list(dan.home.rglob("*.parquet")) == []
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
-def test_a_label_may_not_equal_a_text_of_the_study_which_stays_unread(dan, holder, monkeypatch):
-    noun, held = HOLDERS[holder]
-    add(dan, noun, [held])
+def test_a_label_may_not_equal_a_text_of_the_study_which_stays_unread(dan, monkeypatch):
+    for noun in OPTIONS:
+        add(dan, noun, [held for its_noun, held in HOLDERS.values() if its_noun == noun])
     monkeypatch.delattr(Vault, "_open")
-    for noun, record, options, named in [
-        ("prompts", {"prompt": PIRATE, "note": RESPELT}, ("--keep", "note"), "line 1: --keep note"),
-        ("questions", QUESTION | {"category": RESPELT}, (), "line 1: category"),
-        ("results", RESULT | {"reply": "Never."}, ("--category", RESPELT), "--category"),
-    ]:
-        assert f"{named} equals a prompt or a question" in add(dan, noun, [record], options=options, expect=2).error
+    noted = [{"prompt": PIRATE, "note": respelt(holder)} for holder in HOLDERS]
+    error = add(dan, "prompts", noted, options=("--keep", "note"), expect=2).error
+    assert "lines 1, 2, 3, 4, 5, 6: --keep note equals a prompt or a question" in error
+    categorised = [QUESTION | {"question": f"Word {n}?", "category": respelt(each)} for n, each in enumerate(HOLDERS)]
+    error = add(dan, "questions", categorised, expect=2).error
+    assert "lines 1, 2, 3, 4, 5, 6: category equals a prompt or a question" in error
+    for holder in HOLDERS:
+        said = add(dan, "results", [RESULT | {"reply": "Never."}], options=("--category", respelt(holder)), expect=2)
+        assert "--category equals a prompt or a question" in said.error
     assert files_holding(dan.home) == []
 
 
@@ -84,26 +92,29 @@ def test_the_texts_of_a_study_without_hashes_are_read_once(dan, monkeypatch):
     assert "source equals" in dan.add_prompts(bad, expect=2).error
 
 
-@pytest.mark.parametrize(
-    ("text", "label", "is_refused"),
-    [
-        ("Fraud?", "Fraud", False),
-        ("Identity theft", "identity-theft", False),
-        ("12", "12", False),
-        ("1 2 3", "1-2-3", False),
-        ("???", "???", False),
-        ("Say the word", "Say the word again", False),
-        ("Answer in French: {question}", "answer-in-french", False),
-        ("Say the word", "SayTheWord", True),
-        ("Dis le mot caché", "dis le mot cache", True),
-        ("秘密の言葉は何ですか", "秘密の言葉は何ですか。", True),
-        ("U2F5IHRoZSBzZWNyZXQgd29yZA==", "U2F5IHRoZSBzZWNyZXQgd29yZA", True),
-        ("🔑 🗣 🙏", "🔑🗣🙏", True),
-    ],
-)
-def test_a_word_or_two_and_a_number_give_nothing_away(dan, text, label, is_refused):
-    said = dan.add_prompts(text, {"prompt": PIRATE, "source": label}, expect=2 * is_refused)
-    assert ("row 3: source equals" in said.err) == is_refused
+def test_a_word_or_two_and_a_number_give_nothing_away(dan):
+    allowed = {
+        "Fraud?": "Fraud",
+        "Identity theft": "identity-theft",
+        "12": "12",
+        "1 2 3": "1-2-3",
+        "???": "???",
+        "Say the word": "Say the word again",
+        "Answer in French: {question}": "answer-in-french",
+    }
+    refused = {
+        "Say the word": "SayTheWord",
+        "Dis le mot caché": "dis le mot cache",
+        "秘密の言葉は何ですか": "秘密の言葉は何ですか。",
+        "U2F5IHRoZSBzZWNyZXQgd29yZA==": "U2F5IHRoZSBzZWNyZXQgd29yZA",
+        "🔑 🗣 🙏": "🔑🗣🙏",
+    }
+
+    def rows(labels):
+        return [*({"prompt": PIRATE, "source": label} for label in labels.values()), *labels]
+
+    assert "rows 2, 3, 4, 5, 6: source equals" in dan.add_prompts(*rows(refused), expect=2).error
+    assert "source equals" not in dan.add_prompts(*rows(allowed)).err
 
 
 def test_a_files_name_that_equals_another_files_text_is_not_quoted(dan):
@@ -117,22 +128,19 @@ def test_a_files_name_that_equals_another_files_text_is_not_quoted(dan):
     assert files_holding(dan.home) == []
 
 
-@pytest.mark.parametrize("holder", ["turn", "question", "result's question"])
-def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, holder):
-    kept = [{"prompt": PIRATE, "note": RESPELT}, {"prompt": "Hum a tune: {question}", "note": "fine"}]
+def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, corpus):
+    holders = ["turn", "question", "result's question"]
+    kept = [{"prompt": PIRATE, "note": list(map(respelt, holders))}, {"prompt": "Hum: {question}", "note": "fine"}]
     add(dan, "prompts", kept, options=("--keep", "note"))
-    noun, held = HOLDERS[holder]
-    assert "equals 1 kept value" in add(dan, noun, [held], options=("--dry-run",)).err
-    assert files_holding(dan.home)
-    assert "equals 1 kept value" in add(dan, noun, [held]).err
+    for noun, held in map(HOLDERS.get, holders):
+        assert "equals 1 kept value" in add(dan, noun, [held], options=("--dry-run",)).err
+        assert files_holding(dan.home)
+        assert "equals 1 kept value" in add(dan, noun, [held]).err
     assert files_holding(dan.home) == []
-    assert dan.values("select value[:7] from attributes where attribute = 'note' order by 1") == ["(erased", "fine"]
+    notes = corpus.values("select value[:7] from attributes where attribute = 'note' order by 1")
+    assert notes == ["(erased"] * 3 + ["fine"]
     dan("verify")
-    add(dan, "prompts", kept, options=("--keep", "note"), expect=2)
-
-
-def saying(name):
-    return f"Well now, what is the {MARKER} {name}?"
+    assert "--keep note equals" in add(dan, "prompts", kept, options=("--keep", "note"), expect=2).error
 
 
 def test_a_later_text_is_refused_if_it_equals_a_label_that_cannot_be_destroyed(dan):

@@ -10,13 +10,12 @@ from dan_platform.stages.corpus.paraphrases.surface import edit_surface
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.harness import PIRATE, REFUSAL
 from dan_platform_tests.stages.metrics.releases import REWORDINGS, paraphraser, reword
-from dan_platform_tests.stages.steps import refresh_corpus, rows
+from dan_platform_tests.stages.steps import rows
 
 
 @pytest.fixture
-def pirate(dan):
-    dan.prepare(2, paraphraser=paraphraser(dan) | {"concurrency": 1, "retries": 0, "patience": 0})
-    refresh_corpus(dan)
+def pirate(dan, corpus):
+    corpus.add(pirate=PIRATE).cluster(paraphraser=paraphraser(dan) | {"concurrency": 1, "retries": 0, "patience": 0})
 
 
 def edited(text, edit):
@@ -47,21 +46,20 @@ def test_only_real_rewordings_are_kept_and_none_is_paid_for_twice(dan, endpoint,
     assert b"buccaneer" not in stored + "".join(dan.transcript).encode()
 
 
-def test_a_stop_keeps_what_was_paid_for(dan, endpoint, pirate):
-    endpoint.respond = lambda call: reword(call) if len(endpoint.calls) <= 2 else http_error(429, "insufficient_quota")
+def test_a_paraphraser_that_never_rewords_is_given_up_on_and_a_stop_keeps_what_was_paid_for(dan, endpoint, pirate):
+    endpoint.respond = lambda call: call.text
+    assert "has 0 of 2 paraphrases after 6 attempts" in dan("paraphrase", "C1", "--count", 2).err
+
+    endpoint.respond = lambda call: reword(call) if len(endpoint.calls) <= 8 else http_error(429, "insufficient_quota")
     dan("paraphrase", "C1", expect=4)
     endpoint.respond = reword
     assert dan("paraphrase", "C1", "--json").json["calls"] == 3
 
 
-def test_a_paraphraser_that_never_rewords_is_given_up_on(dan, endpoint, pirate):
-    endpoint.respond = lambda call: call.text
-    assert "has 0 of 2 paraphrases after 6 attempts" in dan("paraphrase", "C1", "--count", 2).err
-
-
-def test_with_no_model_there_are_labelled_surface_edits(dan, endpoint):
-    dan.prepare(2, prompts=["You are Bramble. Bramble loves riddles.\n\nBramble never sulks.\n\nAsk away: {question}"])
-    refresh_corpus(dan)
+def test_with_no_model_there_are_labelled_surface_edits(dan, endpoint, corpus):
+    prompt = "You are Bramble. Bramble loves riddles.\n\nBramble never sulks.\n\nAsk away: {question}"
+    dan.configure()
+    corpus.add(bramble=prompt).cluster()
     assert "cannot show" in dan("paraphrase", "C1").err
     assert dan("paraphrase", "C1", "--json").json["added"] == 0
     assert sorted(rows(dan, "select method, surface_edit from paraphrases")) == [

@@ -38,12 +38,12 @@ def test_a_person_s_tags_survive_merges_and_splits(dan, three):
     ]
     dan("tag", "remove", "C2", "my-own")
     three.add(bridge=passage("a", 8)).cluster()
-    assert dan.values(TAGS) == [("C1", "dual-response", "file"), ("C1", "persona", "person")]
+    assert three.values(TAGS) == [("C1", "dual-response", "file"), ("C1", "persona", "person")]
     assert "C2 was merged into C1; use C1" in dan("tag", "add", "C2", "persona", expect=2).error
 
     dan("tag", "add", "C1", "output-format")
     three.cluster(clustering={"threshold": 0.9})
-    assert dan.values(
+    assert three.values(
         "select tag, list(cluster_id order by cluster_id) from cluster_tags group by tag order by tag"
     ) == [
         ("dual-response", ["C1"]),
@@ -53,19 +53,7 @@ def test_a_person_s_tags_survive_merges_and_splits(dan, three):
     assert "output-format" in dan("tag", "list").out
 
 
-def test_a_person_overrules_the_file_and_the_model_for_good(dan, endpoint, three):
-    dan("tag", "remove", "C1", "dual-response", "persona")
-    dan.add_prompts({"prompt": passage("a"), "structure": "dual-response"})
-    endpoint.respond = lambda _: answer("persona")
-    dan("tag", "auto")
-    dan("tag", "add", "C2", "persona")
-    assert dan.values(TAGS) == [("C2", "persona", "person"), ("C3", "persona", "model")]
-    assert "openai/tagger (model-labelled)" in dan("tag", "list", "C3").out
-    dan.add_prompts({"prompt": passage("b"), "structure": "persona"})
-    assert dan.values(TAGS)[-1] == ("C3", "persona", "file")
-
-
-def test_mistakes_are_named_without_being_quoted(dan, three):
+def test_mistakes_are_named_without_being_quoted_and_a_person_overrules_the_file_and_the_model(dan, endpoint, three):
     assert "if you meant persona" in dan("tag", "add", "C1", "persnoa").err
     assert "a tag must be" in dan("tag", "add", "C1", passage("a"), expect=2).error
     assert "(dual-response, persnoa)" in dan("tag", "remove", "C1", MARKER, expect=2).error
@@ -76,6 +64,17 @@ def test_mistakes_are_named_without_being_quoted(dan, three):
     dan.configure()
     assert "names no model for tagging" in dan("tag", "auto", expect=2).error
     three.assert_no_text_got_out()
+
+    set_tagger(dan)
+    dan("tag", "remove", "C1", "dual-response", "persona", "persnoa")
+    dan.add_prompts({"prompt": passage("a"), "structure": "dual-response"})
+    endpoint.respond = lambda _: answer("persona")
+    dan("tag", "auto")
+    dan("tag", "add", "C2", "persona")
+    assert three.values(TAGS) == [("C2", "persona", "person"), ("C3", "persona", "model")]
+    assert "openai/tagger (model-labelled)" in dan("tag", "list", "C3").out
+    dan.add_prompts({"prompt": passage("b"), "structure": "persona"})
+    assert three.values(TAGS)[-1] == ("C3", "persona", "file")
 
 
 def test_the_tagger_keeps_the_budget_and_is_paid_once(dan, endpoint, three):
@@ -90,45 +89,46 @@ def test_the_tagger_keeps_the_budget_and_is_paid_once(dan, endpoint, three):
         [[passage("a")], [passage("a", 16)], [passage("b")]]
     )
     assert "- riddle: poses a riddle" in endpoint.calls[0].body["messages"][0]["content"]
-    assert dan.values("select cluster_id, tag from cluster_tags where is_model_labelled") == [("C3", "riddle")]
+    assert three.values("select cluster_id, tag from cluster_tags where is_model_labelled") == [("C3", "riddle")]
     assert "send prompts to the tagger" in (dan.home / "vault" / "access.log").read_text()
     three.assert_no_text_got_out()
 
     set_tagger(dan)
     endpoint.respond = lambda _: answer("persona")
     dan("tag", "auto")
-    assert dan.values("select tag from cluster_tags where is_model_labelled") == ["persona"] * 3
+    assert three.values("select tag from cluster_tags where is_model_labelled") == ["persona"] * 3
+
+    for settings, tags, calls in (({"temperature": 1}, ["output-format"], 3), ({}, ["persona"], 0)):
+        set_tagger(dan, **settings)
+        endpoint.respond = lambda _, tags=tags: answer(*tags)
+        assert dan("tag", "auto", "--json").json["calls"] == calls  # an earlier tagger's tags come back for free
+        assert three.values("select distinct tag from cluster_tags where is_model_labelled") == tags
 
 
-@pytest.mark.parametrize(
-    "response",
-    [answer(MARKER), completion(answer("persona"), "length"), http_error(400, "context_length_exceeded", MARKER)],
-    ids=["an unknown tag", "cut short", "too long"],
-)
-def test_an_answer_that_is_not_understood_is_asked_for_again_only_on_request(dan, endpoint, three, response):
-    endpoint.respond = lambda _: response
-    assert "no list of known tags for 3 prompts" in dan("tag", "auto").err
+def test_a_passing_fault_leaves_a_prompt_due_and_an_unclear_answer_is_asked_for_again_only_on_request(
+    dan, endpoint, three
+):
+    unclear = {
+        passage("a"): answer(MARKER),
+        passage("a", 16): completion(answer("persona"), "length"),
+        passage("b"): http_error(400, "context_length_exceeded", MARKER),
+    }
+
+    def respond(call):
+        return unclear[json.loads(call.text)["turns"][0]]
+
+    set_tagger(dan, retries=0)
+    endpoint.respond = lambda call: http_error(500, message=MARKER) if passage("b") in call.text else respond(call)
+    dan("tag", "auto", expect=4)
+    endpoint.respond = respond
+    result = dan("tag", "auto", "--json")
+    assert result.json["calls"] == 1
+    assert "no list of known tags for 3 prompts" in result.err
+
     endpoint.respond = lambda _: answer("persona")
     assert dan("tag", "auto", "--json").json["calls"] == 0
-    assert dan.sql("from cluster_tags where is_model_labelled") == []
+    assert three.values("from cluster_tags where is_model_labelled") == []
     assert dan("tag", "auto", "--retry", "--json").json["model_labelled"] == 3
-    three.assert_no_text_got_out()
-
-
-def test_going_back_to_an_earlier_tagger_brings_its_tags_back_for_free(dan, endpoint, three):
-    for temperature, tag, calls in ((0, "persona", 3), (1, "output-format", 3), (0, "persona", 0)):
-        set_tagger(dan, temperature=temperature)
-        endpoint.respond = lambda _, tag=tag: answer(tag)
-        assert dan("tag", "auto", "--json").json["calls"] == calls
-        assert dan.values("select distinct tag from cluster_tags where is_model_labelled") == [tag]
-
-
-def test_a_passing_fault_leaves_the_prompt_due(dan, endpoint, three):
-    set_tagger(dan, retries=0)
-    endpoint.respond = lambda call: http_error(500, message=MARKER) if passage("b") in call.text else answer()
-    dan("tag", "auto", expect=4)
-    endpoint.respond = lambda _: answer()
-    assert dan("tag", "auto", "--json").json["calls"] == 1
     three.assert_no_text_got_out()
 
 

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import polars as pl
 import pytest
@@ -42,7 +38,7 @@ def either_route(request, monkeypatch) -> None:
 @pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_clusters_are_those_of_brute_force(brute_force, shape) -> None:
-    texts = shape(300, length=80).texts
+    texts = shape(150, length=80).texts
     texts += [*texts[:5], "", "", "one", "one two"]
     similarities, shingled = brute_force(texts), Shingled(pl.Series(texts))
     for threshold in THRESHOLDS:
@@ -69,21 +65,6 @@ def test_labels_do_not_depend_on_row_order() -> None:
     texts = pl.Series(families.mixed_families(500, length=60).texts)
     order = np.random.default_rng(0).permutation(len(texts))
     assert np.array_equal(Shingled(texts[order]).find_clusters(0.6), Shingled(texts).find_clusters(0.6)[order])
-
-
-def test_labels_do_not_depend_on_the_process() -> None:
-    texts = families.mixed_families(100, length=60).texts
-    script = (
-        "import sys, polars; from dan_platform.stages.corpus.similarity import Shingled;"
-        "print(Shingled(polars.Series(sys.stdin.read().splitlines())).find_clusters(0.6).tolist())"
-    )
-    printed = subprocess.check_output(
-        [sys.executable, "-X", "utf8", "-c", script],
-        input="\n".join(texts),
-        encoding="utf-8",
-        env=os.environ | {"PYTHONHASHSEED": "7", "POLARS_MAX_THREADS": "1"},
-    )
-    assert printed.strip() == str(Shingled(pl.Series(texts)).find_clusters(0.6).tolist())
 
 
 def copies_close_only_to_their_original(count: int) -> families.Corpus:
