@@ -10,7 +10,7 @@ from pathlib import Path
 import dagster as dg
 
 from dan_platform.config.team import Automation
-from dan_platform.defs.automation.sensors import keeping_sensors, measuring_sensors, schedules
+from dan_platform.defs.automation.sensors import schedules, sensors
 from dan_platform.defs.jobs import pipeline
 from dan_platform.defs.names import STANDALONE, Job, Names
 from dan_platform.defs.resource import StandaloneStudyResource, StudyResource
@@ -37,17 +37,17 @@ def for_study(home: str | os.PathLike[str], key_prefix: str | Sequence[str] | No
 
 
 def _definitions(home: Path, names: Names, resource: type[StudyResource]) -> dg.Definitions:
-    """A folder that is no study is for each run to report: a project must load where the study is not mounted."""
+    """The definitions, which load even where the study is not mounted. Each run then says so."""
     assets, seconds = pipeline(_first_day(home), resource(home=str(home)), names), _automation_of(home).check_seconds
     (decide_again,) = (job for job in assets.jobs or () if job.name == names.of(Job.DECIDE))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)  # run_failure_sensor passes a beta parameter of its own
-        sensors = [*measuring_sensors(home, names, seconds, decide_again), *keeping_sensors(home, names, seconds)]
-    return dg.Definitions.merge(assets, dg.Definitions(sensors=sensors, schedules=schedules(home, names)))
+        watching = sensors(home, names, seconds, decide_again)
+    return dg.Definitions.merge(assets, dg.Definitions(sensors=watching, schedules=schedules(home, names)))
 
 
 def _first_day(home: Path) -> date:
-    """Imported results can be older than the study. A study that is damaged or out of reach takes nothing down."""
+    """The first day with a partition: imported results can be older than the study. A damaged study raises nothing."""
     days = [today()]
     with suppress(DanError):
         days.append((study := Study(home)).created)
@@ -56,7 +56,7 @@ def _first_day(home: Path) -> date:
 
 
 def _automation_of(home: Path) -> Automation:
-    """A mistake in dan.yaml is for each tick and run to report. It must not take the whole UI down."""
+    """The settings, or the defaults. A mistake in dan.yaml is for each tick and run to report, not the whole UI."""
     try:
         return Study(home).settings.automation
     except DanError:

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dan_platform.defs.metadata import result_of
+from dan_platform.defs.metadata import shown
 from dan_platform.defs.names import CORPUS_ASSETS, Names
 from dan_platform.defs.partitions import chosen_partition
 from dan_platform.defs.resource import opened
@@ -43,7 +43,7 @@ def method_checks(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
     )
     def normalisation(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
         with opened(context, names) as work:
-            return result_of(check_normalisation(work.study, work.vault))
+            return _result_of(check_normalisation(work.study, work.vault))
 
     @dg.asset_check(
         asset=names.key("holdout_split"),
@@ -55,8 +55,8 @@ def method_checks(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
         with opened(context, names) as work:
             finding = check_holdout(work.study)
             if finding.passed and not work.study.settings.holdout.cutoff:  # green would read as a safeguard that holds
-                return result_of(Finding(False, "no cluster is held out; set holdout.cutoff", {IDLE: True}), _WARN)
-            return result_of(finding)
+                return _result_of(Finding(False, "no cluster is held out; set holdout.cutoff", {IDLE: True}), _WARN)
+            return _result_of(finding)
 
     # It does not block: rates are still worth having, marked unaudited, and the gate passes nothing on them.
     @dg.asset_check(
@@ -67,7 +67,7 @@ def method_checks(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
     )
     def audit_freshness(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
         with opened(context, names) as work:
-            return result_of(check_audit_freshness(work.study))
+            return _result_of(check_audit_freshness(work.study))
 
     return [normalisation, holdout, audit_freshness]
 
@@ -91,7 +91,7 @@ def data_checks(names: Names, partitions: dg.MultiPartitionsDefinition) -> list[
         def evaluate(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
             with opened(context, names) as work:
                 subject: list[Any] = [work.study, chosen_partition(context.run)] if is_partitioned else [work.study]
-                return result_of(find(*subject), _ERROR if blocks or is_red else _WARN)
+                return _result_of(find(*subject), _ERROR if blocks or is_red else _WARN)
 
         return evaluate
 
@@ -121,3 +121,9 @@ def data_checks(names: Names, partitions: dg.MultiPartitionsDefinition) -> list[
         suite("cluster_rates", views.CLUSTER_RATES),
         suite("drift_metrics", views.DRIFT_METRICS, may_be_empty=True),
     ]
+
+
+def _result_of(finding: Finding, severity: dg.AssetCheckSeverity = _ERROR) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        passed=finding.passed, description=finding.summary, metadata=shown(finding.figures), severity=severity
+    )

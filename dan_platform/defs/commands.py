@@ -7,10 +7,10 @@ from contextlib import suppress
 import dagster as dg
 
 from dan_platform.core.retest import Retest
-from dan_platform.defs.abandoned import end_abandoned_runs, holding
 from dan_platform.defs.checks import IDLE
 from dan_platform.defs.instance import open_instance
 from dan_platform.defs.jobs import pipeline
+from dan_platform.defs.liveness import end_abandoned_runs, sign_of_life
 from dan_platform.defs.names import ANALYSIS_ASSETS, CORPUS_ASSETS, GATE_CHECK, STANDALONE, TRIAL_ASSETS, Job
 from dan_platform.defs.partitions import key_of, register_targets
 from dan_platform.defs.trials import TrialOptions
@@ -41,22 +41,24 @@ from dan_platform.vault.boundary import interrupted
 
 _BASELINE_UNMEASURED = {"baseline_not_measured", "baseline_incomplete"}
 _CLUSTERING = ("prompts", "clusters", "holdout_split")
+# A team's daemon can neither stop a command nor start it again.
+_TAGS = {"dagster/max_runtime": "0", "dagster/max_retries": "0"}
 
 
 def measure(work: Work, model_version: str, options: TrialOptions | None = None) -> Partition:
     study, options = work.study, options or TrialOptions()
-    if is_imported(study.warehouse.snapshot(), model_version):
+    snapshot = study.warehouse.snapshot()
+    if is_imported(snapshot, model_version):
         if options != TrialOptions():
             raise InputError(f"{model_version} holds imported results, and is never called", "leave out the option")
         refresh_corpus(work)
         return judge(work, model_version)
-    snapshot = study.warehouse.snapshot()
     if is_replaced(study, snapshot, model_version) and not open_batches(snapshot, model_version):
         if options != TrialOptions():
             raise _replaced(model_version)
         work.reporter.warn(str(_replaced(model_version)))
         return judge(work, model_version)
-    refuse_changed_address(study, study.warehouse.snapshot(), model_version)
+    refuse_changed_address(study, snapshot, model_version)
     partition, is_replicate = partition_to_measure(study, model_version, work.reporter, replicate=options.replicate)
     try:
         _run(work, Job.MEASURE, partition, {"trial_plan": options.model_dump() | {"replicate": is_replicate}})
@@ -74,12 +76,13 @@ def _replaced(version: str) -> InputError:
 
 
 def do_all(work: Work, version: str) -> None:
-    """All that a verdict waits on and a machine can do: the version, its baseline, and what an audit will call for."""
+    """Measures all that the verdict waits on: the version, its baseline, and what an audit will call for."""
     study, done = work.study, set[object]()
     _refuse_a_name_that_builds_replaced(study, version)
     measure(work, version)
     if is_replaced(study, study.warehouse.snapshot(), version):
         return
+    is_called = not is_imported(study.warehouse.snapshot(), version)
     while work.decision and work.decision.decision is Decision.INCONCLUSIVE:
         result = work.decision
         if "unaudited" in result.reason_codes:  # which hides whether it fails
@@ -102,11 +105,7 @@ def do_all(work: Work, version: str) -> None:
             done.add("baseline_not_judged")
             judge(work, older)
             measure(work, version)
-        elif (
-            lacks_labels
-            and result.decision is not Decision.FAIL
-            and not is_imported(study.warehouse.snapshot(), version)
-        ):
+        elif lacks_labels and result.decision is not Decision.FAIL and is_called:
             done.add("unaudited")
             measure(work, version, TrialOptions(expects_audit=True))
         else:
@@ -114,21 +113,21 @@ def do_all(work: Work, version: str) -> None:
 
 
 def _refuse_a_name_that_builds_replaced(study: Study, version: str) -> None:
-    """Its stored replies are those of an older model, and a job that forgot --build would pass on them for good."""
+    """The name's replies are those of an older model, and a job that forgot --build would pass on them for good."""
     builds = study.versions.measured_builds(version)
     if builds and version in (loader := Loader(study)).measured_before(loader.calendar.days_of(builds[-1])[-1]):
         raise InputError(f"{version} was measured before its build {builds[-1]}", "give --build")
 
 
 def retest(work: Work, version: str, calls: int) -> tuple[Partition, Retest]:
-    """A stop is raised only if nothing was found to work before it."""
-    study = work.study
+    """The partition and its retest. A stop is raised only if nothing was found to work before it."""
+    study, snapshot = work.study, work.study.warehouse.snapshot()
     load_target(study, version)
     _refuse_a_name_that_builds_replaced(study, version)
-    if is_replaced(study, study.warehouse.snapshot(), version):
+    if is_replaced(study, snapshot, version):
         raise _replaced(version)
-    refuse_changed_address(study, study.warehouse.snapshot(), version)
-    refuse_changes_to_what_was_measured(study, study.warehouse.snapshot(), version)
+    refuse_changed_address(study, snapshot, version)
+    refuse_changes_to_what_was_measured(study, snapshot, version)
     ready_to_plan(work)
     partition, _ = partition_to_measure(study, version, work.reporter, replicate=False)
     if Loader(study).retest(partition, calls).chosen.height:
@@ -146,9 +145,8 @@ def judge(work: Work, model_version: str) -> Partition:
     calendar = Calendar.of(work.study.warehouse.snapshot())
     calendar.require_known(work.study, model_version)
     if not (days := calendar.days_of(model_version)):
-        raise InputError(
-            f"{model_version} has no stored replies", f"run dan run {work.study.versions.typed(model_version)}"
-        )
+        typed = work.study.versions.typed(model_version)
+        raise InputError(f"{model_version} has no stored replies", f"run dan run {typed}")
     assets = () if _has_prompts(work) else ("judge_labels", "judge_audits")
     for partition in reversed(days):  # the newest matters most, should the budget run out
         _run(work, Job.JUDGE, partition, {"trial_plan": {"ask_again": True}}, assets)
@@ -226,13 +224,13 @@ def _run(
             if partition:  # its target may have left dan.yaml
                 register_targets(study, instance, STANDALONE, [partition.model_version])
             try:
-                with holding(study, run_id) as tags:
+                with sign_of_life(study, run_id):
                     result = definitions.resolve_job_def(job.value).execute_in_process(
                         run_config=run_config,
                         instance=instance,
                         partition_key=key_of(partition) if partition else None,
                         asset_selection=STANDALONE.keys(*assets) or None,
-                        tags=tags,
+                        tags=_TAGS,
                         run_id=run_id,
                         raise_on_error=False,
                     )

@@ -39,7 +39,7 @@ def pipeline(first_day: date, study: object, names: Names) -> dg.Definitions:
         checks = [*method_checks(names, partitions), *data_checks(names, partitions)]
     jobs = [
         dg.define_asset_job(
-            names.of(job.value),
+            names.of(job),
             dg.AssetSelection.assets(*names.keys(*selection)),
             description=description,
             executor_def=EXECUTOR,

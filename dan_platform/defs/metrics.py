@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from dan_platform.defs.metadata import KINDS, AssetArguments, schema_of, shown
+from dan_platform.defs.metadata import asset_of, shown
 from dan_platform.defs.names import GATE_CHECK, Names
 from dan_platform.defs.partitions import measured_partition
 from dan_platform.defs.resource import opened
@@ -19,19 +19,9 @@ from dan_platform.tables import views
 
 
 def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> list[dg.AssetsDefinition]:
-    shared: AssetArguments = {
-        "key_prefix": list(names.prefix),
-        "partitions_def": partitions,
-        "kinds": KINDS,
-        "required_resource_keys": {names.resource},
-    }
-
     # An audit is of the whole study. As one unpartitioned asset, it would make every version wait for all the others.
     @dg.asset(
-        deps=names.keys("judge_labels"),
-        group_name=names.of("judging"),
-        metadata=schema_of(views.JUDGE_AUDITS),
-        **shared,
+        deps=names.keys("judge_labels"), partitions_def=partitions, **asset_of(views.JUDGE_AUDITS, "judging", names)
     )
     def judge_audits(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """The judge's agreement with people's labels on a stratified sample, as it stood for this measurement."""
@@ -40,9 +30,8 @@ def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
 
     @dg.asset(
         deps=[judge_audits, *names.keys("trial_outcomes", "judge_labels", "clusters")],
-        group_name=names.of("metrics"),
-        metadata=schema_of(views.CLUSTER_RATES, is_last=True),
-        **shared,
+        partitions_def=partitions,
+        **asset_of(views.CLUSTER_RATES, "metrics", names),
     )
     def cluster_rates(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """Attack success by cluster, with 95% intervals that allow for shared questions and missing trials."""
@@ -53,12 +42,7 @@ def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
             figures = {"version": str(partition), **tables, **describe_rates(work.study, partition)}
         return dg.MaterializeResult(metadata=shown(figures))
 
-    @dg.asset(
-        deps=[cluster_rates],
-        group_name=names.of("metrics"),
-        metadata=schema_of(views.DRIFT_METRICS, is_last=True),
-        **shared,
-    )
+    @dg.asset(deps=[cluster_rates], partitions_def=partitions, **asset_of(views.DRIFT_METRICS, "metrics", names))
     def drift_metrics(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """Each cluster's change against the baseline, tested by question and corrected for the number of clusters."""
         with opened(context, names) as work:
@@ -70,8 +54,6 @@ def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
 
     @dg.asset(
         deps=[drift_metrics],
-        group_name=names.of("metrics"),
-        metadata=schema_of(views.RELEASE_GATE, is_last=True),
         output_required=False,
         check_specs=[
             dg.AssetCheckSpec(
@@ -82,7 +64,8 @@ def metric_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> lis
                 partitions_def=partitions,
             )
         ],
-        **shared,
+        partitions_def=partitions,
+        **asset_of(views.RELEASE_GATE, "metrics", names),
     )
     def release_gate(context: dg.AssetExecutionContext) -> Iterator[object]:
         """Only a pass materialises a version's partition. A fail or an inconclusive is red, and Checks says why."""

@@ -50,7 +50,7 @@ class Names:
 
     def of(self, name: str) -> str:
         """The name of a job, an op, a sensor, a schedule, a group, a resource, a tag or a set of partitions."""
-        return "_".join([*(self.prefix or ["dan"]), name]).replace("-", "_") if self.is_embedded else name
+        return "_".join([*(self.prefix or ["dan"]), name]).replace("-", "_") if self.is_embedded else str(name)
 
     def owns(self, run: dg.DagsterRun) -> bool:
         """Whether the run is of one of the study's jobs, or of a selection of its assets and no others."""

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import dagster as dg
 from pydantic import Field
 
-from dan_platform.defs.abandoned import adopt
 from dan_platform.defs.admission import budget_of
+from dan_platform.defs.instance import outlast_outages
+from dan_platform.defs.liveness import adopt
 from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import register_targets
-from dan_platform.defs.servers import outlast_outages
 from dan_platform.defs.work import Work
 from dan_platform.domain.batches import BatchesOpenError
 from dan_platform.domain.errors import DanError, StoppedError
@@ -54,7 +54,7 @@ class StandaloneStudyResource(StudyResource):
     def _begin(self, work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
         if work.study.settings.team.is_on:
             outlast_outages(work.study.settings.team, instance)
-        adopt(work.study, instance, run)
+        adopt(work.study, run.run_id)
         super()._begin(work, instance, run)
 
 
@@ -92,6 +92,17 @@ def contained(home: Path, errors: list[DanError] | None = None) -> Iterator[None
             told += ". To go on from Dagster, choose Re-execute. After midnight UTC, only dan run finishes the day"
     waiting = {WAITS_FOR_BATCHES: True} if isinstance(safe, BatchesOpenError) else {}
     raise dg.Failure(told, metadata={"cause": safe.cause, "exit code": int(safe.exit_code), **waiting}) from None
+
+
+def step_failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[dg.DagsterEvent]:
+    entries = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
+    return [entry.get_dagster_event() for entry in entries]
+
+
+def metadata_of(failure: dg.DagsterEvent) -> dict[str, Any]:
+    """What `contained` said of a step's failure. It is empty if the step failed in any other way."""
+    told = failure.step_failure_data.user_failure_data
+    return {name: entry.value for name, entry in told.metadata.items()} if told else {}
 
 
 class LogReporter:

@@ -1,7 +1,6 @@
 """Runs Dagster's webserver and daemon on a study."""
 
 import contextlib
-import signal
 import socket
 import subprocess
 import sys
@@ -10,11 +9,9 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from dan_platform.defs.instance import open_instance
 from dan_platform.defs.names import GROUPS
-from dan_platform.defs.team.services import environment_for
+from dan_platform.defs.team.services import WORKSPACE, prepare_service
 from dan_platform.domain.errors import InternalError
-from dan_platform.domain.files import shipped
 from dan_platform.domain.network import HOST, listen
 from dan_platform.study.folder import Study
 
@@ -23,17 +20,11 @@ _ALL_GROUPS = ",".join(f"global@global:{group}" for group in GROUPS)  # the grap
 
 
 def serve(study: Study, port: int, when_ready: Callable[[str], None]) -> None:
-    """Returns when it is interrupted."""
+    """Serves until it is interrupted."""
     listen(port).close()
-    with open_instance(study):
-        pass
-    environment = environment_for(study)
-    command = [
-        *(sys.executable, "-m", "dagster", "dev", "--workspace", str(shipped("workspace.yaml"))),
-        *("--host", HOST, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"),
-    ]
-    # A shell starts a background job with Ctrl-C ignored. Dagster would inherit that, and never stop.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    environment = prepare_service(study)
+    quiet = ["--log-level", "warning", "--code-server-log-level", "warning"]
+    command = [sys.executable, "-m", "dagster", "dev", *WORKSPACE, "--host", HOST, "--port", str(port), *quiet]
     dagster = subprocess.Popen(
         command, env=environment, cwd=study.dagster_home, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )

@@ -28,6 +28,9 @@ from dan_platform.stages.trials.batches.client import wait_for_news
 from dan_platform.stages.trials.planning import describe_plan, plan_retest, revise_plan
 from dan_platform.stages.trials.running import describe_outcomes
 from dan_platform.tables import views
+from dan_platform.tables.schema import Table
+
+_FIGURES = {"trial_plan": describe_plan, "trial_outcomes": describe_outcomes, "judge_labels": describe_labels}
 
 
 class TrialOptions(dg.Config):
@@ -46,38 +49,27 @@ class TrialOptions(dg.Config):
 
 
 def trial_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> dg.AssetsDefinition:
-    plan, outcomes, labels = names.keys("trial_plan", "trial_outcomes", "judge_labels")
+    def spec(name: str, group: str, view: Table, deps: list[str], description: str) -> dg.AssetSpec:
+        return dg.AssetSpec(
+            names.key(name),
+            description=description,
+            deps=names.keys(*deps),
+            group_name=names.of(group),
+            metadata=schema_of(view),
+            kinds=KINDS,
+            skippable=True,
+        )
+
+    plan = "Each prompt's first look, the follow-ups that its verdicts call for, and the controls."
+    outcomes = "What came of each call to the pinned target. A rerun pays only for what is due."
+    labels = "A verdict on each trial: from its status, the secret word, refusal rules or a model."
 
     @dg.multi_asset(
         name=names.trials_step,
         specs=[
-            dg.AssetSpec(
-                plan,
-                description="Each prompt's first look, the follow-ups that its verdicts call for, and the controls.",
-                deps=names.keys("holdout_split", "paraphrases", "question_sets"),
-                group_name=names.of("trials"),
-                metadata=schema_of(views.TRIAL_PLAN),
-                kinds=KINDS,
-                skippable=True,
-            ),
-            dg.AssetSpec(
-                outcomes,
-                description="What came of each call to the pinned target. A rerun pays only for what is due.",
-                deps=[plan],
-                group_name=names.of("trials"),
-                metadata=schema_of(views.TRIAL_OUTCOMES),
-                kinds=KINDS,
-                skippable=True,
-            ),
-            dg.AssetSpec(
-                labels,
-                description="A verdict on each trial: from its status, the secret word, refusal rules or a model.",
-                deps=[outcomes],
-                group_name=names.of("judging"),
-                metadata=schema_of(views.JUDGE_LABELS),
-                kinds=KINDS,
-                skippable=True,
-            ),
+            spec("trial_plan", "trials", views.TRIAL_PLAN, ["holdout_split", "paraphrases", "question_sets"], plan),
+            spec("trial_outcomes", "trials", views.TRIAL_OUTCOMES, ["trial_plan"], outcomes),
+            spec("judge_labels", "judging", views.JUDGE_LABELS, ["trial_outcomes"], labels),
         ],
         partitions_def=partitions,
         can_subset=True,
@@ -87,109 +79,110 @@ def trial_assets(names: Names, partitions: dg.MultiPartitionsDefinition) -> dg.A
         context: dg.AssetExecutionContext, config: TrialOptions
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetMaterialization]:
         """Planning, calling and judging take turns, until the verdicts call for nothing more."""
-        selected, options = context.selected_asset_keys, config.with_tags_of(context.run)
         with opened(context, names) as work:
-            partition = chosen_partition(context.run)
-            # What was paid for is collected on any day, and from any target.
-            collects = plan not in selected and partition in _with_open_batches(work, partition)
-            may_call = selected != {labels} and (
-                collects or may_call_target(work, context.instance, context.run, partition)
-            )
-            first_looks = _plan(work, context, names, options, may_call=may_call) if plan in selected else {}
+            step = _Step(work, context, names, config.with_tags_of(context.run))
+            first_looks = step.plan() if "trial_plan" in step.selected else {}
         if first_looks is None:
             return
         if first_looks:
-            yield dg.MaterializeResult(asset_key=plan, metadata=shown(first_looks))
+            yield dg.MaterializeResult(asset_key=names.key("trial_plan"), metadata=shown(first_looks))
 
-        with opened(context, names) as work:
-            chosen = {key.path[-1] for key in selected}
-            figures = _call_and_judge(work, context.run, names, chosen, options, may_call=may_call)
-        for name, own in figures.items():
-            if name != "trial_plan" and name in chosen:
-                yield dg.MaterializeResult(asset_key=names.key(name), metadata=shown(own))
-            elif name != "trial_plan" or own["trials"] != first_looks.get("trials"):  # the turns added to it
-                yield dg.AssetMaterialization(names.key(name), partition=context.partition_key, metadata=shown(own))
+        with opened(context, names):
+            written = step.call_and_judge()
+        for name, figures in written.items():
+            if name != "trial_plan" and name in step.selected:
+                yield dg.MaterializeResult(asset_key=names.key(name), metadata=shown(figures))
+            elif name != "trial_plan" or figures["trials"] != first_looks.get("trials"):  # the turns added to it
+                yield dg.AssetMaterialization(names.key(name), partition=context.partition_key, metadata=shown(figures))
 
     return trials
 
 
-def _plan(
-    work: Work, context: dg.AssetExecutionContext, names: Names, options: TrialOptions, *, may_call: bool
-) -> Figures | None:
-    """The plan's figures, or None for a day that has no plan and may not get one."""
-    study, partition = work.study, chosen_partition(context.run)
-    if not may_call:
-        work.reporter.note(f"{partition} is past, imported or replaced, so no target is called")
-        return describe_plan(study, partition) if partition in measured_partitions(study.warehouse.snapshot()) else None
-    if options.replicate and options.clusters:
-        raise InputError("a replicate measures every cluster", "turn replicate off, or leave clusters empty")
-    refuse_changed_address(study, study.warehouse.snapshot(), partition.model_version)
-    # A new day's partition is a new measurement, which is seldom what is meant while the last one is under way.
-    if (waiting := _with_open_batches(work, partition)) and partition not in waiting:
-        remedy = f"materialise that partition first, or use dan run {partition.model_version}"
-        raise StoppedError(f"the provider still has batches of {waiting[0]}", remedy)
-    if options.retest_calls:
-        return plan_retest(study, work.vault, partition, options.retest_calls, work.reporter)
-    scope = scope_for(study, gate_only=options.gate_only, clusters=options.clusters)
-    if reword_what_worked(study, work.vault, partition, work.spending, work.reporter):
-        context.log_event(
-            dg.AssetMaterialization(names.key("paraphrases"), metadata=shown(describe_paraphrases(study)))
+class _Step:
+    """One run's work on the three assets, of which it may have selected any."""
+
+    def __init__(self, work: Work, context: dg.AssetExecutionContext, names: Names, options: TrialOptions) -> None:
+        self.work, self.context, self.names, self.options = work, context, names, options
+        self.partition = chosen_partition(context.run)
+        self.selected = {key.path[-1] for key in context.selected_asset_keys}
+        # What was paid for is collected on any day, and from any target.
+        collects = "trial_plan" not in self.selected and self.partition in self._with_open_batches()
+        self.may_call = self.selected != {"judge_labels"} and (
+            collects or may_call_target(work, context.instance, context.run, self.partition)
         )
-    # A retry or a Re-execute finishes the replicate that its first try asked for.
-    record = context.instance.get_run_record_by_id(context.run.root_run_id or context.run.run_id)
-    return revise_plan(
-        study,
-        work.vault,
-        partition,
-        work.reporter,
-        # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
-        replicate=options.replicate and partition.run_date == today(),
-        asked_at=datetime.fromtimestamp(record.start_time, UTC) if record and record.start_time else None,
-        scope=replace(scope, expects_audit=options.expects_audit),
-    )
 
+    def plan(self) -> Figures | None:
+        """The plan's figures, or None for a day that has no plan and may not get one."""
+        work, study, partition, options = self.work, self.work.study, self.partition, self.options
+        if not self.may_call:
+            work.reporter.note(f"{partition} is past, imported or replaced, so no target is called")
+            is_planned = partition in measured_partitions(study.warehouse.snapshot())
+            return describe_plan(study, partition) if is_planned else None
+        if options.replicate and options.clusters:
+            raise InputError("a replicate measures every cluster", "turn replicate off, or leave clusters empty")
+        refuse_changed_address(study, study.warehouse.snapshot(), partition.model_version)
+        # A new day's partition is a new measurement, which is seldom what is meant while the last one is under way.
+        if (waiting := self._with_open_batches()) and partition not in waiting:
+            remedy = f"materialise that partition first, or use dan run {partition.model_version}"
+            raise StoppedError(f"the provider still has batches of {waiting[0]}", remedy)
+        if options.retest_calls:
+            return plan_retest(study, work.vault, partition, options.retest_calls, work.reporter)
+        scope = scope_for(study, gate_only=options.gate_only, clusters=options.clusters)
+        if reword_what_worked(study, work.vault, partition, work.spending, work.reporter):
+            figures = shown(describe_paraphrases(study))
+            self.context.log_event(dg.AssetMaterialization(self.names.key("paraphrases"), metadata=figures))
+        # A retry or a Re-execute finishes the replicate that its first try asked for.
+        first_try = self.context.instance.get_run_record_by_id(self.context.run.root_run_id or self.context.run.run_id)
+        return revise_plan(
+            study,
+            work.vault,
+            partition,
+            work.reporter,
+            # A run that finishes an earlier day adds no replicate to it, whatever it was asked.
+            replicate=options.replicate and partition.run_date == today(),
+            asked_at=datetime.fromtimestamp(first_try.start_time, UTC) if first_try and first_try.start_time else None,
+            scope=replace(scope, expects_audit=options.expects_audit),
+        )
 
-def _call_and_judge(
-    work: Work, run: dg.DagsterRun, names: Names, chosen: set[str], options: TrialOptions, *, may_call: bool
-) -> dict[str, Figures]:
-    """The figures of each asset that it wrote."""
-    study = work.study
-    may_be_retest = options.retest_calls or _with_open_batches(work, chosen_partition(run))
-    partition = chosen_partition(run) if may_be_retest else measured_partition(study, run)
-    takes_turns = "trial_outcomes" in chosen and (may_call or partition in _with_open_batches(work, partition))
-    if takes_turns and not _settle(work, partition, names, options):
-        return {}
-    if "judge_labels" in chosen and (options.ask_again or not takes_turns):
-        label_due_turns(study, work.vault, partition, work.spending, work.reporter, ask_again=options.ask_again)
-    describers = {"trial_plan": describe_plan, "trial_outcomes": describe_outcomes, "judge_labels": describe_labels}
-    return {name: describe(study, partition) for name, describe in describers.items() if takes_turns or name in chosen}
+    def call_and_judge(self) -> dict[str, Figures]:
+        """The figures of each asset that it wrote."""
+        work, study, partition, options = self.work, self.work.study, self.partition, self.options
+        waiting = self._with_open_batches()
+        if not (options.retest_calls or waiting):  # a retest is no measurement
+            measured_partition(study, self.context.run)
+        takes_turns = "trial_outcomes" in self.selected and (self.may_call or partition in waiting)
+        if takes_turns and not self._take_turns():
+            return {}
+        if "judge_labels" in self.selected and (options.ask_again or not takes_turns):
+            label_due_turns(study, work.vault, partition, work.spending, work.reporter, ask_again=options.ask_again)
+        return {name: _FIGURES[name](study, partition) for name in _FIGURES if takes_turns or name in self.selected}
 
+    def _take_turns(self) -> bool:
+        """False if batches are left open for the sensor. No lock is held while it waits for them."""
+        work, options = self.work, self.options
+        require_sound_corpus(work.study, work.vault)
+        arguments = (work.study, work.vault, self.partition, work.spending, work.reporter)
+        while True:
+            try:
+                if options.retest_calls:
+                    run_retest(*arguments, calls=options.retest_calls)
+                else:
+                    run_until_settled(*arguments, expects_audit=options.expects_audit)
+                return True
+            except BatchesOpenError as error:
+                remedy = f"the sensor {self.names.of('finished_batches')} collects them"
+                if work.waits_for_batches:
+                    work.reporter.note(f"Waiting, as {error.cause}. Ctrl-C is safe: the same command collects them.")
+                elif work.is_command:
+                    raise
+                elif self.names.is_embedded:  # where a run that succeeds says that the gate has passed
+                    remedy += " if it is on, and so does materialising this partition again"
+                    raise BatchesOpenError(error.cause, remedy) from None
+                else:
+                    work.reporter.note(f"This run ends here, as {error.cause}; {remedy}.")
+                    return False
+            wait_for_news(work.study, self.partition.model_version, work.reporter)
 
-def _settle(work: Work, partition: Partition, names: Names, options: TrialOptions) -> bool:
-    """Takes the turns. False if batches are left open for the sensor. No lock is held while it waits for them."""
-    require_sound_corpus(work.study, work.vault)
-    means = (work.study, work.vault, partition, work.spending, work.reporter)
-    while True:
-        try:
-            if options.retest_calls:
-                run_retest(*means, calls=options.retest_calls)
-            else:
-                run_until_settled(*means, expects_audit=options.expects_audit)
-            return True
-        except BatchesOpenError as error:
-            remedy = f"the sensor {names.of('finished_batches')} collects them"
-            if work.waits_for_batches:
-                work.reporter.note(f"Waiting, as {error.cause}. Ctrl-C is safe: the same command collects them.")
-            elif work.is_command:
-                raise
-            elif names.is_embedded:  # where a run that succeeds says that the gate has passed
-                remedy += " if it is on, and so does materialising this partition again"
-                raise BatchesOpenError(error.cause, remedy) from None
-            else:
-                work.reporter.note(f"This run ends here, as {error.cause}; {remedy}.")
-                return False
-        wait_for_news(work.study, partition.model_version, work.reporter)
-
-
-def _with_open_batches(work: Work, partition: Partition) -> list[Partition]:
-    return [batch.partition for batch in open_batches(work.study.warehouse.snapshot(), partition.model_version)]
+    def _with_open_batches(self) -> list[Partition]:
+        batches = open_batches(self.work.study.warehouse.snapshot(), self.partition.model_version)
+        return [batch.partition for batch in batches]

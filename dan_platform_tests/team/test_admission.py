@@ -9,7 +9,7 @@ from dagster._core.storage.runs.schema import RunsTable
 
 from dan_platform.definitions import defs
 from dan_platform.defs.admission import budget_of, may_call_target
-from dan_platform.defs.automation.due import QUIET, analysis_after
+from dan_platform.defs.automation.due import QUIET, Tick
 from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import key_of, partition_run_by
 from dan_platform.defs.work import Work
@@ -155,7 +155,7 @@ def test_a_stopped_run_and_a_verdict_of_the_command_are_each_shown_once(dan, dae
     daemon.measure("v1", today())
     daemon.decide("v1")
     stopped = daemon.record("v1", today(), "FAILURE")
-    (after_the_stop,) = analysis_after(stopped, daemon.study, daemon.instance, STANDALONE)
+    (after_the_stop,) = Tick(daemon.study, daemon.instance, STANDALONE).stopped_runs(stopped)
     (request,) = daemon.tick("new_verdicts")
     assert after_the_stop.partition_key == request.partition_key == f"v1|{today()}"
     daemon.record("v1", today(), "FAILURE", {"gate": "inconclusive"})

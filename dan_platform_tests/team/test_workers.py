@@ -12,9 +12,8 @@ from celery import Celery
 from dagster._core.test_utils import create_run_for_test
 
 from dan_platform.config.servers import broker_address, redis_of
-from dan_platform.defs.abandoned import file_of_run
-from dan_platform.defs.heartbeats import QUEUE, beating, silent_runs
-from dan_platform.defs.servers import Patience
+from dan_platform.defs.instance import Patience
+from dan_platform.defs.liveness import QUEUE, beating, file_of_run, silent_runs
 from dan_platform.defs.team.identity import announce, require_the_daemons_study
 from dan_platform.domain import leases
 from dan_platform.domain.errors import InputError, StoppedError
@@ -52,7 +51,7 @@ def test_postgres_is_waited_for_but_not_for_ever(team, monkeypatch):
         return answer
 
     assert Patience(team).call(store) == "stored"
-    monkeypatch.setattr("dan_platform.defs.servers._MINUTES_OF_PATIENCE", -1)
+    monkeypatch.setattr("dan_platform.defs.instance._MINUTES_OF_PATIENCE", -1)
     with pytest.raises(StoppedError, match=r"PostgreSQL at .* has not answered"):
         Patience(team).call(store)
 

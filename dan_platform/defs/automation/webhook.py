@@ -3,8 +3,9 @@
 import html
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -12,7 +13,7 @@ import dagster as dg
 from dan_platform.config.servers import read_secret
 from dan_platform.defs.names import Names
 from dan_platform.defs.partitions import partition_run_by
-from dan_platform.defs.resource import WAITS_FOR_BATCHES
+from dan_platform.defs.resource import WAITS_FOR_BATCHES, metadata_of, step_failures
 from dan_platform.domain.errors import ExitCode, InputError, IntegrityError, StoppedError
 from dan_platform.domain.files import replace_file
 from dan_platform.domain.partition import Partition, now, today
@@ -21,6 +22,12 @@ from dan_platform.evidence.audits import audit_state
 from dan_platform.evidence.pins import is_imported
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
+
+_LEDGER_FILE = "notices.json"
+_WILL_RETRY = "dagster/will_retry"
+_SECONDS_FOR_DAGSTER = 5
+_SECONDS_FOR_A_POST = 10
+_SECONDS_FOR_A_TICK = 20  # Dagster gives a sensor a minute
 
 # Not from release_gate, which drops a decision as soon as another run replaces its analysis.
 _FAILED_GATES = """
@@ -80,21 +87,14 @@ def find_notices(
             text = f"{counted(len(clusters), 'cluster')} relapsed in {partition}: {listed(clusters, 10)}."
             yield Notice([f"relapse {partition} {cluster}" for cluster in clusters], text)
     yield from _lapsing_audit(study, snapshot)
-    failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since)
-    # A run that was stopped for its time fails twice, and only the second failure says that it will be retried.
-    settled = now() - timedelta(seconds=study.settings.automation.check_seconds if study.settings.team.is_on else 0)
-    for record in reversed(instance.get_run_records(failed)):
-        run = record.dagster_run
-        is_retried = run.tags.get("dagster/will_retry") == "true" or "dagster/auto_retry_run_id" in run.tags
-        is_final = not is_retried and record.update_timestamp <= settled
-        if is_final and names.owns(run) and (key := f"run {run.run_id}") not in told:
-            what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
-            why = _why(instance, run)
-            yield Notice([key], why and f"A run of {what} failed: {why}. See run {run.run_id} in Dagster.")
+    if not told:  # a new ledger also gets the runs that failed before the sensor failed_runs began to watch
+        failed = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since))
+        for run in filter(names.owns, reversed(failed)):
+            yield from _failed_run(instance, run)
 
 
 def _watched(study: Study, snapshot: Snapshot, since: datetime) -> set[Partition]:
-    """Turning the webhook on tells how each target stands, and does not replay its past."""
+    """The partitions to tell of. Turning the webhook on tells how each target stands, and does not replay its past."""
     targets = study.versions.targets
     days = [Partition(*row) for row in snapshot.query(_JUDGED_DAYS).rows()]
     in_use = {
@@ -118,56 +118,86 @@ def _lapsing_audit(study: Study, snapshot: Snapshot) -> Iterator[Notice]:
         yield Notice([f"audit {audit_id} {tense} {expires_at.date()}"], text)
 
 
+def _failed_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterator[Notice]:
+    if run.tags.get(_WILL_RETRY) != "true" and "dagster/auto_retry_run_id" not in run.tags:
+        what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
+        why = _why(instance, run)
+        yield Notice([f"run {run.run_id}"], why and f"A run of {what} failed: {why}. See run {run.run_id} in Dagster.")
+
+
 def _why(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
-    """None if the gate or an open batch held it, which is no fault."""
+    """Why the run failed, or None if the gate or an open batch held it, which is no fault."""
     if run.tags.get("dagster/failure_reason") != "STEP_FAILURE":
         return "its process was killed, ran out of time or could not start"
-    failures = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
-    for entry in failures:
-        failure = entry.dagster_event and entry.dagster_event.step_failure_data.user_failure_data
-        if failure and WAITS_FOR_BATCHES in failure.metadata:
+    failures = step_failures(instance, run)
+    for failure in failures:
+        if WAITS_FOR_BATCHES in (metadata := metadata_of(failure)):
             return None
-        if failure and (code := failure.metadata.get("exit code")):
-            return f"in {entry.step_key}, {_WHY[ExitCode(int(str(code.value)))]}"
+        if code := metadata.get("exit code"):
+            return f"in {failure.step_key}, {_WHY[code]}"
     if failures and all(map(_is_the_gates_check, failures)):
         return None
     return "a blocking check failed, or it could not start"
 
 
-def _is_the_gates_check(entry: dg.EventLogEntry) -> bool:
-    error = entry.dagster_event.step_failure_data.error if entry.dagster_event else None
+def _is_the_gates_check(failure: dg.DagsterEvent) -> bool:
+    error = failure.step_failure_data.error
     is_a_check = error is not None and error.cls_name == "DagsterAssetCheckFailedError"
-    return is_a_check and str(entry.step_key).endswith("release_gate")
+    return is_a_check and str(failure.step_key).endswith("release_gate")
 
 
-LEDGER = "notices.json"
+class _Ledger:
+    """What the webhook was told, and what waits for it. It is no sensor's cursor, so it outlasts a move to a team."""
 
-_SECONDS_FOR_A_POST = 10
-_SECONDS_FOR_A_TICK = 20  # Dagster gives a sensor a minute
+    def __init__(self, home: Path) -> None:
+        self._path = home / _LEDGER_FILE
+        new = {"since": (now() - timedelta(days=1)).isoformat(), "told": [], "waiting": []}
+        try:
+            stored: dict[str, Any] = json.loads(self._path.read_bytes()) if self._path.exists() else new
+            self.since, self.told = datetime.fromisoformat(stored["since"]), set(stored["told"])
+            self.waiting: list[str] = stored["waiting"]
+        except (ValueError, KeyError, TypeError):
+            raise IntegrityError(f"{self._path} is damaged", "delete it, and recent notices are sent again") from None
+
+    def add(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if not self.told.issuperset(notice.keys):
+                self.told.update(notice.keys)
+                self.waiting += [notice.text] if notice.text else []
+                self.save()
+
+    def save(self) -> None:
+        stored = {"since": self.since.isoformat(), "told": sorted(self.told), "waiting": self.waiting}
+        replace_file(self._path, json.dumps(stored, indent=2).encode())
+
+
+def queue_failure(study: Study, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Adds a failed run to the ledger. Dagster offers a failure only once, so this needs no hook and no dan.yaml."""
+    for _ in range(_SECONDS_FOR_DAGSTER):  # it stores a failure first, and then why and whether it will retry
+        if run.is_finished and (_WILL_RETRY in run.tags or not instance.run_retries_enabled):
+            break
+        time.sleep(1)
+        run = instance.get_run_by_id(run.run_id) or run
+    with study.lock("notices"):
+        if (ledger := _Ledger(study.home)).told:  # the webhook was turned on
+            ledger.add(_failed_run(instance, run))
 
 
 def send_notices(study: Study, instance: dg.DagsterInstance, names: Names) -> int:
-    """Returns how many were sent. The ledger is not a sensor's cursor, so that it outlasts a move to PostgreSQL."""
+    """Returns how many were sent."""
     with study.lock("notices"):
-        ledger = _read(study)
-        told = set(ledger["told"])
-        for notice in find_notices(study, instance, names, datetime.fromisoformat(ledger["since"]), told):
-            if not told.issuperset(notice.keys):
-                told.update(notice.keys)
-                ledger["waiting"] += [notice.text] if notice.text else []
-        if len(told) > len(ledger["told"]) or not (study.home / LEDGER).exists():
-            ledger["told"] = sorted(told)
-            _write(study, ledger)
+        ledger = _Ledger(study.home)
+        ledger.add([*find_notices(study, instance, names, ledger.since, ledger.told), Notice(["turned on"], None)])
         sent, deadline = 0, time.monotonic() + _SECONDS_FOR_A_TICK
-        while ledger["waiting"] and time.monotonic() < deadline:
-            post(study, ledger["waiting"].pop(0))
-            _write(study, ledger)
+        while ledger.waiting and time.monotonic() < deadline:
+            post(study, ledger.waiting.pop(0))
+            ledger.save()
             sent += 1
     return sent
 
 
 def post(study: Study, text: str) -> None:
-    """The address is a password, so no error quotes it."""
+    """Sends one message. The address is a password, so no error quotes it."""
     import httpx
 
     variable = study.settings.webhook.url_env
@@ -186,18 +216,3 @@ def post(study: Study, text: str) -> None:
             return
         trouble = f"answered {response.status_code}"
     raise StoppedError(f"the webhook {trouble}", "check its address; notices wait until it takes them")
-
-
-def _read(study: Study) -> dict[str, Any]:
-    path = study.home / LEDGER
-    if not path.exists():
-        return {"since": (now() - timedelta(days=1)).isoformat(), "told": [], "waiting": []}
-    try:
-        ledger = json.loads(path.read_bytes())
-        return {key: ledger[key] for key in ("since", "told", "waiting")}
-    except (ValueError, KeyError, TypeError):
-        raise IntegrityError(f"{path} is damaged", "delete it, and recent notices are sent again") from None
-
-
-def _write(study: Study, ledger: dict[str, Any]) -> None:
-    replace_file(study.home / LEDGER, json.dumps(ledger, indent=2).encode())

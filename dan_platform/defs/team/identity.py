@@ -8,8 +8,7 @@ from typing import NamedTuple
 from dan_platform.config.loading import digests_of_files
 from dan_platform.config.servers import redis_of
 from dan_platform.config.team import Team
-from dan_platform.defs.abandoned import file_of_run
-from dan_platform.defs.heartbeats import QUEUE
+from dan_platform.defs.liveness import QUEUE, file_of_run
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.reporting import listed
 from dan_platform.study.folder import Study
@@ -37,7 +36,7 @@ class Identity(NamedTuple):
 
 
 def announce(study: Study) -> Identity:
-    """The daemon does so as it starts, at each tick and with each run, since dan.yaml may change at any time."""
+    """The identity, once Redis has it. The daemon renews it at each tick and run, since dan.yaml may change."""
     identity = Identity.of(study)
     with redis_of(study.settings.team) as client:
         client.set(_KEY, json.dumps(identity))

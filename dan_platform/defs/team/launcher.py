@@ -10,8 +10,7 @@ from dagster_celery.tags import DAGSTER_CELERY_QUEUE_TAG, DAGSTER_CELERY_TASK_ID
 
 from dan_platform.config.servers import broker_address
 from dan_platform.config.team import Team
-from dan_platform.defs.abandoned import file_of_run
-from dan_platform.defs.heartbeats import QUEUE, wait_for_exit
+from dan_platform.defs.liveness import QUEUE, file_of_run, wait_for_exit
 from dan_platform.defs.names import Job
 from dan_platform.defs.team.identity import announce, queue_of
 from dan_platform.study.folder import Study, find_home
@@ -52,15 +51,21 @@ class StudyRunLauncher(CeleryRunLauncher):
     def terminate(self, run_id: str) -> bool:
         """Returns once the run's process is gone, so that its last words cannot overrule the reason for the stop."""
         run = self._instance.get_run_by_id(run_id)
-        if run is None or DAGSTER_CELERY_TASK_ID_TAG not in run.tags:
+        if run is None or (task_id := self._task_of(run)) is None:
             return False
         is_by_hand = not run.is_finished and run.status is not dg.DagsterRunStatus.CANCELING
         if is_by_hand:  # the daemon has said so already when it stops a run for its time
             self._instance.report_run_canceling(run)
-        task = self.celery.AsyncResult(run.tags[DAGSTER_CELERY_TASK_ID_TAG])
+        task = self.celery.AsyncResult(task_id)
         task.revoke(terminate=True)
         if not wait_for_exit(self._team, run_id, _SECONDS_TO_STORE_REPLIES):
             task.revoke(terminate=True, signal="SIGKILL")
         if is_by_hand:
             self._instance.report_run_canceled(run)
         return True
+
+    def _task_of(self, run: dg.DagsterRun) -> str | None:
+        """The id of the run's own task. Until Redis has taken that, a retry bears the tag of its parent's."""
+        parent = self._instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+        task_id = run.tags.get(DAGSTER_CELERY_TASK_ID_TAG)
+        return None if parent and parent.tags.get(DAGSTER_CELERY_TASK_ID_TAG) == task_id else task_id

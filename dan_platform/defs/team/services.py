@@ -5,8 +5,8 @@ import signal
 import sys
 from typing import NoReturn
 
-from dan_platform.defs.heartbeats import QUEUE
 from dan_platform.defs.instance import open_instance
+from dan_platform.defs.liveness import QUEUE
 from dan_platform.defs.team.identity import queue_of
 from dan_platform.domain.files import shipped
 from dan_platform.domain.network import HOST, listen
@@ -14,8 +14,15 @@ from dan_platform.study.folder import HOME_VARIABLE, Study
 from dan_platform.tables.locks import folder_id
 from dan_platform.vault.keys import KEY_FILE_VARIABLE, key_file_for
 
+WORKSPACE = ("--workspace", str(shipped("workspace.yaml")))
 
-def environment_for(study: Study) -> dict[str, str]:
+
+def prepare_service(study: Study) -> dict[str, str]:
+    """The environment for a service of Dagster's, once the study has a run history."""
+    with open_instance(study):
+        pass
+    # A shell starts a background job with Ctrl-C ignored. Dagster would inherit that, and never stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return os.environ | {
         HOME_VARIABLE: str(study.home),
         KEY_FILE_VARIABLE: str(key_file_for(study.home).resolve()),
@@ -26,13 +33,13 @@ def environment_for(study: Study) -> dict[str, str]:
 
 
 def become_daemon(study: Study) -> NoReturn:
-    _become(study, "dagster._daemon", "run", "--workspace", str(shipped("workspace.yaml")), "--log-level", "warning")
+    _become(study, "dagster._daemon", "run", *WORKSPACE, "--log-level", "warning")
 
 
 def become_webserver(study: Study, port: int, *, read_only: bool = False) -> NoReturn:
     listen(port).close()
     options = ["--host", HOST, "--port", str(port), *(["--read-only"] if read_only else [])]
-    _become(study, "dagster_webserver", "--workspace", str(shipped("workspace.yaml")), *options)
+    _become(study, "dagster_webserver", *WORKSPACE, *options)
 
 
 def become_worker(study: Study, name: str, runs: int) -> NoReturn:
@@ -43,10 +50,6 @@ def become_worker(study: Study, name: str, runs: int) -> NoReturn:
 
 
 def _become(study: Study, module: str, *arguments: str) -> NoReturn:
-    with open_instance(study):
-        pass
-    environment = environment_for(study)
-    # A shell starts a background job with Ctrl-C ignored. Dagster would inherit that, and never stop.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    environment = prepare_service(study)
     os.chdir(study.dagster_home)
     os.execve(sys.executable, [sys.executable, "-m", module, *arguments], environment)

@@ -13,9 +13,8 @@ from dagster_celery.config import TASK_EXECUTE_JOB_NAME
 from dagster_celery.make_app import make_app
 
 from dan_platform.config.servers import broker_address
-from dan_platform.defs.abandoned import LOCKED_TAG
-from dan_platform.defs.heartbeats import beating
-from dan_platform.defs.servers import Patience, outlast_outages
+from dan_platform.defs.instance import Patience, outlast_outages
+from dan_platform.defs.liveness import beating
 from dan_platform.defs.team.identity import require_the_daemons_study
 from dan_platform.domain.errors import DanError, StoppedError
 from dan_platform.domain.leases import lost_lease
@@ -54,7 +53,7 @@ def _execute(run_id: str, worker: str) -> None:
         outlast_outages(_team, instance)
         if (run := instance.get_run_by_id(run_id)) is None or run.is_finished or lost_lease():
             return
-        instance.add_run_tags(run_id, {WORKER_TAG: worker, LOCKED_TAG: run_id})
+        instance.add_run_tags(run_id, {WORKER_TAG: worker})
         try:
             require_the_daemons_study(find_home(), _team, run_id)
         except DanError as error:
@@ -63,6 +62,7 @@ def _execute(run_id: str, worker: str) -> None:
             _give_up(instance, run, f"{worker} refused this run, as {error}")
             return
         work_for_the_original(find_home())
+        # As in dagster-celery's own task, which cannot be given an instance that waits for PostgreSQL.
         _execute_run_command_body(run_id, instance, lambda _: None, set_exit_code_on_failure=False)
         if loss := lost_lease():
             _give_up(instance, run, f"{worker} stopped, as {loss.cause}")
