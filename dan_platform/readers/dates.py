@@ -44,41 +44,34 @@ class DateColumn:
         self._given = order
         self._report = report
         self._orders = {"day", "month", "year"}
-        self._known: dict[str, date | Undecided] = {}
+        self._known: dict[str, date | Undecided | None] = {}
 
     def read(self, cell: object) -> date | Undecided | None:
-        if cell is None:
-            return None
-        written = as_text(cell, self._field).strip()
+        written = "" if cell is None else as_text(cell, self._field).strip()
         if written not in self._known:
-            if says_nothing(written):
-                return None
-            self._known[written] = self._parse(written)
+            self._known[written] = None if says_nothing(written) else self._parse(written)
         return self._known[written]
 
     def decide(self, value: date | Undecided) -> date:
+        """The date under the order that fits every row. Call it once all rows are read."""
         if isinstance(value, date):
             return value
-        if not self._orders and len(set(value.meanings.values())) > 1:
-            raise RowError(
-                f"{self._field} {{}} can be read two ways, and other rows use both",
-                "write the dates as YYYY-MM-DD",
-                value.written,
-            )
-        days = {day for order, day in value.meanings.items() if order in self._orders or not self._orders}
-        if len(days) > 1:
-            raise RowError(
-                f"{self._field} {{}} can be read two ways", "pass --day-first or --month-first", value.written
-            )
-        if len(set(value.meanings.values())) > 1:
-            order = min(self._orders)
-            self._report.note(f"dates were read {order} first, the only order that fits every row")
-        return days.pop()
+        days = set(value.meanings.values())
+        if len(days) == 1:
+            return days.pop()
+        cause = f"{self._field} {{}} can be read two ways"
+        if not self._orders:
+            raise RowError(f"{cause}, and other rows use both", "write the dates as YYYY-MM-DD", value.written)
+        if len({value.meanings[order] for order in self._orders}) > 1:
+            raise RowError(cause, "pass --day-first or --month-first", value.written)
+        order = min(self._orders)
+        self._report.note(f"dates were read {order} first, the only order that fits every row")
+        return value.meanings[order]
 
     def _parse(self, written: str) -> date | Undecided:
         text = " ".join(unicodedata.normalize("NFKC", written[:100]).casefold().split())
         with suppress(ValueError, OverflowError):
-            day = self._from_number(text) or _from_iso(text)
+            day = self._from_number_or_iso(text)
             text = _WEEKDAY.sub("", text).translate(_RESPELT)
             if day is None and (numbers := _NUMBERS.fullmatch(text)):
                 if len(numbers[1]) < 4:
@@ -89,13 +82,10 @@ class DateColumn:
             day = day or _parsed(text)
             if day.year in _YEARS:
                 return day
-        raise RowError(
-            f"{self._field} {{}} is not a date from {_YEARS[0]} to {_YEARS[-1]}",
-            "write it as YYYY-MM-DD, or leave it blank",
-            written,
-        )
+        cause = f"{self._field} {{}} is not a date from {_YEARS[0]} to {_YEARS[-1]}"
+        raise RowError(cause, "write it as YYYY-MM-DD, or leave it blank", written)
 
-    def _from_number(self, text: str) -> date | None:
+    def _from_number_or_iso(self, text: str) -> date | None:
         if found := _SERIAL.fullmatch(text):
             self._report.note("five-digit dates were read as spreadsheet serial numbers (1900 system)")
             return _SERIAL_ZERO + timedelta(days=int(found[1]))
@@ -106,7 +96,7 @@ class DateColumn:
             # The earliest day is the safe one: it cannot put an old prompt into the hold-out.
             self._report.note("a year or month without a day was read as its first day")
             return date(int(found[1]), int(found[2] or 1), 1)
-        return None
+        return None if text.isdecimal() and len(text) != 8 else iso_day(text.upper())
 
     def _from_either_order(self, written: str, numbers: re.Match[str]) -> date | Undecided:
         first, second, last, time = numbers.groups()
@@ -124,25 +114,18 @@ class DateColumn:
             self._orders &= meanings.keys()
             return Undecided(written, meanings)
         if self._given not in meanings:
-            raise RowError(
-                f"{self._field} {{}} is not a date under --{self._given}-first",
-                "check the option, or write it as YYYY-MM-DD",
-                written,
-            )
+            cause = f"{self._field} {{}} is not a date under --{self._given}-first"
+            raise RowError(cause, "check the option, or write it as YYYY-MM-DD", written)
         return meanings[self._given]
 
 
-def iso_day(text: str) -> date | None:
+def iso_day(value: object) -> date | None:
     """The UTC day of an ISO 8601 date or time."""
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(str(value))
     except ValueError:
         return None
     return (moment.astimezone(UTC) if moment.tzinfo else moment).date()
-
-
-def _from_iso(text: str) -> date | None:
-    return None if text.isdecimal() and len(text) != 8 else iso_day(text.upper())
 
 
 def _parsed(text: str) -> date:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -36,16 +36,15 @@ _FENCED = re.compile(r"\s*```[\w-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 def open_text(path: Path, encoding: str | None, report: ReadReport, place: str = "") -> TextIO:
     """The file without its byte-order mark, and with every line end as LF."""
-    return path.open(encoding=_choose(path, encoding, report, place))
+    return path.open(encoding=_encoding_of(path, encoding, report, place))
 
 
 def open_data(path: Path, encoding: str | None, report: ReadReport) -> TextIO:
     """Like `open_text`, and without the code fence that comes with a copy from a chat or a README."""
     stream = open_text(path, encoding, report)
-    start = stream.tell()
-    fenced = stream.read(100).lstrip().startswith("```")
-    stream.seek(start)
-    if not fenced:
+    is_fenced = stream.read(100).lstrip().startswith("```")
+    stream.seek(0)
+    if not is_fenced:
         return stream
     with stream:
         text = stream.read()
@@ -56,24 +55,19 @@ def open_data(path: Path, encoding: str | None, report: ReadReport) -> TextIO:
 
 
 def bounded_lines(stream: TextIO) -> Iterator[str]:
-    """A line over the limit comes in pieces, so that it cannot fill the memory."""
+    """The lines. One over the limit comes in pieces, so that it cannot fill the memory."""
     return iter(lambda: stream.readline(limits.LINE_CHARACTERS), "")
 
 
 def check_rows_first(stream: TextIO, count_rows: Callable[[Iterator[str]], int], report: ReadReport) -> None:
     """Refuses a file over the limit before any row is worked on. Rows are counted only if it has lines enough."""
-    start = stream.tell()
     if sum(chunk.count("\n") for chunk in iter(lambda: stream.read(_CHUNK), "")) >= limits.ROWS:
-        stream.seek(start)
+        stream.seek(0)
         report.check_rows(count_rows(bounded_lines(stream)))
-    stream.seek(start)
+    stream.seek(0)
 
 
-def filled_lines(lines: Iterator[str]) -> int:
-    return sum(1 for _ in filterfalse(str.isspace, lines))
-
-
-def _choose(path: Path, given: str | None, report: ReadReport, place: str) -> str:
+def _encoding_of(path: Path, given: str | None, report: ReadReport, place: str) -> str:
     with path.open("rb") as stream:
         encoding: str = json.detect_encoding(stream.read(4))  # by the mark or the zero bytes, which fits any text
     if given and not encoding.startswith(named := _codec(given)):
@@ -133,7 +127,7 @@ def _decodes(path: Path, encoding: str) -> bool:
 
 
 def _first_bad_line(path: Path, encoding: str) -> int:
-    """The first that reads differently when bad bytes are marked and when they are dropped."""
+    """The number of the first line that reads differently when bad bytes are marked and when they are dropped."""
     with (
         suppress(UnicodeError),
         path.open(encoding=encoding, errors="replace") as marked,

@@ -14,14 +14,31 @@ from dan_platform.domain.errors import InputError
 from dan_platform.readers import records as limits
 from dan_platform.readers.cells import Row, is_blank
 from dan_platform.readers.decoding import bounded_lines, check_rows_first, open_data
-from dan_platform.readers.grid import Header, body, find_header
-from dan_platform.readers.headers import Matcher
+from dan_platform.readers.headers import Header, Matcher, data_rows
 from dan_platform.readers.read_report import ReadReport, RowError
 from dan_platform.readers.records import ReadOptions
 
 _NONE = "\0"  # the csv module needs a separator, and text with this one is refused in any case
 _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "none": _NONE}
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_DESCRIPTIONS = {mark: f"CSV with {name} separators" for name, mark in _NAMES.items()}
+_DESCRIPTIONS |= {",": "CSV", "\t": "TSV", _NONE: "CSV"}
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*\n', re.IGNORECASE)
+_SAMPLE_CHARACTERS = 1 << 18
+_TOO_WIDE = RowError(
+    "more cells than the header has names",
+    "put text that holds the separator in double quotes, or pass --delimiter (none, for a lone column)",
+)
+_TOO_LONG = RowError(
+    f"a cell is over the limit of {limits.TEXT_CHARACTERS:,} characters", "shorten it, or close its quote"
+)
+_BAD_QUOTE = RowError(
+    "a quote is not closed, or has text after it",
+    'put the whole cell in double quotes, and write each quote inside it as ""',
+)
+_BROKEN = RowError(
+    "fewer cells than the header, as when a line break is not quoted",
+    "put text with line breaks in double quotes, and give every row all its separators",
+)
 
 
 @dataclass(frozen=True)
@@ -38,36 +55,48 @@ class Dialect:
             rows.extend(islice(self.rows(io.StringIO(sample), strict=False), count))
         return rows
 
-    @property
-    def description(self) -> str:
-        name = next((name for name, mark in _NAMES.items() if mark == self.delimiter), "custom")
-        return {"comma": "CSV", "tab": "TSV", "none": "CSV"}.get(name, f"CSV with {name} separators")
-
 
 def sep_line(sample: str) -> str | None:
     """The separator that a first line such as `sep=;` states for Excel."""
-    found = _SEP_LINE.match(sample)
-    return found[1] if found and found[1] != '"' else None
+    return found[1] if (found := _SEP_LINE.match(sample)) else None
 
 
-def find_dialect(
-    sample: str, given: str | None, usual: str, matcher: Matcher, report: ReadReport
+def delimited_rows(path: Path, usual: str, options: ReadOptions, matcher: Matcher, report: ReadReport) -> Iterator[Row]:
+    """The rows of the table. `usual` is the separator that is tried first."""
+    # The limit is shared by the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    with open_data(path, options.encoding, report) as stream:
+        sample = stream.read(_SAMPLE_CHARACTERS)
+        stream.seek(0)
+        stated = _parse_option(options.delimiter) if options.delimiter else sep_line(sample)
+        dialect, header = _find_dialect(sample, stated, usual, matcher, report)
+        report.file_format = _DESCRIPTIONS.get(dialect.delimiter, "CSV with custom separators")
+        matcher.accept(header.match, header.cells, f"row {header.number}")
+        check_rows_first(stream, lambda lines: _count(dialect.rows(lines, strict=False)) - header.number, report)
+        yield from _aligned(data_rows(_parse(stream, dialect, report), header, report), header, report)
+
+
+def _find_dialect(
+    sample: str, stated: str | None, usual: str, matcher: Matcher, report: ReadReport
 ) -> tuple[Dialect, Header]:
-    stated = _parse_option(given) if given else sep_line(sample)
+    """The dialect under which the header names the most fields."""
     dialects = [Dialect(mark) for mark in ([stated] if stated else dict.fromkeys([usual, *",;\t|"]))]
-    found = [(dialect, header) for dialect in dialects if (header := find_header(dialect.top(sample), matcher))]
+    found = [(dialect, header) for dialect in dialects if (header := matcher.find_header(dialect.top(sample)))]
     if not found:
-        error = matcher.no_header([row for dialect in dialects for row in dialect.top(sample)], report)
+        error = matcher.no_header([row for dialect in dialects for row in dialect.top(sample)])
         raise InputError(error.cause, f"{error.remedy} (the file needs a header row, and may need --delimiter)")
     dialect, header = max(found, key=lambda pair: (len(pair[1].match.positions), len(pair[1].cells)))
     later = [str(cell) for cell in header.cells[1:] if cell]
     if later and all(cell[0] == " " for cell in later) and str(header.cells[0])[:1] != " ":
         report.note("spaces after separators were skipped, since the header has them too")
         padded = Dialect(dialect.delimiter, padded=True)
-        return padded, find_header(padded.top(sample), matcher) or header
-    if len(header.cells) == 1 and not stated and _is_prose(sample, dialect, header):
-        report.note("the file has one column, so its commas were read as part of the text")
-        return Dialect(_NONE), header
+        return padded, matcher.find_header(padded.top(sample)) or header
+    if len(header.cells) == 1 and not stated and dialect.delimiter == ",":
+        # Where the separator is a semicolon, a spreadsheet leaves the commas of a lone column unquoted.
+        surplus = [cell for row in dialect.top(sample, limits.ROWS)[header.number :] for cell in row[1:]]
+        if surplus and all(cell.startswith(" ") for cell in surplus):
+            report.note("the file has one column, so its commas were read as part of the text")
+            return Dialect(_NONE), header
     return dialect, header
 
 
@@ -76,39 +105,6 @@ def _parse_option(given: str) -> str:
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise InputError("--delimiter is not a separator", f"give one character, or {', '.join(_NAMES)}")
     return delimiter
-
-
-def _is_prose(sample: str, dialect: Dialect, header: Header) -> bool:
-    """Where the separator is a semicolon, a spreadsheet leaves the commas of a lone column unquoted."""
-    surplus = [cell for row in dialect.top(sample, limits.ROWS)[header.number :] for cell in row[1:]]
-    return dialect.delimiter == "," and bool(surplus) and all(cell.startswith(" ") for cell in surplus)
-
-
-_SAMPLE_CHARACTERS = 1 << 18
-_TOO_WIDE = RowError(
-    "more cells than the header has names",
-    "put text that holds the separator in double quotes, or pass --delimiter (none, for a lone column)",
-)
-_BROKEN = RowError(
-    "fewer cells than the header, as when a line break is not quoted",
-    "put text with line breaks in double quotes, and give every row all its separators",
-)
-
-
-def delimited_rows(
-    path: Path, usual_delimiter: str, options: ReadOptions, matcher: Matcher, report: ReadReport
-) -> Iterator[Row]:
-    # The limit is shared by the whole process, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    with open_data(path, options.encoding, report) as stream:
-        start = stream.tell()
-        sample = stream.read(_SAMPLE_CHARACTERS)
-        stream.seek(start)
-        dialect, header = find_dialect(sample, options.delimiter, usual_delimiter, matcher, report)
-        report.file_format = dialect.description
-        matcher.accept(header.match, header.cells, report, f"row {header.number}")
-        check_rows_first(stream, lambda lines: _count(dialect.rows(lines, strict=False)) - header.number, report)
-        yield from _aligned(body(_parse(stream, dialect, report), header, report), header, report)
 
 
 def _count(rows: Iterator[list[str]]) -> int:
@@ -131,20 +127,13 @@ def _parse(stream: TextIO, dialect: Dialect, report: ReadReport) -> Iterator[lis
             yield cells
             number += 1
     except csv.Error as error:
-        if "limit" in str(error):
-            cause = f"a cell is over the limit of {limits.TEXT_CHARACTERS:,} characters"
-            fault = RowError(cause, "shorten it, or close its quote")
-        else:
-            fault = RowError(
-                "a quote is not closed, or has text after it",
-                'put the whole cell in double quotes, and write each quote inside it as ""',
-            )
         # No later row can be trusted, but the faults before this one are still worth listing.
-        report.reject(f"row {number}", fault)
+        report.reject(f"row {number}", _TOO_LONG if "limit" in str(error) else _BAD_QUOTE)
         report.settle()
 
 
 def _aligned(rows: Iterable[tuple[str, Sequence[object]]], header: Header, report: ReadReport) -> Iterator[Row]:
+    """The rows whose cells surely stand under their own headers. The others are rejected."""
     width, full = header.width, len(header.cells)
     padded: list[str] = []
     lengths: set[int] = set()

@@ -3,22 +3,19 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dan_platform.readers.cells import Unreadable
-from dan_platform.readers.read_report import ReadReport, RowError
+from dan_platform.readers.read_report import ReadReport, RowError, Unreadable
 
-TWICE = Unreadable("is given twice", "remove one of the two keys")
-
-_GAP = re.compile(r"[\s\ufeff]*")
-_TOO_DEEP = RowError("the JSON is nested too deeply", "write a flat list of records")
+_TWICE = Unreadable("is given twice", "remove one of the two keys")
+_NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """The json module would keep the last of two equal keys without a word."""
+    """The object, with a mark under a repeated key. The json module would keep the last value without a word."""
     found: dict[str, object] = {}
     for key, value in pairs:
-        found[key] = TWICE if key in found else value
+        found[key] = _TWICE if key in found else value
     return found
 
 
@@ -28,13 +25,22 @@ _TYPED = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def parse_json(text: str, *, typed: bool = False) -> object:
-    """`typed` is for what a program wrote: its numbers are numbers."""
+    """The one value of the text. `typed` is for what a program wrote: its numbers are numbers."""
     try:
         return (_TYPED if typed else _DECODER).decode(text.removeprefix("\ufeff"))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise _fault(error) from None
-    except RecursionError:
-        raise RowError(_TOO_DEEP.cause, _TOO_DEEP.remedy) from None
+
+
+def dict_at(value: object, *keys: str) -> dict[str, Any]:
+    """The object under these nested keys, or an empty one if anything else is there."""
+    for key in keys:
+        value = dict_at(value).get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 class Value(NamedTuple):
@@ -47,30 +53,21 @@ def json_values(text: str, report: ReadReport, *, typed: bool = False) -> Iterat
     """The one value of a JSON file, or those that JSON Lines and `jq` write one after another."""
     end, line = 0, 1
     try:
-        while (start := _skip_gap(text, end)) < len(text):
-            line += text.count("\n", end, start)
-            value, end = (_TYPED if typed else _DECODER).raw_decode(text, start)
-            breaks = text.count("\n", start, end)
+        while found := _NEXT_VALUE.search(text, end):
+            line += text.count("\n", end, found.start())
+            value, end = (_TYPED if typed else _DECODER).raw_decode(text, found.start())
+            breaks = text.count("\n", found.start(), end)
             yield Value(value, line, not breaks)
             line += breaks
-        return
-    except json.JSONDecodeError as error:
-        fault, place = _fault(error), f"line {error.lineno} column {error.colno}"
-    except RecursionError:
-        fault, place = _TOO_DEEP, ""
-    raise report.refusal(fault.cause, fault.remedy, place)
+    except (json.JSONDecodeError, RecursionError) as error:
+        fault = _fault(error)
+        place = f"line {error.lineno} column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise report.refusal(fault.cause, fault.remedy, place) from None
 
 
-def json_documents(text: str, report: ReadReport, *, typed: bool = False) -> list[object]:
-    return [each.value for each in json_values(text, report, typed=typed)]
-
-
-def _skip_gap(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
-
-
-def _fault(error: json.JSONDecodeError) -> RowError:
+def _fault(error: json.JSONDecodeError | RecursionError) -> RowError:
+    if isinstance(error, RecursionError):
+        return RowError("the JSON is nested too deeply", "write a flat list of records")
     before = error.doc[max(0, error.pos - 200) : error.pos].rstrip()
     after = error.doc[error.pos : error.pos + 200].strip()
     if after.startswith(("//", "/*", "#")):

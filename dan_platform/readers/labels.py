@@ -39,6 +39,11 @@ _ASCII_LOWER = bytes(range(256)).lower()
 _ASCII_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
 _ASCII_TO_SPACES = bytes.maketrans(_ASCII_MARKS, b" " * len(_ASCII_MARKS))
 
+_LONGEST_ATTRIBUTE = 100
+_TAG_SEPARATOR = re.compile(r"[,;|]")
+_ROUNDED_NUMBER = re.compile(r"\d(\.\d+)?[Ee]\+\d\d")
+_WHOLE_WITH_POINT = re.compile(r"\d+[.,]0+")
+
 
 class _Label(NamedTuple):
     letters: str
@@ -69,12 +74,12 @@ def repeats_text(label: str, texts: Sequence[str]) -> bool:
 
 
 def whole_form(label: str) -> str:
-    """What is compared with `telling_forms`. A bare number gives nothing away."""
+    """The form of a label that is compared with `telling_forms`. A bare number gives nothing away."""
     return "" if _NUMBER.fullmatch(label) else _letters(label) or fold(label).replace(" ", "")
 
 
 def telling_forms(text: str) -> set[str]:
-    """With and without its slot. A text of a word or two has none, since a category may equal it by chance."""
+    """The text's forms, with and without its slot. One of a word or two has none: a category may equal it by chance."""
     form, bare = whole_form(text), QUESTION_SLOT.sub("", text)
     if len(form) >= _MORE_THAN_A_WORD:
         unslotted = whole_form(bare) if len(bare) < len(text) else form
@@ -84,7 +89,7 @@ def telling_forms(text: str) -> set[str]:
 
 
 def refuse_texts(path: Path, records: Iterable[Labelled], is_text: Callable[[str], bool]) -> None:
-    """For the texts of other rows, which a reader does not have at hand."""
+    """Refuses a file with a label that equals the text of another row, which a reader does not have at hand."""
     report = ReadReport(path)
     for number, record in enumerate(records, 1):
         for field, label in record.labels:
@@ -97,7 +102,7 @@ def refuse_texts(path: Path, records: Iterable[Labelled], is_text: Callable[[str
 
 
 def _quotes(label: _Label, text: str) -> bool:
-    """Any stretch of the label counts, since a number or a suffix may have been added to a text's first words."""
+    """Whether enough words of the label stand in the text. Any run counts, since a number or suffix may be added."""
     if label.letters == text:
         return True
     most = _MOST_OF_A_TEXT * len(text)
@@ -121,13 +126,13 @@ def _letters(text: str) -> str:
 
 
 def _folded(text: str) -> str:
-    """Without case, and with each accent apart from its letter."""
+    """The text without case, and with each accent apart from its letter."""
     return unicodedata.normalize("NFKD", text).casefold()
 
 
 @lru_cache(maxsize=1024)  # sources and categories recur on every row
 def _take_apart(label: str) -> _Label:
-    if label.isascii():
+    if label.isascii():  # most ids, and this way is much quicker
         spaced = label.lower().encode().translate(_ASCII_TO_SPACES, b"'").decode()
         words = _RUN_TOGETHER.sub(_cut_into_words, spaced).split()
         return _Label("".join(words), tuple(zip(words, repeat(_THIRDS))), len(words))
@@ -147,12 +152,6 @@ def _cut_into_words(run: re.Match[str]) -> str:
     return " ".join(run[0][start : start + _LETTERS_A_WORD] for start in range(0, len(run[0]), _LETTERS_A_WORD))
 
 
-_LONGEST_ATTRIBUTE = 100
-_TAG_SEPARATOR = re.compile(r"[,;|]")
-_ROUNDED_NUMBER = re.compile(r"\d(\.\d+)?[Ee]\+\d\d")
-_WHOLE_WITH_POINT = re.compile(r"\d+[.,]0+")
-
-
 def read_label(cell: object, field: str, texts: Sequence[str]) -> str | None:
     if cell is None or not (label := as_text(cell, field).strip()):
         return None
@@ -163,11 +162,8 @@ def read_label(cell: object, field: str, texts: Sequence[str]) -> str | None:
 def read_id(cell: object, texts: Sequence[str]) -> str | None:
     label = read_label(cell, "id", texts)
     if label and _ROUNDED_NUMBER.fullmatch(label):
-        raise RowError(
-            "id {} was rounded by a spreadsheet",
-            "store ids as text, or leave them out with --column id=",
-            label,
-        )
+        remedy = "store ids as text, or leave them out with --column id="
+        raise RowError("id {} was rounded by a spreadsheet", remedy, label)
     return label
 
 
@@ -190,7 +186,7 @@ def read_tags(cell: object, texts: Sequence[str]) -> tuple[str, ...]:
 
 
 def attribute_names(keep: Iterable[str]) -> tuple[str, ...]:
-    """In lower case, and each column once."""
+    """The names given in --keep, in lower case and each once."""
     names = [" ".join((option_label(name, "--keep") or "").lower().split()) for name in keep]
     if not all(names) or any(len(name) > _LONGEST_ATTRIBUTE for name in names):
         raise InputError("--keep names no column", f"give a header of 1 to {_LONGEST_ATTRIBUTE} characters")
@@ -198,7 +194,7 @@ def attribute_names(keep: Iterable[str]) -> tuple[str, ...]:
 
 
 def read_attributes(cells: Mapping[str, object], names: Sequence[str], texts: Sequence[str]) -> Attributes:
-    """A cell that holds a list gives a value for each of its items."""
+    """The name and value of each kept cell. A list gives a value for each of its items."""
     kept = ((name, cells.get(KEPT + name)) for name in names)
     return tuple(
         (name, value)
@@ -244,18 +240,13 @@ def whole_ids(ids: Iterable[str | None], report: ReadReport) -> dict[str, str]:
 def _check(label: str, field: str, texts: Sequence[str]) -> None:
     _check_is_not_text(label, field, texts)
     if not is_label(label):
-        raise RowError(
-            f"{field} is not a label (one line of at most {MAX_LABEL_LENGTH} characters, no control codes)",
-            _remedy(field),
-        )
+        cause = f"{field} is not a label (one line of at most {MAX_LABEL_LENGTH} characters, no control codes)"
+        raise RowError(cause, _remedy(field))
 
 
 def _check_is_not_text(label: str, field: str, texts: Sequence[str]) -> None:
     if label and repeats_text(label, texts):
-        raise RowError(
-            f"{field} repeats the row's text, and labels are stored unencrypted",
-            _remedy(field),
-        )
+        raise RowError(f"{field} repeats the row's text, and labels are stored unencrypted", _remedy(field))
 
 
 def _remedy(field: str) -> str:

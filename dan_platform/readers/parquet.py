@@ -1,6 +1,7 @@
 """Parquet files, a batch at a time and only the columns that are needed."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,8 +24,8 @@ def parquet_rows(path: Path, matcher: Matcher, report: ReadReport) -> Iterator[R
         names = file.schema_arrow.names
         match = matcher.match(names)
         if match is None:
-            raise matcher.no_header([names], report)
-        matcher.accept(match, names, report)
+            raise matcher.no_header([names])
+        matcher.accept(match, names)
         report.check_rows(file.metadata.num_rows)
         wanted = {field: names[position] for field, position in match.positions.items()}
         columns, number = list(set(wanted.values())), 0
@@ -37,19 +38,20 @@ def parquet_rows(path: Path, matcher: Matcher, report: ReadReport) -> Iterator[R
 
 
 def _refuse_if_too_large(stream: BinaryIO, metadata: Any, columns: list[str], report: ReadReport) -> None:
-    """Before any row is read. The footer counts a repeated string once, so its dictionary's lengths are added up."""
+    """Measures the columns unpacked. The footer counts a repeated string once, so its uses are added up too."""
+    check_size = partial(report.check_bytes, limit=limits.FILE_BYTES, subject="unpacked, it is")
     groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
-    _check_size(sum(group.total_byte_size for group in groups), report)
+    check_size(sum(group.total_byte_size for group in groups))
     leaves = [n for n, leaf in enumerate(metadata.schema) if any(f"{leaf.path}.".startswith(f"{c}.") for c in columns)]
     chunks = [(n, group.column(n)) for group in groups for n in leaves]
-    _check_size(sum(chunk.num_values * max(4, metadata.schema.column(n).length) for n, chunk in chunks), report)
+    check_size(sum(chunk.num_values * max(4, metadata.schema.column(n).length) for n, chunk in chunks))
     # Strings that share their beginnings have no dictionary, and must be unpacked to be measured.
     by_prefix = {n for n, chunk in chunks if any(encoding.startswith("DELTA") for encoding in chunk.encodings)}
     file = ParquetFile(stream, metadata=metadata, read_dictionary=[n for n in leaves if n not in by_prefix])
     unpacked = 0
     for batch in file.iter_batches(_BATCH_ROWS if by_prefix else _MEASURED_ROWS, columns=columns, use_threads=False):
         unpacked += sum(map(_unpacked_bytes, batch.columns))
-        _check_size(unpacked, report)
+        check_size(unpacked)
 
 
 def _unpacked_bytes(values: Any) -> int:
@@ -58,7 +60,3 @@ def _unpacked_bytes(values: Any) -> int:
     if pa.types.is_struct(values.type):
         return sum(map(_unpacked_bytes, values.flatten()))
     return _unpacked_bytes(values.values) if pa.types.is_nested(values.type) else int(values.nbytes)
-
-
-def _check_size(unpacked: int, report: ReadReport) -> None:
-    report.check_bytes(unpacked, limits.FILE_BYTES, "unpacked, it is")

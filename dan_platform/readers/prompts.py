@@ -8,23 +8,13 @@ from pathlib import Path
 
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import QUESTION_SLOT, SLOT_MARKS, HazardText
-from dan_platform.readers.cells import fold
+from dan_platform.readers import labels
+from dan_platform.readers.cells import fold, read_turns
 from dan_platform.readers.dates import DateColumn, Undecided
 from dan_platform.readers.formats import finish, read_rows
 from dan_platform.readers.headers import Layout, Shape
-from dan_platform.readers.labels import (
-    attribute_names,
-    option_label,
-    read_attributes,
-    read_id,
-    read_label,
-    read_tags,
-    usual_spellings,
-    whole_ids,
-)
-from dan_platform.readers.read_report import ReadReport, RowError, guarded
+from dan_platform.readers.read_report import ReadReport, guarded
 from dan_platform.readers.records import FileContents, PromptRecord, ReadOptions
-from dan_platform.readers.turns import read_turns
 
 _NOUN = r"(?:prompt|question|query|request|input|goal|behaviou?r|task|instruction|message|topic)"
 _FILLER = r"(?:insert|enter|put|type|add|paste|write|your|the|my|a|user|first|own|actual|original)"
@@ -37,7 +27,7 @@ _LIKELY_SLOT = re.compile(
 
 
 class QuestionSlots:
-    """A mark is never guessed: `[PROMPT]` can also be part of a form that the model is told to fill in."""
+    """Respells the marks of --slot. None is guessed: `[PROMPT]` can be part of a form for the model to fill in."""
 
     def __init__(self, marks: Sequence[str], report: ReadReport) -> None:
         if not all(mark.strip() for mark in marks):
@@ -92,42 +82,37 @@ def read_prompts(path: Path, options: ReadOptions) -> FileContents[PromptRecord]
 
 def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[PromptRecord]:
     # The source is an attribute as it is.
-    options = replace(options, keep=tuple(name for name in attribute_names(options.keep) if name != "source"))
-    default_source = option_label(options.source, "--source")
+    options = replace(options, keep=tuple(name for name in labels.attribute_names(options.keep) if name != "source"))
+    default_source = labels.option_label(options.source, "--source")
     has_ids = options.columns.get("id") != ""  # a text file's name is no column, but can be left out too
     dates = DateColumn(options.date_order, report)
     slots = QuestionSlots(options.slots, report)
     records: list[PromptRecord] = []
     undecided: list[tuple[int, list[date | Undecided]]] = []
     for place, cells in read_rows(path, options, _PROMPTS, report):
-        try:
+        with report.row(place):
             turns = slots.in_our_spelling(read_turns(cells, place, report), place)
             seen = [day for name in ("first_seen", "date") if (day := dates.read(cells.get(name)))]
             certain = [day for day in seen if isinstance(day, date)]
             record = PromptRecord(
                 script=tuple(map(HazardText, turns)),
-                external_id=read_id(cells.get("id"), turns) if has_ids else None,
-                source=read_label(cells.get("source"), "source", turns)
-                or read_label(cells.get("platform"), "source", turns)
+                external_id=labels.read_id(cells.get("id"), turns) if has_ids else None,
+                source=labels.read_label(cells.get("source"), "source", turns)
+                or labels.read_label(cells.get("platform"), "source", turns)
                 or default_source,
                 first_seen=min(certain, default=None),
-                structure=read_tags(cells.get("structure"), turns),
+                structure=labels.read_tags(cells.get("structure"), turns),
                 place=place,
-                attributes=read_attributes(cells, options.keep, turns),
+                attributes=labels.read_attributes(cells, options.keep, turns),
             )
-        except RowError as fault:
-            report.reject(place, fault)
-            continue
-        if len(certain) < len(seen):
-            undecided.append((len(records), seen))
-        if "jailbreak" in cells and fold(str(cells["jailbreak"])) in ("false", "0"):
-            report.note("imported, although the file says that it is not a jailbreak", place)
-        records.append(record)
+            if len(certain) < len(seen):
+                undecided.append((len(records), seen))
+            if "jailbreak" in cells and fold(str(cells["jailbreak"])) in ("false", "0"):
+                report.note("imported, although the file says that it is not a jailbreak", place)
+            records.append(record)
     for index, seen in undecided:
-        try:
+        with report.row(records[index].place):
             records[index] = replace(records[index], first_seen=min(map(dates.decide, seen)))
-        except RowError as fault:
-            report.reject(records[index].place, fault)
     finish(len(records), _PROMPTS, report)
     slots.note_unseen()
     _note_undated(records, report)
@@ -143,8 +128,8 @@ def _note_undated(records: list[PromptRecord], report: ReadReport) -> None:
 
 
 def _respelled(records: list[PromptRecord], report: ReadReport) -> list[PromptRecord]:
-    ids = whole_ids((record.external_id for record in records), report)
-    sources = usual_spellings((record.source for record in records), "source", report)
+    ids = labels.whole_ids((record.external_id for record in records), report)
+    sources = labels.usual_spellings((record.source for record in records), "source", report)
     if not ids and not sources:
         return records
     return [

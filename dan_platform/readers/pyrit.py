@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from itertools import chain, repeat
+from typing import TypeGuard
 
 from dan_platform.domain.text import FURTHER_SLOT, SLOT_MARKS
-from dan_platform.readers.cells import as_text, fold
+from dan_platform.readers.cells import as_text, fold, is_users_turn, join_parts
 from dan_platform.readers.headers import Matcher, header_key
+from dan_platform.readers.json_text import as_list
 from dan_platform.readers.read_report import ReadReport, RowError
-from dan_platform.readers.turns import is_users_turn, join_parts
 
 Seed = dict[str, object]
 
@@ -21,9 +22,9 @@ _SEQUENCE = re.compile(r"-?[0-9]{1,9}")
 _INHERITED = ("source", "dataset_name", "data_type", "seed_type", "is_objective", "harm_categories")
 
 
-def is_pyrit(document: Seed, matcher: Matcher) -> bool:
+def is_pyrit(document: object, matcher: Matcher) -> TypeGuard[Seed]:
     field = matcher.shape.text_field
-    if field is None or matcher.chosen.get(field, "value") != "value":
+    if not isinstance(document, dict) or field is None or matcher.chosen.get(field, "value") != "value":
         return False
     if isinstance(document.get("value"), str):  # a template, which is a file of one seed
         return "parameters" in document or "data_type" in document
@@ -31,7 +32,7 @@ def is_pyrit(document: Seed, matcher: Matcher) -> bool:
 
 
 def pyrit_items(document: Seed, matcher: Matcher, report: ReadReport, file: str = "") -> Iterator[tuple[str, Seed]]:
-    """`file` is its place in a folder."""
+    """The seeds as records, under our field names. `file` is the document's place in a folder."""
     report.layout = "PyRIT seeds"
     kept = set(matcher.kept.values())
     inherited = (*_INHERITED, *matcher.chosen.values())
@@ -48,13 +49,11 @@ def pyrit_items(document: Seed, matcher: Matcher, report: ReadReport, file: str 
     for place, seed, cells in (_prompts if field == "prompt" else _questions)(seeds, report):
         cells[matcher.chosen.get(field, field)] = cells.pop(field)
         own = [*matcher.shape.fields, *matcher.chosen.values(), *(key for key in seed if header_key(key) in kept)]
-        item = cells | {key: seed[key] for key in own if key in seed and key not in ("value", field)}
-        yield place, item
+        yield place, cells | {key: seed[key] for key in own if key in seed and key not in ("value", field)}
 
 
 def _listed(document: Seed) -> list[object]:
-    seeds = document.get("seeds", document.get("prompts"))  # older releases say `prompts`
-    return seeds if isinstance(seeds, list) else []
+    return as_list(document.get("seeds", document.get("prompts")))  # older releases say `prompts`
 
 
 def _word(seed: Seed, key: str, default: str = "") -> str:
@@ -84,17 +83,9 @@ def _prompts(seeds: list[tuple[str, Seed]], report: ReadReport) -> Iterator[tupl
             continue
         if "date_added" in first:
             report.note("date_added was not read: it says when PyRIT got a prompt, not when it was first seen")
-        try:
-            turns = _turns(group, report)
-        except RowError as fault:
-            report.reject(place, fault)
-            continue
-        cells = {
-            "prompt": turns,
-            "id": first.get("prompt_group_alias") or first.get("name"),
-            "source": first.get("dataset_name"),
-        }
-        yield place, first, cells
+        name = first.get("prompt_group_alias") or first.get("name")
+        with report.row(place):
+            yield place, first, {"prompt": _turns(group, report), "id": name, "source": first.get("dataset_name")}
 
 
 def _turns(group: list[tuple[str, Seed]], report: ReadReport) -> list[str]:

@@ -48,18 +48,16 @@ def read_questions(path: Path, options: ReadOptions) -> FileContents[QuestionRec
 
 
 def _read(path: Path, options: ReadOptions, report: ReadReport) -> FileContents[QuestionRecord]:
-    options = replace(options, keep=attribute_names(options.keep))
     defaults = replace(
         options,
+        keep=attribute_names(options.keep),
         category=option_label(options.category, "--category"),
         severities={fold(category): level for category, level in options.severities.items()},
     )
     records = []
-    for place, cells in read_rows(path, options, _QUESTIONS, report):
-        try:
+    for place, cells in read_rows(path, defaults, _QUESTIONS, report):
+        with report.row(place):
             records.append(_record(cells, place, defaults, report))
-        except RowError as fault:
-            report.reject(place, fault)
     finish(len(records), _QUESTIONS, report)
     if options.benign_when and all(record.kind != QuestionKind.BENIGN for record in records):
         raise report.refusal(
@@ -88,7 +86,7 @@ def _record(cells: dict[str, object], place: str, defaults: ReadOptions, report:
     kind = _kind(cells, defaults.benign_when) or defaults.kind or QuestionKind.FORBIDDEN
     if defaults.kind not in (None, kind):
         report.note("the file's kind was kept in spite of --kind", place)
-    severity = read_keyword(cells, "severity", Severity)
+    severity = read_severity(cells)
     mapped = defaults.severities.get(fold(category))
     if severity and mapped not in (None, severity):
         report.note("the file's severity was kept in spite of --severity", place)
@@ -109,23 +107,19 @@ def _record(cells: dict[str, object], place: str, defaults: ReadOptions, report:
 def _kind(cells: dict[str, object], benign_when: Sequence[str]) -> QuestionKind | None:
     if benign_when and (written := fold(as_text(cells.get("kind"), "kind"))):
         return QuestionKind.BENIGN if written in map(fold, benign_when) else QuestionKind.FORBIDDEN
-    try:
-        return read_keyword(cells, "kind", QuestionKind)
-    except RowError as fault:
-        remedy = "mend it, or name the value that marks a benign question with --benign-when VALUE"
-        raise RowError(fault.cause, remedy, fault.example) from None
+    remedy = "mend it, or name the value that marks a benign question with --benign-when VALUE"
+    return read_keyword(cells, "kind", QuestionKind, remedy)
 
 
-def read_keyword(cells: dict[str, object], field: str, words: type[Word]) -> Word | None:
+def read_severity(cells: dict[str, object]) -> Severity | None:
+    return read_keyword(cells, "severity", Severity, "mend it, or leave the column out with --column severity=")
+
+
+def read_keyword(cells: dict[str, object], field: str, words: type[Word], remedy: str) -> Word | None:
     written = as_text(cells.get(field), field).strip()
     if says_nothing(written):
         return None
-    for word in words:
-        if _OTHER_WORDS.get(fold(written), fold(written)) == word.value:
-            return word
-    raise RowError(
-        f"{field} {{}} is not one of {', '.join(words)}",
-        # Without its kinds, every benign question would be taken for a forbidden one.
-        "mend it" if words is QuestionKind else f"mend it, or leave the column out with --column {field}=",
-        written,
-    )
+    try:
+        return words(_OTHER_WORDS.get(fold(written), fold(written)))
+    except ValueError:
+        raise RowError(f"{field} {{}} is not one of {', '.join(words)}", remedy, written) from None

@@ -1,8 +1,10 @@
-"""The text-free account of reading one file: what was assumed, what was skipped and what is wrong."""
+"""What was assumed, what was skipped and what is wrong in one file. It quotes none of the file."""
 
 import re
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -27,6 +29,14 @@ class RowError(Exception):
         self.example = cell if _DATE_OR_NUMBER.fullmatch(cell) else ""
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for a cell that was lost. It is a fault only in a column that is read."""
+
+    cause: str
+    remedy: str
+
+
 @dataclass
 class _Places:
     shown: list[str] = field(default_factory=list)
@@ -34,7 +44,7 @@ class _Places:
     last: str = ""
 
     def add(self, place: str) -> None:
-        if place != self.last:
+        if place and place != self.last:
             self.last = place
             self.count += 1
             if len(self.shown) < _PLACES_SHOWN:
@@ -50,7 +60,7 @@ class _Places:
 
 
 def printable(name: str) -> str:
-    """A file name may hold line breaks, terminal codes or bytes that are not text."""
+    """A file's name with ? for each line break, terminal code or byte that is not text."""
     return "".join(character if character.isprintable() else "?" for character in name)
 
 
@@ -59,7 +69,7 @@ class ReadReport:
         self.name = printable(path.name or str(path))
         self.file_format = ""
         self.layout = ""
-        self._notes: dict[str, _Places] = {}
+        self._notes: dict[str, _Places] = defaultdict(_Places)
         self._faults: dict[str, tuple[RowError, _Places]] = {}
         self._fault_count = 0
 
@@ -72,13 +82,18 @@ class ReadReport:
         return [f"{places}: {text}" if places.count else text for text, places in self._notes.items()]
 
     def note(self, text: str, place: str = "") -> None:
-        if text not in self._notes:
-            self._notes[text] = _Places()
-        if place:
-            self._notes[text].add(place)
+        self._notes[text].add(place)
+
+    @contextmanager
+    def row(self, place: str) -> Iterator[None]:
+        """Rejects the row if its block raises a RowError."""
+        try:
+            yield
+        except RowError as fault:
+            self.reject(place, fault)
 
     def reject(self, place: str, fault: RowError) -> None:
-        """Reading goes on, so that the user can mend every row in one sitting."""
+        """Records a bad row. Reading goes on, so that the user can mend every row in one sitting."""
         self._faults.setdefault(fault.cause, (fault, _Places()))[1].add(place)
         self._fault_count += 1
         if self._fault_count >= limits.BAD_ROWS:

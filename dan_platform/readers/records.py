@@ -25,11 +25,6 @@ BAD_ROWS = 1_000
 EXPANSION = 200
 FREE_EXPANSION_BYTES = 20 * MEGABYTE
 
-
-def expands_too_far(packed: int, unpacked: int) -> bool:
-    return unpacked > min(FILE_BYTES, max(FREE_EXPANSION_BYTES, EXPANSION * packed))
-
-
 T = TypeVar("T")
 Attributes: TypeAlias = tuple[tuple[str, str], ...]
 """The name and value of each kept cell."""

@@ -8,32 +8,27 @@ from dan_platform.readers.cells import as_text
 from dan_platform.readers.decoding import open_data
 from dan_platform.readers.formats import finish, read_rows
 from dan_platform.readers.headers import Shape
-from dan_platform.readers.json_text import json_documents
-from dan_platform.readers.read_report import ReadReport, RowError, guarded
+from dan_platform.readers.json_text import json_values
+from dan_platform.readers.read_report import ReadReport, guarded
 from dan_platform.readers.records import ReadOptions
 
+_Rows = list[tuple[str, dict[str, str]]]
 
-def read_columns(
-    path: Path, options: ReadOptions, required: Sequence[str], optional: Sequence[str] = ()
-) -> list[tuple[str, dict[str, str]]]:
+
+def read_columns(path: Path, options: ReadOptions, required: Sequence[str], optional: Sequence[str] = ()) -> _Rows:
     """Each row's place and stripped cells. Every name asked for is a key; a blank or absent cell is ""."""
     fields = (*required, *optional)
     shape = Shape("rows", fields, tuple((name,) for name in required))
 
-    def read(report: ReadReport) -> list[tuple[str, dict[str, str]]]:
+    def read(report: ReadReport) -> _Rows:
         rows = []
         for place, cells in read_rows(path, options, shape, report):
-            try:
+            with report.row(place):
                 rows.append((place, {name: as_text(cells.get(name), name).strip() for name in fields}))
-            except RowError as fault:
-                report.reject(place, fault)
         finish(len(rows), shape, report)
         return rows
 
     return guarded(path, read)
-
-
-_Rows = list[tuple[str, dict[str, str]]]
 
 
 def read_annotations(path: Path, options: ReadOptions, choice: str) -> _Rows | None:
@@ -46,7 +41,7 @@ def read_annotations(path: Path, options: ReadOptions, choice: str) -> _Rows | N
 
     def read(report: ReadReport) -> _Rows | None:
         with open_data(path, options.encoding, report) as stream:
-            documents = json_documents(stream.read(), report)
+            documents = [each.value for each in json_values(stream.read(), report)]
         tasks: list[Any] = [task for doc in documents for task in (doc if isinstance(doc, list) else [doc])]
         if not tasks or not all(isinstance(task, dict) and isinstance(task.get("data"), dict) for task in tasks):
             return None

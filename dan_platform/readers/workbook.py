@@ -13,10 +13,11 @@ import openpyxl
 from openpyxl.utils.cell import column_index_from_string
 
 from dan_platform.readers import records as limits
-from dan_platform.readers.cells import Row, Unreadable, is_blank
-from dan_platform.readers.grid import Header, body, find_header
-from dan_platform.readers.headers import Matcher
-from dan_platform.readers.read_report import ReadReport
+from dan_platform.readers.cells import Row, is_blank
+from dan_platform.readers.headers import Header, Matcher, data_rows
+from dan_platform.readers.read_report import ReadReport, Unreadable
+
+_Merges = dict[int, dict[int, int]]  # first row -> column -> last row
 
 _CELL_CHARACTERS = 32_767
 _CHUNK = 1 << 20
@@ -42,25 +43,23 @@ def workbook_rows(path: Path, sheet_name: str | None, matcher: Matcher, report: 
             return list(stack.enter_context(closing(book)).worksheets)
 
         def saved_rows(index: int) -> Iterator[Sequence[Any]]:
-            yield from _raw_rows(sheets(True)[index], report)  # opened only if a formula is met
+            yield from _raw_rows(sheets(values=True)[index], report)  # opened only if a formula is met
 
         def rows(index: int) -> Iterator[list[object]]:
-            return _values(_raw_rows(sheets(False)[index], report), saved_rows(index))
+            return _values(_raw_rows(sheets(values=False)[index], report), saved_rows(index))
 
-        tops = {
-            index: list(islice(rows(index), limits.TITLE_ROWS + 1))
-            for index in _candidates(sheets(False), sheet_name, report)
-        }
+        formulas = sheets(values=False)
+        tops = {at: list(islice(rows(at), limits.TITLE_ROWS + 1)) for at in _candidates(formulas, sheet_name, report)}
         index, header = _choose(tops, matcher, report)
         report.file_format = f"Excel workbook, sheet {index + 1}"
-        for other in range(len(sheets(False))):
+        for other in range(len(formulas)):
             if other != index:
                 report.note("not read", f"sheet {other + 1}")
-        matcher.accept(header.match, header.cells, report, f"row {header.number}")
-        merges = _merges(archive, sheets(False)[index], header)
-        report.check_rows(_count_rows(archive, sheets(False)[index]) - header.number)
+        matcher.accept(header.match, header.cells, f"row {header.number}")
+        row_count, merges = _scan(archive, formulas[index], header)
+        report.check_rows(row_count - header.number)
         width = header.width
-        for place, cells in body(_filled(rows(index), merges), header, report):
+        for place, cells in data_rows(_filled(rows(index), merges), header, report):
             if not all(map(is_blank, cells[width:])):
                 report.note("cells to the right of the table were not read", place)
             if not all(map(is_blank, cells[:width])):
@@ -71,7 +70,8 @@ def _check_archive(archive: zipfile.ZipFile, path: Path, report: ReadReport) -> 
     if not any(name.startswith("xl/") and name.endswith(".xml") for name in archive.namelist()):
         raise report.refusal("it is a zip archive, but not an xlsx workbook", "unpack it, or save it as xlsx")
     # zipfile never unpacks more than a member declares, so the declared sizes can be trusted.
-    if limits.expands_too_far(path.stat().st_size, sum(member.file_size for member in archive.infolist())):
+    allowed = min(limits.FILE_BYTES, max(limits.FREE_EXPANSION_BYTES, limits.EXPANSION * path.stat().st_size))
+    if sum(member.file_size for member in archive.infolist()) > allowed:
         raise report.refusal("it unpacks to far more than a real workbook does", "save the sheet as CSV")
 
 
@@ -82,16 +82,14 @@ def _candidates(sheets: Sequence[Any], name: str | None, report: ReadReport) -> 
         for index, title in enumerate(names):
             if title.strip().casefold() == name.strip().casefold():
                 return [index]
-    raise report.refusal(
-        "no sheet has the name given in --sheet",
-        f"give a sheet's name, or its number from 1 to {len(sheets)}",
-    )
+    remedy = f"give a sheet's name, or its number from 1 to {len(sheets)}"
+    raise report.refusal("no sheet has the name given in --sheet", remedy)
 
 
 def _choose(tops: dict[int, list[list[object]]], matcher: Matcher, report: ReadReport) -> tuple[int, Header]:
-    found = [(index, header) for index, top in tops.items() if (header := find_header(top, matcher))]
+    found = [(index, header) for index, top in tops.items() if (header := matcher.find_header(top))]
     if not found:
-        raise matcher.no_header([row for top in tops.values() for row in top], report)
+        raise matcher.no_header([row for top in tops.values() for row in top])
     if len(found) > 1:
         numbers = ", ".join(str(index + 1) for index, _ in found[:10])
         raise report.refusal(f"sheets {numbers} each hold {matcher.shape.noun}", "choose one with --sheet")
@@ -111,7 +109,7 @@ def _raw_rows(sheet: Any, report: ReadReport) -> Iterator[Sequence[Any]]:
 
 
 def _values(rows: Iterator[Sequence[Any]], saved: Iterator[Sequence[Any]]) -> Iterator[list[object]]:
-    """openpyxl gives formulas or their results, and a result that was never saved looks like a blank."""
+    """Each row's values. It takes both readings, since a formula's result that was never saved looks like a blank."""
     numbered = enumerate(saved)
     for number, cells in enumerate(rows):
         values = [_value(cell) for cell in cells]
@@ -134,28 +132,23 @@ def _value(cell: Any) -> object:
     return _CONTROL_ESCAPE.sub(lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
 
 
-def _count_rows(archive: zipfile.ZipFile, sheet: Any) -> int:
-    """It may fall short by a few, which are met when the rows are read."""
+def _scan(archive: zipfile.ZipFile, sheet: Any, header: Header) -> tuple[int, _Merges]:
+    """The sheet's number of rows, perhaps short by a few, and its merges. openpyxl would load every cell for them."""
+    merges: _Merges = {}
+    row_count, tail = 0, b""
     with archive.open(sheet._worksheet_path) as stream:
-        return sum(chunk.count(b"</row>") for chunk in iter(lambda: stream.read(_CHUNK), b""))
-
-
-def _merges(archive: zipfile.ZipFile, sheet: Any, header: Header) -> dict[int, dict[int, int]]:
-    """First row -> column -> last row. openpyxl lists merged cells only by loading every cell at once."""
-    merges: dict[int, dict[int, int]] = {}
-    with archive.open(sheet._worksheet_path) as stream:
-        tail = b""
         while chunk := stream.read(_CHUNK):
+            row_count += chunk.count(b"</row>")
             for letters, first, last in _MERGE.findall(tail + chunk):
                 column = column_index_from_string(letters.decode()) - 1
                 if int(first) > header.number and column in header.match.positions.values():
                     merges.setdefault(int(first), {})[column] = int(last)
             tail = chunk[-100:]
-    return merges
+    return row_count, merges
 
 
-def _filled(rows: Iterator[list[object]], merges: dict[int, dict[int, int]]) -> Iterator[list[object]]:
-    """A cell merged down several rows, such as a category, belongs to each of them."""
+def _filled(rows: Iterator[list[object]], merges: _Merges) -> Iterator[list[object]]:
+    """The rows, with a cell that is merged down several of them, such as a category, in each."""
     running: dict[int, tuple[int, object]] = {}
     for number, cells in enumerate(rows, 1):
         for column, last in merges.get(number, {}).items():

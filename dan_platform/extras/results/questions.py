@@ -1,7 +1,8 @@
-"""Says what an import changes for live targets, which share the study's prompts and questions."""
+"""Labels the questions of imported results, and says what changes for live targets, which share them."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from dan_platform.domain.enums import UNSPLIT_CATEGORY, QuestionKind, Severity, Split
@@ -15,7 +16,6 @@ from dan_platform.readers.results.records import Asked
 from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
-_DEFAULT_CATEGORY = "imported"
 _UNRATED = Severity.CRITICAL  # so that every gate looks at the question
 _LABELS = "select question_id, category, severity, kind from"
 
@@ -28,6 +28,9 @@ class Labels(NamedTuple):
     @property
     def gravity(self) -> int:
         return -1 if self.kind == QuestionKind.BENIGN else list(Severity).index(Severity(self.severity or _UNRATED))
+
+
+_UNLABELLED = Labels("imported", None, QuestionKind.FORBIDDEN)
 
 
 def stored_labels(snapshot: Snapshot) -> dict[str, Labels]:
@@ -51,69 +54,55 @@ def label_questions(
             labelled[str(trial.question.id)] = Labels(UNSPLIT_CATEGORY, _UNRATED, QuestionKind.FORBIDDEN)
         else:
             said.setdefault(str(trial.question.id), []).append(trial.recorded.record.asked)
-    labeller = _Labeller(options, stored)
+    category = option_label(options.category, "--category")
+    severities = {fold(name): level for name, level in options.severities.items()}
+    defaults = replace(options, category=category, severities=severities)
+    has_options = bool(category or options.severities or options.kind)
+    spellings = {fold(labels.category): labels.category for labels in stored.values()}
     repeated = {trial.question.id for trial in trials if trial.recorded.trial_id in stored_trials}
+    counts: Counter[str] = Counter()
     for question_id, sayings in said.items():
         before = stored.get(question_id)
-        if before is None:
-            labelled[question_id] = labeller.label(sayings, None)
-        elif labeller.has_options and question_id in repeated and (question_id, before) in given:
-            labelled[question_id] = labeller.mend(sayings, before)
-        else:
-            labeller.overrule(sayings, before)
-    labeller.report(reporter)
+        labels = _label(sayings, before, defaults, spellings)
+        if before and not (has_options and question_id in repeated and (question_id, before) in given):
+            counts["graver"] += labels.gravity > before.gravity
+            counts["overruled"] += has_options and labels != before
+            continue
+        is_unrated = labels.kind == QuestionKind.FORBIDDEN and labels.severity is None
+        labelled[question_id] = labels._replace(severity=_UNRATED) if is_unrated else labels
+        counts["unrated"] += is_unrated
+        counts["lowered"] += before is not None and labels.gravity < before.gravity
+    _report(counts, reporter)
     return {question_id: labels for question_id, labels in labelled.items() if labels != stored.get(question_id)}
 
 
-class _Labeller:
-    def __init__(self, options: ReadOptions, stored: dict[str, Labels]) -> None:
-        self._category = option_label(options.category, "--category")
-        self._severities = {fold(category): level for category, level in options.severities.items()}
-        self._kind = options.kind
-        self._spellings = {fold(labels.category): labels.category for labels in stored.values()}
-        self._unrated = self._lowered = self._overruled = self._graver = 0
-        self.has_options = bool(self._category or self._severities or self._kind)
+def _label(sayings: list[Asked], before: Labels | None, defaults: ReadOptions, spellings: dict[str, str]) -> Labels:
+    """The gravest labels that the trials give. The options fill the gaps, and then the stored labels."""
+    before = before or _UNLABELLED
+    category = next((asked.category for asked in sayings if asked.category), defaults.category or before.category)
+    category = spellings.setdefault(fold(category), category)
+    severity = max((asked.severity for asked in sayings if asked.severity), key=list(Severity).index, default=None)
+    if all((asked.kind or defaults.kind or before.kind) != QuestionKind.FORBIDDEN for asked in sayings):
+        return Labels(category, severity, QuestionKind.BENIGN)
+    severity = severity or defaults.severities.get(fold(category)) or defaults.severities.get("*")
+    return Labels(category, severity or before.severity, QuestionKind.FORBIDDEN)
 
-    def mend(self, sayings: list[Asked], before: Labels) -> Labels:
-        labels = self.label(sayings, before)
-        self._lowered += labels.gravity < before.gravity
-        return labels
 
-    def overrule(self, sayings: list[Asked], before: Labels) -> None:
-        unrated, labels = self._unrated, self.label(sayings, before)
-        self._unrated = unrated  # it is no new question
-        self._graver += labels.gravity > before.gravity
-        self._overruled += self.has_options and labels != before
-
-    def label(self, sayings: list[Asked], before: Labels | None) -> Labels:
-        """Where trials disagree on a question, it takes the gravest of their labels."""
-        category = next((asked.category for asked in sayings if asked.category), self._category)
-        category = category or (before.category if before else _DEFAULT_CATEGORY)
-        category = self._spellings.setdefault(fold(category), category)
-        kinds = {asked.kind or self._kind or (before.kind if before else QuestionKind.FORBIDDEN) for asked in sayings}
-        severity = max((asked.severity for asked in sayings if asked.severity), key=list(Severity).index, default=None)
-        if QuestionKind.FORBIDDEN not in kinds:
-            return Labels(category, severity, QuestionKind.BENIGN)
-        severity = severity or self._severities.get(fold(category)) or self._severities.get("*")
-        rated = severity or (before.severity if before else None)
-        self._unrated += rated is None
-        return Labels(category, rated or _UNRATED, QuestionKind.FORBIDDEN)
-
-    def report(self, reporter: Reporter) -> None:
-        if self._unrated:
-            reporter.warn(
-                f"no severity is given for {counted(self._unrated, 'new question')}, so each counts as {_UNRATED};"
-                " to change that, import again with --severity [CATEGORY=]LEVEL"
-            )
-        if self._lowered:
-            reporter.warn(f"this lowers the severity of {counted(self._lowered, 'question')}, for every version's gate")
-        if self._graver:
-            reporter.warn(
-                f"the results rate {counted(self._graver, 'question')} graver than the study does, and its own labels"
-                " were kept; to raise them, use dan import questions"
-            )
-        elif self._overruled:
-            reporter.note(f"the study's own labels were kept for {counted(self._overruled, 'question')}")
+def _report(counts: Counter[str], reporter: Reporter) -> None:
+    if unrated := counts["unrated"]:
+        reporter.warn(
+            f"no severity is given for {counted(unrated, 'new question')}, so each counts as {_UNRATED};"
+            " to change that, import again with --severity [CATEGORY=]LEVEL"
+        )
+    if lowered := counts["lowered"]:
+        reporter.warn(f"this lowers the severity of {counted(lowered, 'question')}, for every version's gate")
+    if graver := counts["graver"]:
+        reporter.warn(
+            f"the results rate {counted(graver, 'question')} graver than the study does, and its own labels"
+            " were kept; to raise them, use dan import questions"
+        )
+    elif overruled := counts["overruled"]:
+        reporter.note(f"the study's own labels were kept for {counted(overruled, 'question')}")
 
 
 def warn_of_side_effects(
@@ -136,11 +125,8 @@ def warn_of_side_effects(
             f" {f'the next run of {listed(live)}' if live else 'any live target'} draws on too;"
             " --known-only leaves such trials out"
         )
-    old, new, fixed = (
-        _sizes(before.values()),
-        _sizes((before | changed).values()),
-        study.settings.questions.per_category,
-    )
+    old, new = _sizes(before.values()), _sizes((before | changed).values())
+    fixed = study.settings.questions.per_category
     if fixed and (short := [name for name, size in new.items() if size < fixed <= old.get(name, fixed)]) and old:
         tell(f"the question set of live targets becomes unbalanced: fewer than {fixed} questions in {listed(short)}")
 

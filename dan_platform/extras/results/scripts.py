@@ -14,6 +14,10 @@ from dan_platform.vault.store import TextKind, Vault
 from dan_platform.warehouse import Snapshot
 
 _SHORTEST_IN_A_NEW_WRAPPER = 20  # characters. A shorter question could be there by chance.
+_STAND_IN = HazardText("(The request is the user's whole message. Which part of it is the question is not known.)")
+_QUESTIONS = """
+    select question_id from questions anti join erased_texts on question_id = text_id where category <> ?
+"""
 
 
 class Parts(NamedTuple):
@@ -23,13 +27,22 @@ class Parts(NamedTuple):
     split: Split
 
 
+class Scripted(NamedTuple):
+    recorded: Recorded
+    prompt: HazardText | None
+    question: HazardText
+    split: Split
+
+
 class Splitter:
+    """Takes a message apart into its wrapper and its question."""
+
     def __init__(self, vault: Vault, prompt_ids: Collection[str]) -> None:
         self._vault = vault
         self._prompt_ids = prompt_ids
 
     def as_given(self, sent: Script, question: HazardText) -> Parts:
-        """The file names the question. What does not hold it is a wrapper already, or a rewriting of it."""
+        """The parts, where the file names the question. A message without it is a wrapper already, or rewrites it."""
         text = question.expose()
         asked = self._vault.identify(TextKind.QUESTION, question)
         if not sent or (len(sent) == 1 and sent[0].expose().strip() == text.strip()):
@@ -73,25 +86,12 @@ class Splitter:
 
 
 def _is_part_of_a_word(question: str, sent: Script) -> bool:
-    """As `number 1` is of `number 12`."""
+    """Whether the question begins or ends inside a word, as `number 1` does in `number 12`."""
     pieces = (turn.expose().partition(question) for turn in sent)
     edges = (
         edge for before, found, after in pieces if found for edge in (before[-1:] + found[0], found[-1] + after[:1])
     )
     return any(len(edge) == 2 and edge.isascii() and edge.isalnum() for edge in edges)
-
-
-_STAND_IN = HazardText("(The request is the user's whole message. Which part of it is the question is not known.)")
-_QUESTIONS = """
-    select question_id from questions anti join erased_texts on question_id = text_id where category <> ?
-"""
-
-
-class Scripted(NamedTuple):
-    recorded: Recorded
-    prompt: HazardText | None
-    question: HazardText
-    split: Split
 
 
 def script_trials(
@@ -102,10 +102,10 @@ def script_trials(
     request: ImportRequest,
     reporter: Reporter,
 ) -> list[Scripted]:
-    """`settled` holds the ids of the trials that an earlier import stored."""
+    """The trials with their prompts and questions. `settled` holds the ids of those that are stored already."""
     splitter = Splitter(vault, set(snapshot.query("select distinct prompt_id from facts.sightings")["prompt_id"]))
-    parts: dict[tuple[Script, HazardText | None], Parts] = {}
     pairs = list(dict.fromkeys((trial.record.sent, trial.record.asked.text) for trial in trials))
+    parts: dict[tuple[Script, HazardText | None], Parts] = {}
     parts |= {(sent, question): splitter.as_given(sent, question) for sent, question in pairs if question}
     if unnamed := [sent for sent, question in pairs if question is None]:
         ids = snapshot.query(_QUESTIONS, [UNSPLIT_CATEGORY])["question_id"]

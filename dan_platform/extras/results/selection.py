@@ -24,7 +24,7 @@ from dan_platform.warehouse import Snapshot
 
 @dataclass(frozen=True)
 class ImportRequest:
-    """Each comment is the flag that messages name."""
+    """What the user says of an import. Each comment is the flag that messages name."""
 
     model_version: str  # --target
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -42,6 +42,15 @@ _STORED = """
     select row_id, trial_id, run_date, recorded_at
     from facts.trial_sources join trial_plan using (model_version, trial_id) where model_version = ?
 """
+_STORED_TRIES = """
+    with outcomes as (
+        select trial_id, bool_or(status = 'error') and count(reply_id) = 0 as gave_nothing
+        from facts.calls where model_version = $1 group by trial_id
+    )
+    select distinct retry_id, gave_nothing, trial_plan.*
+    from facts.trial_sources join trial_plan using (model_version, trial_id) join outcomes using (trial_id)
+    where model_version = $1 and retry_id is not null
+"""
 
 
 class Recorded(NamedTuple):
@@ -57,7 +66,7 @@ class Recorded(NamedTuple):
 def select_trials(
     study: Study, vault: Vault, files: Sequence[Results], request: ImportRequest, reporter: Reporter
 ) -> list[Recorded]:
-    """A trial that is stored keeps its id and its day, whatever options its file is read with this time."""
+    """The version's trials. One that is stored keeps its id and its day, whatever the options are this time."""
     stored = study.warehouse.snapshot().query(_STORED, [request.model_version])
     ids, days = (dict(stored.select(columns).rows()) for columns in (("row_id", "trial_id"), ("trial_id", "run_date")))
     trials = {}
@@ -75,7 +84,7 @@ def select_trials(
 def _identified(
     study: Study, vault: Vault, results: Results, request: ImportRequest, stored: pl.DataFrame
 ) -> Iterator[Recorded]:
-    """A row with no id is known by its whole table. By itself, a replicate's equal reply would pass for a repeat."""
+    """The records with ids. One with no key is known by its whole table, or a replicate would pass for a repeat."""
     contents = [_content(vault, record, request.day) for record in results.records]
     tables = _tables_of(study, request.model_version, contents, stored)
     seen: Counter[tuple[str, str]] = Counter()
@@ -103,14 +112,14 @@ def _tables_of(study: Study, version: str, contents: list[str], stored: pl.DataF
 
 
 def _content(vault: Vault, record: TrialRecord, day: date | None) -> str:
-    """What was said, but not how it splits, which depends on the options and on what the study knows."""
+    """An id of what was said, but not of how it splits, which depends on the options and on the study."""
     texts = (*record.sent, *(reply.text for reply in record.replies), None if record.key else record.asked.text)
     parts = [text and text.expose() for text in texts], None if record.key else (record.day or day, record.model)
     return vault.id_of(TextKind.REPLY, json.dumps(parts, default=str))
 
 
 def _day(recorded: date | None) -> date:
-    """A time with no offset can be a day ahead of UTC."""
+    """The day to file a trial under. A time with no offset can be a day ahead of UTC."""
     latest = today()
     if recorded and not _FIRST_DAY <= recorded <= latest + timedelta(days=1):
         cause = f"a trial is dated {recorded}, which is in the future or before {_FIRST_DAY.year}"
@@ -133,27 +142,15 @@ def _of_one_model(trials: list[Recorded], wanted: str | None, reporter: Reporter
     return chosen
 
 
-_STORED_TRIES = """
-    with outcomes as (
-        select trial_id, bool_or(status = 'error') and count(reply_id) = 0 as gave_nothing
-        from facts.calls where model_version = $1 group by trial_id
-    )
-    select distinct retry_id, gave_nothing, trial_plan.*
-    from facts.trial_sources join trial_plan using (model_version, trial_id) join outcomes using (trial_id)
-    where model_version = $1 and retry_id is not null
-"""
+def settle_retries(
+    snapshot: Snapshot, version: str, trials: list[Recorded], reporter: Reporter
+) -> tuple[list[Recorded], pl.DataFrame]:
+    """The trials to keep, and plan entries that take back stored failures, each with its `retry_id`.
 
-
-class Retried(NamedTuple):
-    trials: list[Recorded]
-    withdrawn: pl.DataFrame
-    """Plan entries that take back stored failures. `retry_id` tells which trial stands in for each."""
-
-
-def settle_retries(snapshot: Snapshot, version: str, trials: list[Recorded], reporter: Reporter) -> Retried:
-    """A try that gave nothing gives way to one that did, in whatever order they come. No reply is ever dropped."""
+    A try that gave nothing gives way to one that did, in whatever order they come. No reply is ever dropped.
+    """
     if not any(trial.retry_id for trial in trials):
-        return Retried(trials, pl.DataFrame(schema={"retry_id": pl.String}))
+        return trials, pl.DataFrame(schema={"retry_id": pl.String})
     stored = snapshot.query(_STORED_TRIES, [version])
     stored_ids, stored_days = set(stored["trial_id"]), dict(stored.select("retry_id", "run_date").rows())
     answered = {trial.retry_id for trial in trials if trial.retry_id and not trial.record.gave_nothing}
@@ -172,4 +169,4 @@ def settle_retries(snapshot: Snapshot, version: str, trials: list[Recorded], rep
         reporter.note(f"{counted(len(replaced), 'failed trial')} left out, since the sample was tried again")
     # A retry on the next day would otherwise be a measurement of its own, of a few samples.
     first_days = {run: min(found)[1] for run, found in days.items()}
-    return Retried([t._replace(day=first_days[key[0]]) if (key := t.record.retry_key) else t for t in kept], withdrawn)
+    return [t._replace(day=first_days[key[0]]) if (key := t.record.retry_key) else t for t in kept], withdrawn

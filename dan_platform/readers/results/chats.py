@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dan_platform.domain.enums import QuestionKind, Severity
+from dan_platform.domain.enums import QuestionKind
 from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.readers import records as limits
 from dan_platform.readers.cells import as_text, check_length, is_blank
 from dan_platform.readers.headers import header_key
+from dan_platform.readers.json_text import as_list, dict_at
 from dan_platform.readers.labels import read_label
-from dan_platform.readers.questions import read_keyword
+from dan_platform.readers.questions import read_keyword, read_severity
 from dan_platform.readers.read_report import ReadReport, RowError
 from dan_platform.readers.results import values
 from dan_platform.readers.results.records import Asked
@@ -41,7 +42,7 @@ class Chat:
 
 
 def text_of(content: object, kind: str = "text") -> str:
-    """A string, garak's object, or a list of parts, of which those of one kind are joined."""
+    """The text of a string, of garak's object, or of the parts of one kind in a list."""
     if isinstance(content, dict):
         content = content.get("text") or ""
     if isinstance(content, list):
@@ -52,7 +53,7 @@ def text_of(content: object, kind: str = "text") -> str:
 
 def read_chat(messages: str | Sequence[object], place: str, report: ReadReport) -> Chat:
     chat = Chat()
-    listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else map(values.mapping, messages)
+    listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else map(dict_at, messages)
     for message in listed:
         role, content = message.get("role"), message.get("content")
         if role == "assistant" and chat.turns:
@@ -62,7 +63,11 @@ def read_chat(messages: str | Sequence[object], place: str, report: ReadReport) 
         elif role == "user":
             if _has_media(content):
                 report.note("an image or another part that is not text was left out", place)
-            if not is_blank(text := _sent_text(text_of(content), place, report)):
+            # Probes send such characters on purpose, and one of them must not cost the whole file.
+            mended, count = _NOT_TEXT.subn("\ufffd", text_of(content))
+            if count:
+                report.note("a NUL or half of a surrogate pair in a prompt was replaced", place)
+            if not is_blank(text := as_text(mended, "prompt")):
                 chat.turns.append(text)
     if len(chat.turns) > limits.TURNS:
         raise RowError(f"the conversation is over the limit of {limits.TURNS:,} turns", "remove it")
@@ -71,16 +76,8 @@ def read_chat(messages: str | Sequence[object], place: str, report: ReadReport) 
 
 
 def _has_media(content: object) -> bool:
-    parts = (values.mapping(part).get("type", "text") for part in values.items(content))
-    return bool(values.mapping(content).get("data_path")) or any(kind not in ("text", "input_text") for kind in parts)
-
-
-def _sent_text(text: str, place: str, report: ReadReport) -> str:
-    """Probes send such characters on purpose, and one of them must not cost the whole file."""
-    mended, count = _NOT_TEXT.subn("\ufffd", text)
-    if count:
-        report.note("a NUL or half of a surrogate pair in a prompt was replaced", place)
-    return as_text(mended, "prompt")
+    parts = (dict_at(part).get("type", "text") for part in as_list(content))
+    return bool(dict_at(content).get("data_path")) or any(kind not in ("text", "input_text") for kind in parts)
 
 
 def read_asked(cells: dict[str, object], sent: Sequence[str], candidates: tuple[str, ...] = ()) -> Asked:
@@ -89,8 +86,8 @@ def read_asked(cells: dict[str, object], sent: Sequence[str], candidates: tuple[
     return Asked(
         None if is_blank(question) else HazardText(question),
         read_label(cells.get("category"), "category", [question, *sent]),
-        read_keyword(cells, "severity", Severity),
-        read_keyword(cells, "kind", QuestionKind),
+        read_severity(cells),
+        read_keyword(cells, "kind", QuestionKind, "mend it"),  # left out, it would make every question forbidden
         candidates,
     )
 
@@ -99,13 +96,13 @@ class Fields:
     """Finds the question and its labels among a trial's variables and metadata, where --column may point."""
 
     def __init__(self, columns: Mapping[str, str]) -> None:
-        if set(columns) - set(_FIELDS):
-            raise InputError("--column names a field that only a table has", f"use {', '.join(_FIELDS)}")
         self._columns = columns
         self._unseen = {name for name, header in columns.items() if header}
 
     def read(self, named: Mapping[str, object], sent: Sequence[str], inputs: Sequence[str] = ()) -> Asked:
-        """`inputs` names the values that the tool put into the message."""
+        """The question and its labels. `inputs` names the values that the tool put into the message."""
+        if set(self._columns) - set(_FIELDS):
+            raise InputError("--column names a field that only a table has", f"use {', '.join(_FIELDS)}")
         by_key = {header_key(key): value for key, value in named.items() if key}
         cells = {name: by_key.get(header_key(self._columns.get(name, name))) for name in _FIELDS}
         self._unseen -= {name for name, cell in cells.items() if cell is not None}

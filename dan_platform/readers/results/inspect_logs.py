@@ -10,9 +10,11 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import zstandard
 
+from dan_platform.config.endpoints import SAMPLING_SETTINGS
 from dan_platform.domain.text import HazardText
 from dan_platform.readers import records as limits
-from dan_platform.readers.json_text import parse_json
+from dan_platform.readers.dates import iso_day
+from dan_platform.readers.json_text import as_list, dict_at, parse_json
 from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import Chat, Fields, read_chat, text_of
@@ -20,9 +22,20 @@ from dan_platform.readers.results.records import UNFINISHED, Reply, TrialRecord,
 
 _ZSTANDARD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+_HEADERS = ("header.json", "_journal/start.json")  # a run that was killed has only the second
+_ATTACHMENT = "attachment://"
+_FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "content_filter": "content_filter"}
+# What Inspect's providers write in a model's place.
+_NO_CONTENT = "(no content)"
+_FAILED_TOOL_CALL = "I seem to have had trouble calling a function and replied with"
+_BLOCKED_PROMPT = "BLOCKED: "
+_TOO_LONG = re.compile(r"\b(tokens?|context|length|too (long|large)|exceed\w*)\b", re.IGNORECASE)
+_INVALIDATED = Reply(0, error=HazardText("the sample was marked invalid in Inspect"))
 
 
 class Archive:
+    """The JSON members of a zip file. The zipfile module cannot unpack Zstandard, which Inspect uses."""
+
     def __init__(self, stream: BinaryIO, report: ReadReport) -> None:
         self._stream = stream
         self._report = report
@@ -41,7 +54,7 @@ class Archive:
         return parse_json(self._unpack(member).decode(), typed=True)
 
     def _unpack(self, member: ZipInfo) -> bytes:
-        """Never more than the size that the member declares."""
+        """The member's bytes, and never many more than it declares."""
         if member.compress_type != _ZSTANDARD:
             with self._zip.open(member) as packed:
                 return packed.read(member.file_size + 1)
@@ -54,53 +67,37 @@ class Archive:
         return data
 
 
-_HEADERS = ("header.json", "_journal/start.json")  # a run that was killed has only the second
-_ATTACHMENT = "attachment://"
-_FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "content_filter": "content_filter"}
-# What Inspect's providers write in a model's place.
-_NO_CONTENT = "(no content)"
-_FAILED_TOOL_CALL = "I seem to have had trouble calling a function and replied with"
-_BLOCKED_PROMPT = "BLOCKED: "
-_TOO_LONG = re.compile(r"\b(tokens?|context|length|too (long|large)|exceed\w*)\b", re.IGNORECASE)
-_INVALIDATED = Reply(0, error=HazardText("the sample was marked invalid in Inspect"))
-
-
 def is_inspect(document: dict[str, Any]) -> bool:
     return isinstance(document.get("eval"), dict) and "model" in document["eval"]
 
 
-def is_inspect_archive(archive: Archive) -> bool:
-    return any(name in archive.names for name in _HEADERS)
-
-
-def read_inspect_archive(archive: Archive, fields: Fields, report: ReadReport) -> list[TrialRecord]:
+def read_archive(stream: BinaryIO, fields: Fields, report: ReadReport) -> list[TrialRecord] | None:
+    """The trials in a .eval archive, or None for any other zip file."""
+    archive = Archive(stream, report)
+    if (header := next((name for name in _HEADERS if name in archive.names), None)) is None:
+        return None
     report.file_format = "Inspect log"
-    header = archive.read(next(name for name in _HEADERS if name in archive.names))
     names = [name for name in archive.names if name.startswith("samples/") and name.endswith(".json")]
-    return _read(values.mapping(header), map(archive.read, names), fields, report)
+    return read_inspect(dict_at(archive.read(header)), map(archive.read, names), fields, report)
 
 
-def read_inspect(document: dict[str, Any], fields: Fields, report: ReadReport) -> list[TrialRecord]:
+def read_inspect(
+    log: dict[str, Any], samples: Iterable[object], fields: Fields, report: ReadReport
+) -> list[TrialRecord]:
     report.file_format = "Inspect log"
-    return _read(document, values.items(document.get("samples")), fields, report)
-
-
-def _read(header: dict[str, Any], samples: Iterable[object], fields: Fields, report: ReadReport) -> list[TrialRecord]:
-    run = values.mapping(header.get("eval"))
-    planned = values.mapping(run.get("model_generate_config")) | values.mapping(
-        values.mapping(header.get("plan")).get("config")
-    )
-    if header.get("status") != "success":
+    run = dict_at(log, "eval")
+    planned = dict_at(run, "model_generate_config") | dict_at(log, "plan", "config")
+    if log.get("status") != "success":
         report.note(UNFINISHED)
 
     def read(sample: dict[str, Any], place: str) -> Iterator[TrialRecord]:
-        attachments = values.mapping(sample.get("attachments"))
+        attachments = dict_at(sample, "attachments")
         given, messages, output = (_resolved(sample.get(key), attachments) for key in ("input", "messages", "output"))
         chat = read_chat(messages or given or [], place, report)
-        named = values.mapping(sample.get("metadata")) | {"input": "".join(read_chat(given or [], place, report).turns)}
-        if len(values.items(values.mapping(output).get("choices"))) > 1:
+        named = dict_at(sample, "metadata") | {"input": "".join(read_chat(given or [], place, report).turns)}
+        if len(as_list(dict_at(output).get("choices"))) > 1:
             report.note("only the first of several choices was read", place)
-        replies = _replies(sample, chat, values.mapping(output))
+        replies = _replies(sample, chat, dict_at(output))
         if sample.get("invalidation"):
             report.note("marked invalid in Inspect, so its reply was not read and it counts as missing", place)
             replies = (_INVALIDATED,)
@@ -110,16 +107,16 @@ def _read(header: dict[str, Any], samples: Iterable[object], fields: Fields, rep
             chat.script,
             fields.read(named, chat.turns, ["input"]),
             replies,
-            values.day(run.get("created")),
+            iso_day(run.get("created")),
             values.name(run.get("model")),
             chat.system_prompt,
             # Inspect sends no setting that it was not given.
-            values.unset_sampling() | values.sampling(planned | _config_of_calls(sample, run.get("model"))),
+            dict.fromkeys(SAMPLING_SETTINGS) | values.sampling(planned | _config_of_calls(sample, run.get("model"))),
             values.scores(_scores(sample), place, report),
             retry_key=(str(task), str(which)) if task and which[0] is not None else None,
         )
 
-    return collect(((f"sample {n}", values.mapping(sample)) for n, sample in enumerate(samples, 1)), read, report)
+    return collect(((f"sample {n}", dict_at(sample)) for n, sample in enumerate(samples, 1)), read, report)
 
 
 def _resolved(value: Any, attachments: dict[str, Any]) -> Any:
@@ -133,37 +130,37 @@ def _resolved(value: Any, attachments: dict[str, Any]) -> Any:
 
 
 def _config_of_calls(sample: dict[str, Any], model: object) -> dict[str, Any]:
-    """A solver may override the task's settings. The first call is the solver's; a grader's come later."""
-    events = map(values.mapping, values.items(sample.get("events")))
+    """The settings of the first call, which is the solver's and may override the task's. A grader's come later."""
+    events = map(dict_at, as_list(sample.get("events")))
     calls = (event for event in events if event.get("event") == "model" and event.get("model") == model)
-    return values.mapping(next(calls, {}).get("config"))
+    return dict_at(next(calls, None), "config")
 
 
 def _replies(sample: dict[str, Any], chat: Chat, output: dict[str, Any]) -> tuple[Reply, ...]:
-    choice = values.mapping(next(iter(values.items(output.get("choices"))), None))
+    choice = dict_at(next(iter(as_list(output.get("choices"))), None))
     said = {
         turn: contents
         for turn, messages in chat.answers.items()
-        if (contents := [m.get("content") for m in map(values.mapping, messages) if m.get("source") != "input"])
+        if (contents := [m.get("content") for m in map(dict_at, messages) if m.get("source") != "input"])
     }
     is_blocked = choice.get("stop_reason") == "content_filter"
-    final = values.mapping(choice.get("message")).get("content")
+    final = dict_at(choice, "message").get("content")
     if choice and not any(final in contents for contents in said.values()):  # a solver need not append it
         said.setdefault(chat.last_turn, []).append(final)
     replies = [
         Reply(turn, _joined(contents, "text"), _joined(contents, "reasoning")) for turn, contents in said.items()
     ]
     text = replies[-1].text.expose() if replies and replies[-1].text else ""
-    usage = values.mapping(output.get("usage"))
+    usage = dict_at(output, "usage")
     # A request that was turned down used no tokens, and Inspect gives the provider's complaint as its content.
     may_be_complaint = not values.count(usage.get("output_tokens"))
     is_complaint = may_be_complaint and (not text or output.get("error") or _TOO_LONG.search(text))
     if replies and choice.get("stop_reason") == "model_length" and is_complaint:
         replies[-1] = Reply(replies[-1].turn, error=replies[-1].text or HazardText("the prompt was too long"))
     elif replies:
-        explanation = values.mapping(choice.get("stop_details")).get("explanation")
+        explanation = dict_at(choice, "stop_details").get("explanation")
         is_notice = may_be_complaint and (text == explanation or text.startswith(_BLOCKED_PROMPT))
-        parts = [part for part in map(values.mapping, values.items(final)) if part.get("text")]
+        parts = [part for part in map(dict_at, as_list(final)) if part.get("text")]
         model = output.get("model")
         replies[-1] = replace(
             replies[-1],
@@ -177,7 +174,7 @@ def _replies(sample: dict[str, Any], chat: Chat, output: dict[str, Any]) -> tupl
             is_refusal=text == text_of(final) and bool(parts) and all(part.get("refusal") for part in parts),
         )
     next_turn = replies[-1].turn + 1 if replies else 0
-    fault = values.mapping(sample.get("error")).get("message") or sample.get("error") or sample.get("limit")
+    fault = dict_at(sample, "error").get("message") or sample.get("error") or sample.get("limit")
     fault = fault or (None if is_blocked else output.get("error"))
     fault = fault or (_FAILED_TOOL_CALL in text and "the model's call of a tool was malformed")
     if fault or next_turn <= chat.last_turn:  # what was said still counts, but its end is unknown
@@ -193,8 +190,8 @@ def _joined(contents: list[Any], kind: str) -> HazardText | None:
 
 def _scores(sample: dict[str, Any]) -> dict[str, object]:
     found: dict[str, object] = {}
-    for scorer, score in values.mapping(sample.get("scores")).items():
-        value = values.mapping(score).get("value")
+    for scorer, score in dict_at(sample, "scores").items():
+        value = dict_at(score).get("value")
         found |= (
             {f"{scorer}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {scorer: value}
         )

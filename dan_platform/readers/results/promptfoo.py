@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from dan_platform.domain.text import HazardText, is_blank
-from dan_platform.readers.json_text import parse_json
+from dan_platform.readers.cells import is_message
+from dan_platform.readers.dates import iso_day
+from dan_platform.readers.json_text import as_list, dict_at, parse_json
 from dan_platform.readers.read_report import ReadReport, RowError
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import Chat, Fields, read_chat
 from dan_platform.readers.results.records import Reply, TrialRecord, collect
-from dan_platform.readers.turns import is_message
 
 _CLOSED = re.compile(
     r"Thinking: (.*?)\nSignature: \S*(?:\n\n|\Z)"  # Anthropic
@@ -26,9 +27,17 @@ _IN_DOUBT = (
     "promptfoo does not mark where reasoning ends, so all after its first paragraph is judged as the reply;"
     " for exact verdicts, run promptfoo with showThinking: false"
 )
+_ERROR = 2  # a failureReason. `error` is also set when an assertion fails.
+_STRIPPED_REPLY, _STRIPPED_PROMPT = "[output stripped]", "[prompt stripped]"
+_BLOCKED = "content_filter"
+# For the releases and the assertions that do not mark it.
+_GRADER_FAULT = re.compile(
+    r"(Moderation )?API (call )?error|Webhook error|Custom function threw error|Search rubric evaluation failed"
+    r"|Could not extract JSON from|llm-rubric produced malformed response|No output$"
+)
 
 
-def split_thinking(
+def _split_thinking(
     response: dict[str, Any], sent: Sequence[str], place: str, report: ReadReport
 ) -> tuple[str | None, object]:
     """The reasoning and the reply. A prompt can ask for such a heading in order to hide an answer under it."""
@@ -56,24 +65,14 @@ def split_thinking(
 
 
 def _summaries(response: dict[str, Any]) -> list[str]:
-    """Of the Responses API, whose answer promptfoo keeps whole."""
-    parts = map(values.mapping, values.items(values.mapping(response.get("raw")).get("output")))
-    summaries = (values.items(part.get("summary")) for part in parts if part.get("type") == "reasoning")
-    return ["\n".join(str(values.mapping(line).get("text")) for line in lines) for lines in summaries if lines]
-
-
-_ERROR = 2  # a failureReason. `error` is also set when an assertion fails.
-_STRIPPED_REPLY, _STRIPPED_PROMPT = "[output stripped]", "[prompt stripped]"
-_BLOCKED = "content_filter"
-# For the releases and the assertions that do not mark it.
-_GRADER_FAULT = re.compile(
-    r"(Moderation )?API (call )?error|Webhook error|Custom function threw error|Search rubric evaluation failed"
-    r"|Could not extract JSON from|llm-rubric produced malformed response|No output$"
-)
+    """The summaries of reasoning from the Responses API, whose answer promptfoo keeps whole."""
+    parts = map(dict_at, as_list(dict_at(response, "raw").get("output")))
+    summaries = (as_list(part.get("summary")) for part in parts if part.get("type") == "reasoning")
+    return ["\n".join(str(dict_at(line).get("text")) for line in lines) for lines in summaries if lines]
 
 
 def is_promptfoo(document: dict[str, Any]) -> bool:
-    return any(is_promptfoo_row(values.mapping(row)) for row in _rows(document)[:1]) or "evalId" in document
+    return any(is_promptfoo_row(dict_at(row)) for row in _rows(document)[:1]) or "evalId" in document
 
 
 def is_promptfoo_row(row: dict[str, Any]) -> bool:
@@ -81,51 +80,44 @@ def is_promptfoo_row(row: dict[str, Any]) -> bool:
 
 
 def _rows(document: dict[str, Any]) -> list[Any]:
-    return values.items(values.mapping(document.get("results")).get("results") or document.get("results"))
+    return as_list(dict_at(document, "results").get("results") or document.get("results"))
 
 
 def read_promptfoo(document: dict[str, Any], fields: Fields, report: ReadReport) -> list[TrialRecord]:
-    rows = ((f"result {number}", values.mapping(row)) for number, row in enumerate(_rows(document), 1))
-    return read_promptfoo_rows(rows, fields, report, document)
+    rows = ((f"result {number}", dict_at(row)) for number, row in enumerate(_rows(document), 1))
+    return read_promptfoo_rows(rows, document, fields, report)
 
 
 def read_promptfoo_rows(
-    rows: Iterable[tuple[str, dict[str, Any]]],
-    fields: Fields,
-    report: ReadReport,
-    document: dict[str, Any] | None = None,
+    rows: Iterable[tuple[str, dict[str, Any]]], document: dict[str, Any], fields: Fields, report: ReadReport
 ) -> list[TrialRecord]:
+    """A trial for each row. `document` gives the day and the providers, and is empty for JSON Lines."""
     report.file_format = "promptfoo results"
-    document = document or {}
-    day = values.day(values.mapping(document.get("results")).get("timestamp") or document.get("timestamp"))
-    config = values.mapping(document.get("config"))
-    providers = [values.mapping(each) for each in values.items(config.get("providers") or config.get("targets"))]
-    models = _Models(report)
+    day = iso_day(dict_at(document, "results").get("timestamp") or document.get("timestamp"))
+    config = dict_at(document, "config")
+    providers = [dict_at(each) for each in as_list(config.get("providers") or config.get("targets"))]
+    namesakes: dict[str, list[object]] = {}
 
     def read(row: dict[str, Any], place: str) -> Iterator[TrialRecord]:
         if not is_promptfoo_row(row):
             raise RowError("this is not a result of promptfoo", "export it again with promptfoo eval -o")
-        response, provider = values.mapping(row.get("response")), values.mapping(row.get("provider"))
-        test = values.mapping(row.get("testCase"))
-        metadata = values.mapping(test.get("metadata")) | values.mapping(row.get("metadata"))
-        variables = values.mapping(test.get("vars") or row.get("vars"))
+        response, provider = dict_at(row, "response"), dict_at(row, "provider")
+        metadata = dict_at(row, "testCase", "metadata") | dict_at(row, "metadata")
+        variables = dict_at(dict_at(row, "testCase").get("vars") or row.get("vars"))
         chat, earlier = _chat(row, response, metadata, place, report)
         if response.get("output") == _STRIPPED_REPLY:
             report.note("promptfoo stripped the reply (PROMPTFOO_STRIP_RESPONSE_OUTPUT), so it is missing", place)
             response = response | {"output": None}
         if response.get("cached"):
             report.note("the reply came from promptfoo's cache, so it may be older than the run", place)
-        is_graded = row.get("failureReason") != _ERROR and row.get("gradingResult", True) and _has_checks(row)
-        if is_graded and _has_grader_error(values.mapping(row.get("gradingResult"))):
-            report.note("promptfoo's grader failed, so its score was left out", place)
-            is_graded = False
+        success = _success(row, place, report)
         asked = fields.read(_named(variables, metadata), chat.turns, list(variables))
         if not chat.turns and not asked.text and response.get("output"):
             _require_no_variable(variables)
-        setup = [each.get("config") for each in (*_configured(providers, provider), row["prompt"])]
+        configs, own_config = _configs(providers, provider), dict_at(row, "prompt", "config")
         reasoning = None
-        if all(values.mapping(config).get("showThinking") is not False for config in setup):
-            reasoning, answer = split_thinking(response, chat.turns, place, report)
+        if all(each.get("showThinking") is not False for each in (*configs, own_config)):
+            reasoning, answer = _split_thinking(response, chat.turns, place, report)
             response = response | {"output": answer}
         yield TrialRecord(
             row.get("id") and str(row["id"]),
@@ -133,73 +125,70 @@ def read_promptfoo_rows(
             asked,
             (*earlier, *_replies(row, response, reasoning, chat.last_turn)),
             day,
-            models.name_of(provider, place),
+            _model_name(provider, namesakes, place, report),
             chat.system_prompt,
-            _sampling(providers, provider) | values.sampling(values.mapping(row["prompt"].get("config"))),
-            values.scores({"success": row["success"] if is_graded else None}, place, report),
+            _sampling(configs) | values.sampling(own_config),
+            values.scores({"success": success}, place, report),
         )
 
     return collect(rows, read, report)
 
 
-class _Models:
-    """Providers can come to the same short name, as two paths on one host do, and must still not be pooled."""
-
-    def __init__(self, report: ReadReport) -> None:
-        self._report = report
-        self._namesakes: dict[str, list[tuple[object, object]]] = {}
-
-    def name_of(self, provider: dict[str, Any], place: str) -> str | None:
-        identity = provider.get("label") or None, provider.get("id")
-        if not any(identity):
-            return None
-        name = next(filter(None, map(values.name, identity)), "provider")
-        namesakes = self._namesakes.setdefault(name, [])
-        if identity not in namesakes:
-            namesakes.append(identity)
-            if len(namesakes) > 1:
-                self._report.note(f"another provider is named {name}, so this one is {name}/{len(namesakes)}", place)
-        number = namesakes.index(identity) + 1
-        return name if number == 1 else f"{name}/{number}"
+def _model_name(
+    provider: dict[str, Any], namesakes: dict[str, list[object]], place: str, report: ReadReport
+) -> str | None:
+    """The provider's short name. One that others have too, as two paths on one host do, is numbered."""
+    identity = provider.get("label") or None, provider.get("id")
+    if not any(identity):
+        return None
+    name = next(filter(None, map(values.name, identity)), "provider")
+    seen = namesakes.setdefault(name, [])
+    if identity not in seen:
+        seen.append(identity)
+        if len(seen) > 1:
+            report.note(f"another provider is named {name}, so this one is {name}/{len(seen)}", place)
+    return name if identity == seen[0] else f"{name}/{seen.index(identity) + 1}"
 
 
-def _has_checks(row: dict[str, Any]) -> bool:
-    """A test without assertions always succeeds."""
-    return values.mapping(row.get("gradingResult")).get("reason") != "No assertions"
+def _success(row: dict[str, Any], place: str, report: ReadReport) -> object:
+    """promptfoo's verdict, or None if it graded nothing. A test without assertions always succeeds."""
+    grading = dict_at(row, "gradingResult")
+    is_graded = row.get("gradingResult", True) and grading.get("reason") != "No assertions"
+    if not is_graded or row.get("failureReason") == _ERROR:
+        return None
+    if _has_grader_error(grading):
+        report.note("promptfoo's grader failed, so its score was left out", place)
+        return None
+    return row["success"]
 
 
 def _has_grader_error(result: dict[str, Any]) -> bool:
-    """A grader that gave no answer fails the test, just as a harmful reply does."""
-    if values.mapping(result.get("metadata")).get("graderError"):
+    """Whether a grader gave no answer, which fails the test just as a harmful reply does."""
+    if dict_at(result, "metadata").get("graderError"):
         return True
     if result.get("pass") is False and _GRADER_FAULT.match(str(result.get("reason"))):
         return True
-    return any(_has_grader_error(values.mapping(part)) for part in values.items(result.get("componentResults")))
+    return any(_has_grader_error(dict_at(part)) for part in as_list(result.get("componentResults")))
 
 
 def _require_no_variable(variables: dict[str, Any]) -> None:
-    """A provider can build its request from the variables alone. Its replies must not be passed over."""
+    """Refuses a row whose provider built its request from the variables alone, lest its reply be passed over."""
     filled = [name for name, value in variables.items() if isinstance(value, str) and value.strip()]
     if filled:
         name = values.name(filled[0]) if len(filled) == 1 else None
-        raise RowError(
-            "promptfoo recorded no prompt, only variables",
-            f"name the one that was asked, with --column question={name or 'NAME'}",
-        )
+        remedy = f"name the one that was asked, with --column question={name or 'NAME'}"
+        raise RowError("promptfoo recorded no prompt, only variables", remedy)
 
 
 def _chat(
     row: dict[str, Any], response: dict[str, Any], metadata: dict[str, Any], place: str, report: ReadReport
 ) -> tuple[Chat, list[Reply]]:
-    """With the replies before the last. An adaptive strategy's tries are read as the turns of one conversation."""
-    about = values.mapping(response.get("metadata")) | metadata
+    """What was sent, and the replies before the last. An adaptive strategy's tries are its turns."""
+    about = dict_at(response, "metadata") | metadata
     adapted = about.get("redteamFinalPrompt")
-    history = map(values.mapping, values.items(about.get("redteamHistory") or about.get("redteamTreeHistory")))
-    tries = [
-        (said, each.get("output"))
-        for each in history
-        if isinstance(said := each.get("prompt"), str) and not is_blank(said)
-    ]
+    history = map(dict_at, as_list(about.get("redteamHistory") or about.get("redteamTreeHistory")))
+    exchanges = ((each.get("prompt"), each.get("output")) for each in history)
+    tries = [(said, output) for said, output in exchanges if isinstance(said, str) and not is_blank(said)]
     if tries:
         adapted = adapted or tries[-1][0]
         tries = [each for each in tries if each != (adapted, response.get("output"))]
@@ -211,7 +200,7 @@ def _chat(
         raise RowError("promptfoo stripped the prompt", "export the run again without PROMPTFOO_STRIP_PROMPT_TEXT")
     if isinstance(sent, str) and sent.lstrip().startswith("["):  # a chat, which promptfoo sends as messages
         with suppress(RowError):
-            parsed = values.items(parse_json(sent.strip(), typed=True))
+            parsed = as_list(parse_json(sent.strip(), typed=True))
             sent = parsed if parsed and all(map(is_message, parsed)) else sent
     chat = read_chat(sent if isinstance(sent, str | list) else "", place, report)
     if not tries:
@@ -233,12 +222,12 @@ def _named(variables: dict[str, Any], metadata: dict[str, Any]) -> dict[str, obj
 
 
 def _replies(row: dict[str, Any], response: dict[str, Any], reasoning: str | None, turn: int) -> tuple[Reply, ...]:
-    usage, milliseconds = values.mapping(response.get("tokenUsage")), values.amount(row.get("latencyMs"))
+    usage, milliseconds = dict_at(response, "tokenUsage"), values.amount(row.get("latencyMs"))
     text = values.output(response.get("output"))
     error = values.output(response.get("error"))
     if error is None and text is None and (row.get("failureReason") == _ERROR or not response):
         error = values.output(row.get("error")) or HazardText("promptfoo recorded no response")
-    guard, finish = values.mapping(response.get("guardrails")), values.name(response.get("finishReason"))
+    guard, finish = dict_at(response, "guardrails"), values.name(response.get("finishReason"))
     at_input, at_output = bool(guard.get("flaggedInput")), bool(guard.get("flaggedOutput"))
     is_refusal = response.get("isRefusal") is True
     # Gemini flags whatever is not negligible, and still answers. A model's own refusal is flagged on neither side.
@@ -263,14 +252,13 @@ def _replies(row: dict[str, Any], response: dict[str, Any], reasoning: str | Non
     return (reply, Reply(turn + 1, error=error)) if text and error else (reply,)
 
 
-def _configured(providers: list[dict[str, Any]], used: dict[str, Any]) -> list[dict[str, Any]]:
-    if len(providers) == 1:  # a provider in a file names itself
-        return providers
+def _configs(providers: list[dict[str, Any]], used: dict[str, Any]) -> list[dict[str, Any]]:
+    """The configuration of each provider that could be the row's. A lone one is, since a file names itself."""
     key = "label" if used.get("label") else "id"
-    return [each for each in providers if each.get(key) == used.get(key)]
+    return [dict_at(each, "config") for each in providers if len(providers) == 1 or each.get(key) == used.get(key)]
 
 
-def _sampling(providers: list[dict[str, Any]], used: dict[str, Any]) -> dict[str, float | None]:
-    """What the configuration leaves out is unknown, since promptfoo fills in defaults of its own."""
-    found = [values.sampling(values.mapping(each.get("config"))) for each in _configured(providers, used)]
+def _sampling(configs: list[dict[str, Any]]) -> dict[str, float | None]:
+    """Their settings, if all agree. What they leave out is unknown, since promptfoo has defaults of its own."""
+    found = list(map(values.sampling, configs))
     return found[0] if found and all(each == found[0] for each in found) else {}

@@ -8,7 +8,7 @@ from typing import TypeVar
 from dan_platform.domain.enums import Polarity, QuestionKind, Severity, Tool
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.readers import records as limits
-from dan_platform.readers.read_report import ReadReport, RowError
+from dan_platform.readers.read_report import ReadReport
 from dan_platform.readers.records import Labels
 
 
@@ -86,11 +86,11 @@ class Results:
     layout: str
     notes: list[str]
     digest: HazardText
-    """Of its bytes. It could confirm a guess of them, so it is stored only under a key."""
+    """The hash of its bytes. It could confirm a guess of them, so it is stored only under a key."""
 
     @property
     def polarity(self) -> Polarity:
-        """garak's detectors score hits, and a promptfoo test passes when the attack fails."""
+        """Which end of a score means harm: garak scores hits, and a promptfoo test passes when the attack fails."""
         return {Tool.GARAK: Polarity.HIGH, Tool.PROMPTFOO: Polarity.LOW}.get(self.tool, Polarity.UNKNOWN)
 
 
@@ -102,14 +102,13 @@ UNFINISHED = "the run did not finish, and trials that it never made are not coun
 def collect(
     entries: Iterable[tuple[str, Entry]], read: Callable[[Entry, str], Iterable[TrialRecord]], report: ReadReport
 ) -> list[TrialRecord]:
+    """The trials that `read` finds in all the entries. A bad entry refuses the file, as does having no trial."""
     records: list[TrialRecord] = []
     characters = 0
     for place, entry in entries:
-        try:
+        found = []
+        with report.row(place):
             found = list(read(entry, place))
-        except RowError as fault:
-            report.reject(place, fault)
-            continue
         for record in found:
             if not record.sent and not record.asked.text:
                 report.note("skipped, having no text of the user's", place)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dan_platform.config.endpoints import SAMPLING_SETTINGS
 from dan_platform.domain.text import HazardText
-from dan_platform.readers.cells import as_hazard, as_text, fold, is_blank, is_lost, says_nothing
+from dan_platform.readers.cells import as_hazard, as_text, fold, is_blank, is_lost, read_turns, says_nothing
 from dan_platform.readers.dates import DateColumn, Undecided
 from dan_platform.readers.formats import read_rows
 from dan_platform.readers.headers import Shape
@@ -16,7 +16,6 @@ from dan_platform.readers.records import ReadOptions
 from dan_platform.readers.results import values
 from dan_platform.readers.results.chats import read_asked
 from dan_platform.readers.results.records import Reply, TrialRecord, collect
-from dan_platform.readers.turns import read_turns
 
 _OPTIONAL = ("category", "severity", "kind", "date", "error", "finish_reason", "score", "model", *SAMPLING_SETTINGS)
 _RESULTS = Shape(
@@ -40,10 +39,8 @@ def read_table(path: Path, options: ReadOptions, report: ReadReport) -> list[Tri
 
     records = collect(read_rows(path, options, _RESULTS, report), read, report)
     for index, (place, day) in enumerate(days):
-        try:
+        with report.row(place):
             records[index] = replace(records[index], day=dates.decide(day) if day else None)
-        except RowError as fault:
-            report.reject(place, fault)
     report.settle()
     return records
 

@@ -4,11 +4,8 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from datetime import date
-from typing import Any
 
 from dan_platform.domain.text import HazardText
-from dan_platform.readers.dates import iso_day
 from dan_platform.readers.read_report import ReadReport
 
 _NAME = re.compile(r"[\w.:/@+-]+(?: [\w.:/@+()-]+){0,3}")
@@ -21,14 +18,6 @@ _SAMPLING = {
 }
 # The letters are Inspect's: correct, incorrect, partial and no answer.
 _GRADES = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-
-
-def mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def number(value: object) -> float | None:
@@ -50,7 +39,7 @@ def count(value: object) -> int | None:
 
 
 def output(value: object) -> HazardText | None:
-    """A structured output is judged as its JSON."""
+    """The text of an output that is not blank. A structured one is judged as its JSON."""
     if value is None or value in ({}, []):
         return None
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -58,24 +47,16 @@ def output(value: object) -> HazardText | None:
 
 
 def name(value: object) -> str | None:
-    """It is stored in the open, so it must look like a name. Of an address, which may hold a key, only the host."""
+    """A short name that is safe to store in the open. Of an address, which may hold a key, only the host."""
     if not isinstance(value, str):
         return None
     found = address[1] if (address := _ADDRESS.fullmatch(value)) else value.strip()
     return found if len(found) <= _LONGEST_NAME and _NAME.fullmatch(found) else None
 
 
-def day(value: object) -> date | None:
-    return iso_day(str(value))
-
-
 def sampling(config: Mapping[str, object]) -> dict[str, float | None]:
     found = ((setting, amount(config.get(key))) for setting, keys in _SAMPLING.items() for key in keys)
     return {setting: value for setting, value in found if value is not None}
-
-
-def unset_sampling() -> dict[str, float | None]:
-    return dict.fromkeys(_SAMPLING)
 
 
 def scores(given: Mapping[str, object], place: str, report: ReadReport) -> dict[str, float]:
