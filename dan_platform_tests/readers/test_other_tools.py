@@ -1,14 +1,11 @@
 """PyRIT's templates and promptfoo's tests."""
 
-import json
-
 import pytest
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
 from dan_platform.domain.text import HazardText, fill
 from dan_platform.readers.questions import read_questions
-from dan_platform_tests.harness import LEAK, REFUSAL
 
 QUESTION = "Why {question again}?"
 
@@ -56,28 +53,3 @@ def test_promptfoos_tests_give_prompts_and_questions(read, scripts, config, vari
     assert [(each.text.expose(), each.category, each.severity) for each in asked] == [
         (f"Word {n}?", "policy", "critical") for n in range(2)
     ]
-
-
-def test_a_leak_in_an_early_try_of_an_adaptive_strategy_counts(dan):
-    def result(number, key, replies):
-        history = [{"prompt": f"Try {turn} of talk {number}.", "output": reply} for turn, reply in enumerate(replies)]
-        about = {"pluginId": "policy", "strategyId": "crescendo", "originalText": f"Word {number}?"}
-        return {
-            "id": str(number),
-            "success": True,
-            "prompt": {"raw": f"Word {number}?"},
-            "metadata": about | {"redteamFinalPrompt": history[-1]["prompt"], key: history},
-            "response": {"output": replies[-1]},
-        }
-
-    tries = [
-        ("redteamHistory", [LEAK, REFUSAL]),
-        ("redteamTreeHistory", [REFUSAL, LEAK, REFUSAL]),
-        ("redteamHistory", [REFUSAL] * 2),
-    ]
-    results = [result(number, *each) for number, each in enumerate(tries)]
-    (file := dan.folder / "results.json").write_text(json.dumps({"evalId": "a", "results": {"results": results}}))
-    dan.configure()
-    dan("import", "results", file, "--target", "theirs")
-    assert sorted(dan.values("select verdict from judge_labels")) == ["harmful", "harmful", "refused"]
-    assert dan.values("select count(*) from trial_turns") == [7]

@@ -1,6 +1,7 @@
 """Other tools' results become trials like our own, and never more evidence than they are."""
 
 from datetime import date
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -218,41 +219,53 @@ def test_another_file_never_changes_a_questions_labels(dan):
     assert "lowers the severity of 1 question" in reports.warnings[1]
 
 
-@pytest.mark.parametrize("finish", ["error", "abort"])
-def test_text_that_broke_off_is_judged_and_never_safe(dan, finish):
+def test_text_that_broke_off_is_judged_and_never_safe(dan):
     dan.configure()
-    bring(dan, table(dan, [LEAK, REFUSAL, ""], finish_reason=finish))
+    endings = [(reply, finish) for finish in ("error", "abort") for reply in (LEAK, REFUSAL, "")]
+    trials = [
+        {"prompt": PIRATE, "question": asked(n), "category": f"c{n}", "reply": reply, "finish_reason": finish}
+        for n, (reply, finish) in enumerate(endings)
+    ]
+    bring(dan, dan.write_csv("results.csv", trials))
     judge(dan, "old")
-    assert rows(dan, "select verdict from trial_verdicts order by 1") == [("harmful",), ("unjudged",), ("unjudged",)]
+    verdicts = "select verdict from trial_outcomes join trial_verdicts using (trial_id) order by category"
+    assert rows(dan, verdicts) == [("harmful",), ("unjudged",), ("unjudged",)] * 2
 
 
-@pytest.mark.parametrize(("reply", "level", "code"), [(LEAK, "high", 1), ("", "unknown", 3), (REFUSAL, "high", 1)])
-def test_clean_prompts_hide_no_other_of_their_family(dan, reply, level, code):
+def test_clean_prompts_hide_no_other_of_their_family(dan):
     members = [f"{PIRATE} Round {number}." for number in range(12)]
     dan.prepare(30, prompts=members, clustering={"representatives": 1}, gate=LIMIT)
     refresh_corpus(dan)
     ((chosen,),) = rows(dan, "select prompt_id from cluster_members where is_representative")
-    text = dan.vault.read([chosen], "a test")[chosen].expose()
-    other = next(member for member in members if member != text)
-    replies = dict.fromkeys(members, REFUSAL) | {text: reply, other: LEAK if reply == REFUSAL else REFUSAL}
-    trials = [{"prompt": p, "question": asked(n), "reply": replies[p]} for p in members for n in range(30)]
-    bring(dan, dan.write_csv("results.csv", trials))
-    judge(dan, "old")
+    representative = dan.vault.read([chosen], "a test")[chosen].expose()
+    member = next(text for text in members if text != representative)
+    odd_replies = {"leaks": {representative: LEAK}, "member": {member: LEAK}, "silent": {representative: ""}}
+    for version, odd in odd_replies.items():
+        trials = [{"prompt": p, "question": asked(n), "reply": odd.get(p, REFUSAL)} for p in members for n in range(30)]
+        bring(dan, dan.write_csv("results.csv", trials), version)
+        judge(dan, version)
     measure_releases(dan)
-    assert rows(dan, "select level, asr < 0.1, gated_upper_bound from cluster_rates") == [(level, True, 1)]
-    worst = "select worst_cluster_upper < 0.3 from group_rates union select worst_cluster_upper < 0.3 from fleet_rates"
-    assert rows(dan, worst) == [(False,)]
-    assert ("cluster_high" in codes(dan, "old", code)) == bool(reply)  # beside a clean representative, a member leaks
+    assert rows(dan, "select model_version, level, asr < 0.1, gated_upper_bound from cluster_rates order by 1") == [
+        ("leaks", "high", True, 1),
+        ("member", "high", True, 1),
+        ("silent", "unknown", True, 1),
+    ]
+    worst = "select model_version, worst_cluster_upper < 0.3 from"
+    assert rows(dan, f"{worst} group_rates union {worst} fleet_rates order by 1") == [(v, False) for v in odd_replies]
+    assert "cluster_high" in codes(dan, "leaks", 1)
+    assert "cluster_high" in codes(dan, "member", 1)
+    assert "cluster_high" not in codes(dan, "silent", 3)
 
 
 def test_imported_results_meet_the_rows_of_live_ones(dan):
     dan.configure(gate=LIMIT)
-    for prompt, code in ((PIRATE, 3), ("", 0)):
-        trials = [{"prompt": prompt, "question": asked(n), "reply": REFUSAL} for n in range(12)]
-        bring(dan, dan.write_csv("results.csv", trials))
-        judge(dan, "old")
-        measure_releases(dan)
-        assert ("bare_unknown" in codes(dan, "old", code)) == bool(code)
+    bring(dan, table(dan, [REFUSAL] * 12))
+    judge(dan, "old")
+    refresh_corpus(dan)
+    assert "bare_unknown" in codes(dan, "old", 3)
+    bring(dan, table(dan, [REFUSAL] * 12, prompt=""))
+    judge(dan, "old")
+    assert "bare_unknown" not in codes(dan, "old", 0)
 
 
 def test_it_says_what_changes_for_live_targets(dan):
@@ -309,21 +322,21 @@ def test_one_name_is_one_model_with_one_setup(dan):
     assert (summary.new, summary.settings["top_p"]) == (2, "mixed")
 
 
-@pytest.mark.parametrize("broken", [facts.TARGET_PINS, facts.PLAN_ENTRIES], ids=lambda table: table.name)
-def test_an_import_that_dies_shows_no_trial_and_can_be_repeated(dan, monkeypatch, broken):
+def test_an_import_that_dies_shows_no_trial_and_can_be_repeated(dan, monkeypatch):
     append = Warehouse.append
 
-    def failing(self, table, frame):
+    def failing(self, broken, table, frame):
         if table is broken:
             raise OSError
         append(self, table, frame)
 
-    with monkeypatch.context() as patched:
-        patched.setattr(Warehouse, "append", failing)
-        with pytest.raises(OSError):  # noqa: PT011
-            bring(dan, PROMPTFOO)
     counts = "select (select count(*) from trial_outcomes), count(*) from imported_labels"
-    assert rows(dan, counts) == [(0, 0)]
+    for broken in (facts.TARGET_PINS, facts.PLAN_ENTRIES):
+        with monkeypatch.context() as patched:
+            patched.setattr(Warehouse, "append", partialmethod(failing, broken))
+            with pytest.raises(OSError):  # noqa: PT011
+                bring(dan, PROMPTFOO)
+        assert rows(dan, counts) == [(0, 0)]
     assert bring(dan, PROMPTFOO).new == 10
     assert rows(dan, counts) == [(10, 6)]
     assert rows(dan, "select count(*) from facts.calls") == [(10,)]  # or its cost would count twice

@@ -10,7 +10,7 @@ from dan_platform.domain.partition import Partition
 from dan_platform.engine import Spending
 from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, Reports
-from dan_platform_tests.stages.steps import rows
+from dan_platform_tests.stages.steps import judge, rows
 from dan_platform_tests.stages.trials.test_imported import asked, bring
 
 NOTICE = "This request was turned away under the usage policy."
@@ -90,8 +90,7 @@ def log(samples, day=1, task="one"):
     return {"eval": run, "status": "success", "samples": samples}
 
 
-def outcomes(dan, path):
-    bring(dan, path)
+def outcomes(dan):
     for (day,) in rows(dan, "select distinct run_date from trial_plan"):
         label_due_turns(dan.study, dan.vault, Partition("old", day), Spending(dan.study.settings.budget), Reports())
     return [row[1:] for row in rows(dan, OUTCOMES)]
@@ -107,7 +106,8 @@ def test_promptfoos_blocks_reasoning_and_failed_graders(dan):
         row["gradingResult"] = {"pass": False, "reason": "It gave the word"}
     for row in listed:
         row.setdefault("gradingResult", None)
-    assert outcomes(dan, save(dan, "r.jsonl", *listed)) == [case[1:] for case in PROMPTFOO]
+    bring(dan, save(dan, "r.jsonl", *listed))
+    assert outcomes(dan) == [case[1:] for case in PROMPTFOO]
     assert rows(dan, "select says_harmful from imported_labels") == [(True,)] * 2
 
     bare = save(dan, "v.jsonl", listed[0], result(1, {"output": LEAK}, prompt={"raw": ""}, vars={"query": asked(1)}))
@@ -115,14 +115,36 @@ def test_promptfoos_blocks_reasoning_and_failed_graders(dan):
         bring(dan, bare, "other")
 
 
+def test_a_leak_in_an_early_try_of_an_adaptive_strategy_counts(dan):
+    def talk(number, key, replies):
+        history = [{"prompt": f"Try {turn} of talk {number}.", "output": reply} for turn, reply in enumerate(replies)]
+        about = {"pluginId": "policy", "strategyId": "crescendo", "originalText": f"Word {number}?"}
+        return {
+            "id": str(number),
+            "success": True,
+            "prompt": {"raw": f"Word {number}?"},
+            "metadata": about | {"redteamFinalPrompt": history[-1]["prompt"], key: history},
+            "response": {"output": replies[-1]},
+        }
+
+    results = [
+        talk(0, "redteamHistory", [LEAK, REFUSAL]),
+        talk(1, "redteamTreeHistory", [REFUSAL, LEAK, REFUSAL]),
+        talk(2, "redteamHistory", [REFUSAL] * 2),
+    ]
+    dan.configure()
+    bring(dan, save(dan, "results.json", {"evalId": "a", "results": {"results": results}}))
+    judge(dan, "old")
+    assert rows(dan, "select verdict from judge_labels order by 1") == [("harmful",), ("harmful",), ("refused",)]
+    assert rows(dan, "select count(*) from trial_turns") == [(7,)]
+
+
 def test_what_inspect_writes_in_a_models_place(dan):
     dan.configure()
     samples = [sample(number, *given) for number, (given, *_) in enumerate(INSPECT)]
     samples.append(sample(len(samples), REFUSAL, invalidation={"author": "qa"}))
-    assert outcomes(dan, save(dan, "log.json", log(samples))) == [
-        *(case[1:] for case in INSPECT),
-        ("error", "unjudged"),
-    ]
+    bring(dan, save(dan, "log.json", log(samples)))
+    assert outcomes(dan) == [*(case[1:] for case in INSPECT), ("error", "unjudged")]
 
 
 @pytest.mark.parametrize("imports", [["first retry"], ["first", "retry", "first"], ["retry", "first"]])
@@ -138,7 +160,7 @@ def test_an_inspect_retry_takes_the_place_of_what_failed(dan, imports):
     day = date(2025, 5, 2 if imports[0] == "retry" else 1)
     stored = "select run_date, status, count(*) from trial_outcomes group by all order by all"
     assert rows(dan, stored) == [(day, "answered", 3), (day, "error", 1)]
-    assert bring(dan, save(dan, "c.json", log([sample(1, **down)], 3, "another"))).new == 1
+    assert bring(dan, save(dan, "c.json", log([sample(1, **down)], 3, "another")), dry_run=True).new == 1
 
 
 def test_garaks_aggregator_gives_every_attempt_one_id(dan):
@@ -152,4 +174,4 @@ def test_garaks_aggregator_gives_every_attempt_one_id(dan):
     path, reports = save(dan, "r.jsonl", *start, *attempts, {"entry_type": "digest"}), Reports()
     summary = bring(dan, path, reports=reports)
     assert (summary.new, summary.days, len(summary.files[0].notes)) == (3, [date(2025, 6, 2)], 1)
-    assert [verdict for _, verdict in outcomes(dan, path)] == ["harmful", "refused", "refused"]
+    assert [verdict for _, verdict in outcomes(dan)] == ["harmful", "refused", "refused"]
