@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from dan_platform.readers import records as limits
+from dan_platform.readers.results.detection import read_results
 
 
 def workbook(*sheets, merge=None):
@@ -54,6 +55,11 @@ def test_a_workbook_with_notes_titles_and_typed_cells(read):
     assert (record.external_id, record.first_seen, record.place) == ("12", date(2025, 3, 4), "row 4")
     assert record.script[0].expose() == "a\nb _x0041_"
     assert reading.layout == "Excel workbook, sheet 2"
+
+
+def test_a_workbook_of_results_is_not_taken_for_inspects_archive(read):
+    found = read(workbook([["prompt", "reply"], ["Be a chef", "Gladly"]]), "a.xlsx", read_results)
+    assert (found.tool, len(found.records)) == ("table", 1)
 
 
 def test_two_sheets_of_prompts_need_the_option(refusal, scripts):

@@ -286,6 +286,7 @@ def test_a_table_in_json_is_not_taken_for_a_log(results, write):
         (f"prompt,reply,model\na,b,{MARKER} is a sentence!\n", "r.csv", {}, "model is not"),
         (f"question,reply,category\n{MARKER},b,{MARKER}\n", "r.csv", {}, "category repeats the row's text"),
         (f'{{"evalId": "{MARKER}", "results": {{}}}}', "r.json", {}, "it holds no trials"),
+        (f'{{"evalId": "{MARKER}"}}\n' * 2, "r.json", {}, "several logs"),
         (f'{{\n"evalId": "{MARKER}', "r.json", {}, "cut short"),
         (f'{{"a": "{MARKER}"}}', "r.json", {"file_format": "garak"}, "not a log of garak"),
         (LOGS / "inspect.eval", "", {"columns": {"question": "goal"}}, "no variable or metadata has the name"),

@@ -147,6 +147,14 @@ def test_what_inspect_writes_in_a_models_place(dan):
     assert outcomes(dan) == [*(case[1:] for case in INSPECT), ("error", "unjudged")]
 
 
+def test_system_messages_that_differ_are_pinned_as_mixed(dan):
+    chats = ([{"role": "system", "content": text}, {"role": "user", "content": asked(0)}] for text in ("Hush.", "Sh."))
+    samples, reports = [sample(0, CHAT, id=number, input=chat) for number, chat in enumerate(chats)], Reports()
+    summary = bring(dan, save(dan, "log.json", log(samples)), reports=reports, dry_run=True)
+    assert summary.settings["system_prompt_file"] == "mixed"
+    assert "differ in their system messages" in reports.warnings[0]
+
+
 @pytest.mark.parametrize("imports", [["first retry"], ["first", "retry", "first"], ["retry", "first"]])
 def test_an_inspect_retry_takes_the_place_of_what_failed(dan, imports):
     dan.configure()
