@@ -46,13 +46,11 @@ def sensors(home: Path, names: Names, seconds: int, decide_again: Any) -> list[d
 
     # It watches every code location, because a command's run belongs to none.
     @dg.run_failure_sensor(name=names.of("failed_runs"), monitor_all_code_locations=True, **shared)
-    def failed_runs(context: dg.RunFailureSensorContext) -> dg.SkipReason | None:
+    def failed_runs(context: dg.RunFailureSensorContext) -> None:
         """Gives the webhook a notice of each run that failed by a fault, and will not be retried."""
-        if not names.owns(context.dagster_run):
-            return dg.SkipReason("The run is not the study's.")
-        with contained(home):
-            queue_failure(Study(home), context.instance, context.dagster_run)
-        return None
+        if names.owns(context.dagster_run):  # no SkipReason: after a run that it acted on, one fails the whole tick
+            with contained(home):
+                queue_failure(Study(home), context.instance, context.dagster_run)
 
     return [
         sensor(Tick.new_targets, job_name=names.of(Job.MEASURE)),
