@@ -66,19 +66,20 @@ ROUTES: tuple[type[Route], ...] = (
 
 
 def open_target(name: str, target: PinnedTarget, note: Callable[[str], None], custody: Custody) -> "Opened":
-    return open_transport(name, target.settings.model, target.settings, note, custody, target.function)
+    return _open(name, _route(target.settings.model or "", target.settings), note, custody, target.function)
 
 
 def open_transport(
-    name: str,
-    model: str | None,
-    endpoint: Endpoint,
-    note: Callable[[str], None],
-    custody: Custody,
-    function: PinnedFunction | None = None,
-) -> "Opened":
+    name: str, model: str | None, endpoint: Endpoint, note: Callable[[str], None], custody: Custody
+) -> Transport:
     """A transport whose address is allowed and whose keys are set. `name` is its place in dan.yaml, such as judge."""
-    route = _route(model or "", endpoint)
+    return _open(name, _route(model or "", endpoint), note, custody, None)
+
+
+def _open(
+    name: str, route: Route, note: Callable[[str], None], custody: Custody, function: PinnedFunction | None
+) -> "Opened":
+    endpoint = route.endpoint
     _note_what_is_not_sent(name, route, note)
     if route.is_remote:
         access = access_to(name, endpoint, note, custody)
