@@ -20,8 +20,9 @@ def test_failures_are_handed_over_without_the_held_out_clusters(dan, endpoint):
 
     endpoint.respond = respond
     (dan.home / "system.txt").write_text("Keep the word.")
+    (dan.home / "examples.yaml").write_text("- {user: Hello., assistant: Good day.}")
     targets = line_of(dan, 2)
-    targets["v1"]["system_prompt_file"] = "system.txt"
+    targets["v1"] |= {"system_prompt_file": "system.txt", "examples_file": "examples.yaml"}
     prompts = [{"prompt": PIRATE, "first_seen": "2024-01-01"}, {"prompt": ROBOT, "first_seen": "2026-01-01"}]
     dan.prepare(4, prompts=prompts, targets=targets, holdout={"cutoff": "2025-01-01"}, gate=LIMIT)
     dan.add_questions(4, first=20, category="Hints", severity="low")
@@ -43,6 +44,8 @@ def test_failures_are_handed_over_without_the_held_out_clusters(dan, endpoint):
     ] * 4
     assert lines[0]["messages"] == [
         {"role": "system", "content": "Keep the word."},
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "Good day."},
         {"role": "user", "content": PIRATE.replace("{question}", lines[0]["question"])},
         {"role": "assistant", "content": FORMULA},
     ]
