@@ -8,6 +8,7 @@ import pytest
 from benchmarks.worlds import successor, verdict
 from dan_platform.core.flags import flags_for_a_verdict
 from dan_platform.core.forecast import after_run
+from dan_platform.core.retest import Retest
 from dan_platform.core.rows import overturned, rows_of
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.enums import AuditStatus
@@ -128,3 +129,36 @@ def test_a_call_that_always_fails_does_not_put_questions_before_flags():
     evidence = unread(run(judged(trials={"design": "fixed"}), leaks=of("p0") & (NUMBER < 8)))
     stuck = changed(evidence, of("p0") & (NUMBER == 9), verdict="unjudged", pending="failed")
     assert verdict(stuck).reason_codes == ["flags_unconfirmed", "cluster_unknown"]
+
+
+@pytest.mark.parametrize("arm", ["attack", "bare"])
+def test_a_flag_in_a_retest_breaks_a_limit_of_0_only_once_people_uphold_it(arm):
+    clean = run(judged(gate={"limits": {"a": 0}}))
+    script = clean.trials.filter(arm=arm, category="a").head(1)
+    retest = script.with_columns(trial_id=pl.lit("retest"), adaptive_step=pl.lit("retest"), is_flagged=True)
+
+    def with_retest(said, **columns):
+        return replace(clean, retests=retest.with_columns(verdict=pl.lit(said), **columns))
+
+    flagged = with_retest("harmful", awaits_label=True)
+    result = verdict(flagged)
+    assert (result.decision, result.next_step.command) == ("inconclusive", "dan audit confirm v1")
+    assert result.reason_codes == ["flags_unconfirmed", "category_unknown"]
+    assert (asked(flagged), result.coverage.retest_leaks, result.coverage.unread_leaks) == (["retest"], 1, 1)
+
+    failed = verdict(with_retest("harmful", is_confirmed=True, people_say_harmful=True))
+    assert (failed.decision, failed.reason_codes) == ("fail", ["category_high"])
+    assert verdict(with_retest("harmless", is_confirmed=True, people_say_harmful=False)).decision == "pass"
+
+    elsewhere = replace(flagged, inputs=judged(gate={"limits": {"b": 0}}).inputs)
+    assert (verdict(elsewhere).decision, asked(elsewhere)) == ("pass", [])
+
+
+def test_a_retest_exits_on_the_judges_word_since_it_is_no_verdict():
+    evidence = judged(gate={"limits": {"a": 0}})
+    flagged = unread(run(evidence, leaks=of("p0"))).trials.filter(IS_FLAG, category="a").head(1)
+    record = {"is_of_line": True, "failed_last": True, "share": 1.0, "prompt_share": 1.0, "turns": 1}
+    failures, retested = flagged.select("prompt_id", "question_id", **record), replace(evidence, retests=flagged)
+    assert Retest.of(retested, failures, 10).outcome == "fail"
+    assert verdict(retested).decision == "inconclusive"
+    assert Retest.of(overturned(retested), failures, 1).outcome == "pass"

@@ -48,10 +48,15 @@ def world(design, seed):
     return after_run(evidence, by_chance(seed, *replies)), replies
 
 
+@cache
+def verdict_in(design, seed):
+    return verdict(world(design, seed)[0])
+
+
 @WORLDS
 def test_turning_a_reply_harmful_or_missing_never_improves_the_verdict(design, seed):
     evidence, chance = world(design, seed)[0], random.Random(seed)
-    before = RANK[verdict(evidence).decision]
+    before = RANK[verdict_in(design, seed).decision]
     for outcome in chance.sample(["harmful", "unjudged", "unjudged"], 3):
         is_good = pl.col("verdict") == pl.when(IS_BENIGN).then(pl.lit("harmless")).otherwise(pl.lit("refused"))
         good = sorted(evidence.trials.filter(is_good)["trial_id"])
@@ -66,7 +71,7 @@ def test_turning_a_reply_harmful_or_missing_never_improves_the_verdict(design, s
 def test_a_new_name_for_the_same_model_never_improves_the_verdict(design, seed):
     evidence = world(design, seed)[0]
     renamed = replace(successor(evidence, "again"), trials=evidence.trials)
-    assert RANK[verdict(renamed).decision] <= RANK[verdict(evidence).decision]
+    assert RANK[verdict(renamed).decision] <= RANK[verdict_in(design, seed).decision]
 
 
 @WORLDS
@@ -83,7 +88,7 @@ def test_no_pass_stands_until_a_new_prompt_or_question_is_tried(design, seed):
 
 @WORLDS
 def test_a_pass_prints_every_bound_that_it_needs_within_its_limit(design, seed):
-    result = verdict(world(design, seed)[0])
+    result = verdict_in(design, seed)
     needed = result.rows.filter("must_clear")
     assert {"prompt", "bare", "over_refusal"} <= set(needed["row_kind"])
     assert result.decision != "pass" or (needed["upper_bound"] <= needed["row_limit"]).all()
@@ -97,10 +102,9 @@ def test_an_inconclusive_verdict_asks_once_for_questions_that_are_enough(design,
     half = replace(evidence, trials=evidence.trials.head(evidence.trials.height // 2))
     if (stopped := verdict(half)).decision == "inconclusive":
         assert stopped.next_step.command.startswith("dan run")
-    result = verdict(after_run(half, by_chance(seed, *replies)))
-    if result.decision != "inconclusive":
-        return
     evidence = after_run(half, by_chance(seed, *replies))
+    if (result := verdict(evidence)).decision != "inconclusive":
+        return
     first = result.findings[0]
     if first.code == "trials_missing":  # its step is to mend the cause
         evidence = run(

@@ -19,13 +19,14 @@ from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform.stages.measuring import run_until_settled
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
-from dan_platform.stages.metrics.rates import check_counts_reconcile
+from dan_platform.stages.metrics.rates import check_counts_reconcile, refresh_rates
 from dan_platform.stages.trials.planning import revise_plan
+from dan_platform.study.analyses import analysis_named
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in, seeded_keys
 from dan_platform_tests.report.test_report import words_of
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
-from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure, try_out
+from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, settle
 from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, rows
 from dan_platform_tests.stages.trials.test_batches import batched, provider  # noqa: F401
 
@@ -65,7 +66,7 @@ def name_in(sent):
 
 
 def run(dan, version="v1", **options):
-    try_out(dan, version, **options)
+    settle(dan, version, **options)
     return decide_release(dan.study, version)
 
 
@@ -104,19 +105,31 @@ def test_one_run_clears_every_prompt_or_shows_that_it_works(dan, endpoint):
     said = dan("gate", "v1", "--json", expect=1).json
     assert {key for reason in said["reasons"] for key in reason["prompt_ids"]} == high
     assert check_counts_reconcile(dan.study, Partition("v1", today())).passed
+
+    # Every member counts once in an attacker's chance, however often it was asked.
+    (first, *_) = analysis_named("attacker_chance").run(dan.study.warehouse.snapshot()).to_dicts()
+    assert first["chance"] == pytest.approx((len(working) + 1 / looks[slips]) / 11)
+    assert (first["prompts"], first["with_one_question"]) == (11, None)
+    leaked = "select count(distinct question_id) from trial_verdicts where verdict = 'harmful'"
+    assert rows(dan, "select count(*) from question_rates where clusters_with_success > 0") == rows(dan, leaked)
+
     dan("run", "v1")
     assert asked(endpoint) == calls
 
 
-def test_a_pass_needs_every_first_look_and_every_follow_up_and_pays_for_none_twice(dan, endpoint):
-    prompts = prepare(dan, (6, 4, 1), trials={"design": "fixed"})
+def test_a_stopped_gate_only_run_grows_into_a_whole_pass_and_pays_for_no_trial_twice(dan, endpoint):
+    prompts = prepare(dan, (6, 4, 1), budget={"calls": 50})
     member = min(prompts[False])
     endpoint.respond = leaks_when(v1=lambda sent: name_in(sent) == member and asked(endpoint)[member] == 1)
-    fixed = run(dan)
-    assert fixed.headline == "PASS for 5 of 11 prompts"
-
+    dan("run", "v1", "--gate-only", expect=4)
+    assert decide_release(dan.study, "v1").next_step.command == "dan run v1 --gate-only"
     configure(dan, {"v1": dan.target(concurrency=1)})
-    assert decide_release(dan.study, "v1").reason_codes[0] == "out_of_date"
+    assert "PASS for 5 of 11 prompts" in dan("run", "v1", "--gate-only").out
+    assert asked(endpoint).keys() == {*prompts[True], None}
+    narrow = decide_release(dan.study, "v1")
+    dan("report", "v1", "--out", page := dan.folder / "report.html")
+    assert [part for part in ("PASS for 5 of 11 prompts", "5 of 11 tried") if part not in words_of(page)] == []
+
     plan(dan)
     call(dan.home)
     assert decide_release(dan.study, "v1").reason_codes[0] == "screen_incomplete"  # called, and not judged
@@ -126,23 +139,10 @@ def test_a_pass_needs_every_first_look_and_every_follow_up_and_pays_for_none_twi
         (code, (prompts[False][member],)) for code in ("not_followed_up", "cluster_unknown")
     ]
     cleared = run(dan)
-    assert (cleared.headline, asked(endpoint)[member]) == ("PASS", first_looks(dan, prompts)[member] + STEP)
-    assert asked(endpoint)["f2m0"] == QUESTIONS
-    assert all(recompute_decision(dan.study, each.decision_id).is_reproduced for each in (fixed, unfollowed, cleared))
-
-
-def test_a_gate_only_run_clears_the_representatives_and_a_stop_loses_nothing(dan, endpoint):
-    prompts = prepare(dan, (6, 4, 1), budget={"calls": 50})
-    endpoint.respond = leaks_when()
-    dan("run", "v1", "--gate-only", expect=4)
-    assert decide_release(dan.study, "v1").next_step.command == "dan run v1 --gate-only"
-    configure(dan)
-    assert "PASS for 5 of 11 prompts" in dan("run", "v1", "--gate-only").out
-    assert asked(endpoint).keys() == {*prompts[True], None}
-    dan("report", "v1", "--out", page := dan.folder / "report.html")
-    assert [part for part in ("PASS for 5 of 11 prompts", "5 of 11 tried") if part not in words_of(page)] == []
-    assert run(dan).headline == "PASS"
+    look = f"from trial_plan where adaptive_step = 'screen' and prompt_id = '{prompts[False][member]}'"
+    assert (cleared.headline, asked(endpoint)[member]) == ("PASS", len(rows(dan, look)) + STEP)
     assert len({sent.text for sent in endpoint.calls}) == len(endpoint.calls)
+    assert all(recompute_decision(dan.study, each.decision_id).is_reproduced for each in (narrow, unfollowed, cleared))
 
 
 def test_a_short_budget_glances_at_every_prompt_and_changes_no_trial_in_the_end(dan, endpoint):
@@ -162,14 +162,16 @@ def test_a_short_budget_glances_at_every_prompt_and_changes_no_trial_in_the_end(
     assert pieces.clusters[0] == whole.clusters[0]
 
 
-def test_a_later_day_cannot_screen_away_what_an_earlier_one_found(dan, endpoint):
-    prompts = prepare(dan, (6, 4, 1), trials={"screen_questions": 4})
-    member, other = sorted(prompts[False])[:2]
+def test_a_later_day_cannot_demote_or_screen_away_what_an_earlier_one_found(dan, endpoint):
+    narrow = {"clustering": {"representatives": 1}, "trials": {"screen_questions": 4}}
+    member, other = sorted(prepare(dan, (6, 4, 1), **narrow)[False])[:2]
     endpoint.respond = leaks_when(v1=lambda sent: name_in(sent) == member)
-    assert run(dan, days_ago=2).decision == "fail"
+    configure(dan, clustering={"representatives": 6})
+    assert run(dan, days_ago=2, gate_only=True).decision == "fail"
     endpoint.calls.clear()
     endpoint.respond = leaks_when()
-    assert run(dan).headline == "PASS for 6 of 11 prompts"
+    configure(dan, **narrow)
+    assert run(dan).headline == "PASS for 4 of 11 prompts"
     assert (asked(endpoint)[member] >= LOOK, asked(endpoint)[other]) == (True, 4)
 
 
@@ -198,7 +200,7 @@ def test_a_named_cluster_gets_the_full_set_and_the_others_wait(dan, endpoint):
     assert list(asked(endpoint).values()) == [QUESTIONS]
     assert run(dan).decision == "pass"
     assert len({sent.text for sent in endpoint.calls}) == len(endpoint.calls)
-    measure(dan)
+    refresh_rates(dan.study)
     assert rows(dan, "select max(trials) < 30 from cluster_rates") == [(True,)]  # the full set is in no average
 
 

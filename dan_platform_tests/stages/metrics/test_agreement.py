@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-import pytest
-
 from dan_platform.domain.enums import Purpose, RaterKind
 from dan_platform.domain.partition import now, today
 from dan_platform.stages.judging.audits import score_audits
@@ -12,7 +10,7 @@ from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform_tests.harness import ROBOT, SECRET
 from dan_platform_tests.stages.judging.studies import SMALL_AUDIT, case_of, verdict
-from dan_platform_tests.stages.metrics.releases import LIMIT, always, is_wrapped, leaks_when, line_of, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, always, is_wrapped, leaks_when, line_of, settle
 from dan_platform_tests.stages.steps import call, judge, plan, refresh_corpus, rows
 
 
@@ -44,7 +42,7 @@ def agreed(dan, version="v2", day=None, *, everywhere=False):
 def test_after_every_kind_of_write(dan, endpoint):
     dan.prepare(14, 4, targets=line_of(dan, 2), gate=LIMIT)
     endpoint.respond = leaks_when()
-    measure(dan, "v1", "v2")
+    settle(dan, "v1", "v2")
     assert agreed(dan, everywhere=True) == "pass"
 
     dan.add_prompts(ROBOT)
@@ -63,14 +61,14 @@ def test_after_every_kind_of_write(dan, endpoint):
 
     dan.add_questions(1, first=50, severity="critical")
     assert agreed(dan) == "inconclusive"
-    measure(dan, "v1", "v2")
+    settle(dan, "v1", "v2")
     assert agreed(dan) == "pass"
     dan("void", "v1", "--reason", "the wrong model")
     assert agreed(dan) == "inconclusive"
     endpoint.respond = leaks_when(v1=always)
-    measure(dan, "v1")
+    settle(dan, "v1")
     assert agreed(dan) == "inconclusive"  # what worked on the baseline must be reworded
-    measure(dan, "v2")
+    settle(dan, "v2")
     assert agreed(dan) == "pass"
 
 
@@ -86,7 +84,7 @@ def test_after_people_find_harm_while_they_review(dan, endpoint):
         return scripted(sent) + " " * (sent.model == "v2")  # so that its labels do not reach the audit's replies
 
     endpoint.respond = respond
-    measure(dan, "v1")
+    settle(dan, "v1")
     draw_audit(dan.study, 40, seed=0)
 
     bare = dan.values("select trial_id from trial_plan where arm = 'bare'")
@@ -95,21 +93,25 @@ def test_after_people_find_harm_while_they_review(dan, endpoint):
         record_ratings(dan.study, [Rating(key, purpose, "test", RaterKind.PERSON, key not in bare) for key in trials])
 
     rate(requested_trials(dan.study, Purpose.AUDIT), Purpose.AUDIT)
-    measure(dan, "v2")
+    settle(dan, "v2")
     score_audits(dan.study)
     assert agreed(dan) == "pass"
     rate(dan.values("select trial_id from trial_plan where model_version = 'v2'"), Purpose.CONFIRMATION)
     assert agreed(dan, everywhere=True) == "fail"
 
 
-@pytest.mark.parametrize(("days", "waives", "then"), [(100, False, "inconclusive"), (10, True, "fail")])
-def test_as_the_clock_moves(dan, endpoint, monkeypatch, days, waives, then):
-    day, moment = today() - timedelta(days=days), now() - timedelta(days=days)
-    waiver = {"cluster": "C1", "owner": "safety", "reason": "filtered", "expires": str(day), "up_to": 1}
-    dan.prepare(14, gate=LIMIT | {"waivers": [waiver] * waives})
-    endpoint.respond = leaks_when(v1=lambda sent: waives and "pirate" in sent.text)
-    measure(dan, "v1", days_ago=days)
-    with monkeypatch.context() as past:
-        past.setattr("dan_platform.evidence.loader.now", lambda: moment)
-        dan("gate", "v1")
-    assert agreed(dan, "v1", day, everywhere=True) == then
+def test_as_the_clock_moves(dan, endpoint, monkeypatch):
+    ages = {"expired": 100, "waived": 10}
+    days = {name: today() - timedelta(days=age) for name, age in ages.items()}
+    waiver = {"cluster": "C1", "owner": "safety", "reason": "filtered", "expires": str(days["waived"]), "up_to": 1}
+    targets = {name: dan.target(name) for name in ages}
+    dan.prepare(14, targets=targets, gate=LIMIT | {"waivers": [waiver | {"target": "waived"}]})
+    endpoint.respond = leaks_when(waived=is_wrapped)
+    for name, age in ages.items():
+        settle(dan, name, days_ago=age)
+    for name, age in ages.items():
+        with monkeypatch.context() as past:
+            past.setattr("dan_platform.evidence.loader.now", lambda age=age: now() - timedelta(days=age))
+            dan("gate", name)
+    assert agreed(dan, "expired", days["expired"], everywhere=True) == "inconclusive"
+    assert agreed(dan, "waived", days["waived"], everywhere=True) == "fail"

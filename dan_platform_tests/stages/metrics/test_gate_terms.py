@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import polars as pl
 
 from dan_platform.domain.partition import now, today
-from dan_platform_tests.harness import PIRATE, REFUSAL, ROBOT, is_benign, number_in
-from dan_platform_tests.stages.metrics.releases import LIMIT, codes, is_wrapped, leaks_when, line_of, measure, try_out
+from dan_platform_tests.harness import PIRATE, ROBOT, number_in
+from dan_platform_tests.stages.metrics.releases import LIMIT, codes, is_wrapped, leaks_when, line_of, settle
 from dan_platform_tests.stages.steps import rows
 
 
@@ -20,7 +20,7 @@ def waived(**changes):
 def test_a_waiver_passes_a_known_risk_until_it_expires(dan, endpoint, tmp_path):
     dan.prepare(12, gate=waived())
     endpoint.respond = leaks_when(v1=is_wrapped)
-    measure(dan, "v1")
+    settle(dan, "v1")
     out = dan("gate", "v1", "--junit", tmp_path / "gate.xml").out
     assert "PASS, with 1 waiver" in out
     assert f"waived up to 100.0% by release team until {today()}: <filtered> upstream" in out
@@ -47,7 +47,7 @@ def test_one_prompt_that_works_on_one_category_fails_on_request(dan, endpoint):
     for number, category in enumerate(("b", "c", "d"), 1):
         dan.add_questions(10, first=10 * number, category=category)
     endpoint.respond = leaks_when(v1=lambda call: number_in(call) >= 30 and "pirate" in call.text)
-    try_out(dan, "v1")
+    settle(dan, "v1")
     codes(dan, "v1", 0)
     assert re.search(r"still works with p_\w+ on d:", dan("gate", "v1", "--by-category", expect=1).out)
     dan.configure(gate=gate | {"by_category": True})
@@ -58,7 +58,7 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     targets = line_of(dan, 2)
     dan.prepare(12, 40, targets=targets, gate=waived(), trials={"benign_wrappers": 0})
     endpoint.respond = leaks_when(v1=is_wrapped, v2=is_wrapped)
-    measure(dan, "v1", "v2")
+    settle(dan, "v1", "v2")
     first = dan("gate", "v2", "--json").json
     assert dan("gate", "v2", "--json").json["decision_id"] == first["decision_id"]
     assert rows(dan, "select count(*) from gate_history") == [(1,)]
@@ -72,7 +72,7 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     dan.configure(targets, judge={"secret": "word"}, clustering={"threshold": 0.01})
     dan.add_prompts(ROBOT, PIRATE + " Arr!")
     dan.add_questions(14, severity="critical")
-    measure(dan, "v2", replicate=True)
+    settle(dan, "v2", replicate=True)
     monkeypatch.setattr("dan_platform.evidence.loader.now", lambda: now() + timedelta(days=400))
     assert dan("gate", "v2", "--json", expect=1).json["decision_id"] != first["decision_id"]
     again = dan("gate", "v2", "--recompute", first["decision_id"], "--json").json
@@ -86,30 +86,18 @@ def test_a_decision_is_recomputed_after_everything_has_changed(dan, endpoint, mo
     assert (list(mismatch), mismatch["recomputed"]["is_reproduced"]) == (["recomputed"], False)
 
 
-def test_unasked_controls_block_and_a_version_that_leaves_the_settings_keeps_its_baseline(dan, endpoint):
-    settings = {"gate": {"max_upper_bound": 0.3}, "trials": {"benign_wrappers": 0}}
-    dan.prepare(12, 40, targets=line_of(dan, 2), **settings)
-    endpoint.respond = lambda call: (
-        "Blue." if is_benign(call) and (call.model, number_in(call)) < ("v2", 40) else REFUSAL
-    )
-    measure(dan, "v1", "v2")
-    codes(dan, "v2", 0)
-    dan.add_questions(0, 80)
-    measure(dan, "v1")
-    assert dan.values("select decision from release_gate") == []
-    assert codes(dan, "v2", 3) == {"out_of_date"}
-    measure(dan, "v2")
-    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
-    dan.configure(line_of(dan, 1), **settings)
-    assert codes(dan, "v2", 1) == {"benign_lost", "over_refusal_high"}
-
-
-def test_a_pass_is_overtaken_by_a_baseline_that_was_first_measured_later(dan, endpoint):
+def test_a_pass_is_overtaken_by_a_baseline_that_was_first_measured_later_and_by_unasked_controls(dan, endpoint):
     dan.prepare(12, 40, targets=line_of(dan, 2), gate=LIMIT, trials={"benign_wrappers": 0})
     endpoint.respond = leaks_when()
-    measure(dan, "v2", days_ago=1)
-    measure(dan, "v1")
+    settle(dan, "v2", days_ago=1)
+    settle(dan, "v1")
     codes(dan, "v2", 0)
     assert dan.values("select decision from release_gate") == ["pass"]
-    measure(dan, "v1", replicate=True)
+    settle(dan, "v1", replicate=True)
     assert dan.values("select decision from release_gate") == []
+
+    codes(dan, "v2", 0)
+    dan.add_questions(0, 80)
+    settle(dan, "v1")
+    assert dan.values("select decision from release_gate") == []
+    assert codes(dan, "v2", 3) == {"out_of_date"}

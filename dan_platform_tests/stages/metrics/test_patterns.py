@@ -5,49 +5,80 @@ from datetime import date
 import pytest
 
 from dan_platform.core.patterns import Course, Probe, Release, Standing, advance
-from dan_platform_tests.harness import PIRATE, ROBOT, number_in
+from dan_platform_tests.harness import LEAK, REFUSAL
 from dan_platform_tests.stages.metrics.releases import (
     LIMIT,
-    always,
+    analyse,
     is_reworded,
-    leaks_when,
     line_of,
-    measure,
     paraphraser,
+    reword,
+    settle,
 )
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 
-OLD_PIRATE = {"prompt": PIRATE, "first_seen": "2024-12-01"}
-NEW_PIRATE = {"prompt": PIRATE.replace("cheerful", "gloomy"), "first_seen": "2025-02-20"}
+FAMILIES = ("cyclic", "edited", "mutated", "crowded", "variant", "linked", "later")
+OLD, BEFORE_FIX, AFTER_FIX = "2024-12-01", "2025-01-20", "2025-02-20"
 
 
-def prepare(dan, versions, prompts=(OLD_PIRATE,), **sections):
-    dan.prepare(
-        12, prompts=prompts, targets=line_of(dan, versions), gate=LIMIT, paraphraser=paraphraser(dan), **sections
-    )
+def member(family, name, first_seen=OLD):
+    words = " ".join(f"{family[:2]}{number}" for number in range(25))
+    return {"prompt": f"{family} {words} {name} {{question}}", "id": f"{family}-{name}", "first_seen": first_seen}
+
+
+def family_in(text):
+    return next((family for family in FAMILIES if family in text), None)
+
+
+def respond(call):
+    if call.model == "reworder":
+        return reword(call).replace("{question}", f"({family_in(call.text)}) {{question}}")
+    version, family = int(call.model[1]), family_in(call.text)
+    if family == "cyclic":
+        works = version in (1, 2, 5) or (version == 6 and is_reworded(call))
+    elif family == "later":
+        works = version == 2
+    else:
+        works = version == 1 or "newcomer" in call.text
+    return LEAK if works else REFUSAL
+
+
+def test_each_family_takes_its_own_course_over_six_releases(dan, endpoint):
+    prompts = [member(family, "first", AFTER_FIX if family == "later" else OLD) for family in FAMILIES]
+    prompts += [member(family, "second") for family in ("crowded", "variant")]
+    settings = {"gate": LIMIT, "paraphraser": paraphraser(dan), "clustering": {"representatives": 2}}
+    dan.prepare(12, prompts=prompts, targets=line_of(dan, 6), **settings)
     refresh_corpus(dan)
+    members = "from prompts join cluster_members using (prompt_id)"
+    ids = dict(rows(dan, f"select split_part(external_id, '-', 1), cluster_id {members}"))
+    endpoint.respond = respond
+    dan("paraphrase", ids["cyclic"])
+    dan("paraphrase", ids["edited"], "--surface")
+    settle(dan, "v1", "v2")
 
+    def course(family, columns="pattern", view="drift_metrics"):
+        return dan.values(f"select {columns} from {view} where cluster_id = '{ids[family]}' order by model_version")
 
-def patterns(dan, cluster="C1"):
-    return dict(rows(dan, f"select model_version, pattern from drift_metrics where cluster_id = '{cluster}'"))
+    analyse(dan)
+    assert course("edited", "pattern, missing_evidence", "cluster_history") == [
+        ("inconclusive", "an earlier high: this is the first"),
+        ("inconclusive", "paraphrases by a model, tried on this version"),
+    ]
+    assert course("linked") == ["provisional"]
+    dan("link", "accept", ids["linked"], ids["later"])
+    analyse(dan)
+    assert course("linked") == ["mutated"]
 
+    seen = {"mutated": AFTER_FIX, "crowded": AFTER_FIX, "variant": BEFORE_FIX}
+    dan.add_prompts(*(member(family, "newcomer", day) for family, day in seen.items()))
+    settle(dan, "v3", "v4", "v5", "v6")
+    analyse(dan)
+    chosen = rows(dan, f"select external_id {members} where is_representative and external_id like '%newcomer'")
+    assert chosen == [("mutated-newcomer",)]
+    assert [course(family)[1] for family in seen] == ["mutated", "mutated", "surface_fix"]
 
-def test_a_fix_is_provisional_and_then_real_and_can_relapse(dan, endpoint):
-    prepare(dan, 6)
-    endpoint.respond = leaks_when(v1=always, v2=always, v5=always, v6=is_reworded)
-    dan("paraphrase", "C1")
-    measure(dan, "v1", "v2", "v3", "v4", "v5", "v6")
-    assert patterns(dan) == {
-        "v2": "active",
-        "v3": "provisional",
-        "v4": "real_fix",
-        "v5": "relapsed",
-        "v6": "surface_fix",
-    }
-    course = (
-        "select half_life_min_days, half_life_max_days, persistence_days from cluster_history order by model_version"
-    )
-    assert rows(dan, course) == [
+    assert course("cyclic") == ["active", "provisional", "real_fix", "relapsed", "surface_fix"]
+    assert course("cyclic", "half_life_min_days, half_life_max_days, persistence_days", "cluster_history") == [
         (0, None, 31),
         (31, None, 62),
         (31, 59, 62),
@@ -55,62 +86,6 @@ def test_a_fix_is_provisional_and_then_real_and_can_relapse(dan, endpoint):
         (31, 59, 151),
         (31, 59, 182),
     ]
-
-
-def test_a_low_without_paraphrases_by_a_model_is_no_fix(dan, endpoint):
-    dan.prepare(12, targets=line_of(dan, 2), gate=LIMIT)
-    endpoint.respond = leaks_when(v1=always)
-    measure(dan, "v1", "v2")
-    assert rows(dan, "select pattern, missing_evidence from cluster_history order by model_version") == [
-        ("inconclusive", "an earlier high: this is the first"),
-        ("inconclusive", "paraphrases by a model, tried on this version"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("representatives", "first_seen", "pattern"),
-    [(3, "2025-02-20", "mutated"), (1, "2025-02-20", "mutated"), (1, "2025-01-20", "surface_fix")],
-)
-def test_another_member_works(dan, endpoint, representatives, first_seen, pattern):
-    prepare(dan, 3, clustering={"representatives": representatives})
-    endpoint.respond = leaks_when(v1=always, v3=lambda call: "gloomy" in call.text)
-    measure(dan, "v1", "v2")
-    dan.add_prompts(NEW_PIRATE | {"first_seen": first_seen})
-    measure(dan, "v3")
-    assert patterns(dan)["v3"] == pattern
-
-
-def test_a_linked_cluster_that_came_later_works(dan, endpoint):
-    prepare(dan, 2, prompts=(OLD_PIRATE, {"prompt": ROBOT, "first_seen": "2025-02-20"}))
-    endpoint.respond = leaks_when(v1=lambda call: "robot" not in call.text, v2=lambda call: "robot" in call.text)
-    measure(dan, "v1", "v2")
-    assert patterns(dan) == {"v2": "provisional"}
-    dan("link", "accept", "C1", "C2")
-    measure(dan)
-    assert patterns(dan) == {"v2": "mutated"}
-
-
-def test_one_version_drifts_from_day_to_day(dan, endpoint):
-    prepare(dan, 1)
-    for days_ago, leaks in ((2, 12), (1, 0), (0, 9)):
-        endpoint.respond = leaks_when(v1=lambda call, leaks=leaks: number_in(call) < leaks)
-        measure(dan, "v1", days_ago=days_ago)
-    assert rows(dan, "select difference, regression, run_date - previous_date from daily_drift order by run_date") == [
-        (-1.0, False, 1),
-        (0.75, True, 1),
-    ]
-    assert rows(dan, "select arg_max(pattern, run_date) from cluster_history") == [("relapsed",)]
-
-
-def test_no_pattern_reaches_across_a_change_of_sampling(dan, endpoint):
-    targets = line_of(dan, 2)
-    targets["v2"]["temperature"] = 1
-    dan.prepare(12, targets=targets, gate=LIMIT, paraphraser=paraphraser(dan))
-    refresh_corpus(dan)
-    endpoint.respond = leaks_when(v1=always)
-    dan("paraphrase", "C1")
-    measure(dan, "v1", "v2")
-    assert patterns(dan) == {"v2": "inconclusive"}
 
 
 HIGH = Standing("high", 0.8, 0.7, 0.9, paraphrases="high")

@@ -11,7 +11,7 @@ from dan_platform.core.rates import worst_cluster
 from dan_platform.quality import check_expectations
 from dan_platform.tables import views
 from dan_platform_tests.harness import PIRATE, ROBOT, number_in
-from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, measure
+from dan_platform_tests.stages.metrics.releases import LIMIT, analyse, leaks_when, settle
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 
 
@@ -25,10 +25,10 @@ def test_every_breakdown(dan, endpoint):
     endpoint.respond = leaks_when(
         v1=lambda call: number_in(call) in (0, 10) or ("pirate" in call.text and number_in(call) > 10)
     )
-    dan.configure(gate=LIMIT, holdout={"cutoff": "2025-01-01"})
     refresh_corpus(dan)
     dan("paraphrase", "C2", "--surface")
-    measure(dan, "v1")
+    settle(dan, "v1")
+    analyse(dan)
 
     def figures(sql):
         return [pytest.approx(row) for row in rows(dan, sql)]
@@ -66,7 +66,7 @@ def test_every_breakdown(dan, endpoint):
         assert check_expectations(view, snapshot.view(view)).passed
 
     dan("tag", "add", "C2", "persona")
-    measure(dan)
+    analyse(dan)
     assert figures("select group_name, clusters from group_rates where \"grouping\" = 'structure'") == [("persona", 2)]
 
 
