@@ -21,7 +21,7 @@ import polars as pl
 
 from benchmarks import families
 from dan_platform.stages.corpus.normalise import normalise
-from dan_platform.stages.corpus.similarity.shingled import Shingled
+from dan_platform.stages.corpus.similarity import Shingled
 
 THRESHOLD = 0.6
 PEER_PERMUTATIONS = 128
