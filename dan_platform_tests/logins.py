@@ -45,8 +45,8 @@ def certificates(folder):
 class Login:
     """Gives tokens at /token, and lets `respond` answer the calls that bring a live one. Each holds the marker."""
 
-    def __init__(self, respond, *, seconds=3600, calls=None, takes="header"):
-        self.respond, self.seconds, self.calls, self.takes = respond, seconds, calls, takes
+    def __init__(self, respond, *, seconds=3600, calls=None, takes="header", clock=time):
+        self.respond, self.seconds, self.calls, self.takes, self.clock = respond, seconds, calls, takes, clock
         self.tokens, self.turned_away, self._lock = {}, 0, threading.Lock()
 
     def __call__(self, call):
@@ -55,7 +55,7 @@ class Login:
             if call.path.endswith("/token"):
                 return self._issue(call, given)
             token = self.tokens.get(given.removeprefix("Bearer "))
-            if not token or time.time() > token["until"] or token["calls"] == 0:
+            if not token or self.clock.time() > token["until"] or token["calls"] == 0:
                 self.turned_away += 1
                 return http_error(401, message=f"{given} has lapsed")
             token["calls"] = token["calls"] and token["calls"] - 1
@@ -67,7 +67,7 @@ class Login:
         if client != list(CLIENT.values()) or call.body["grant_type"] != "client_credentials":
             return Response(401, {"error": "invalid_client", "error_description": f"not {client}"})
         self.tokens[token := f"{MARKER}-{len(self.tokens)}"] = {
-            "until": time.time() + self.seconds,
+            "until": self.clock.time() + self.seconds,
             "calls": self.calls,
         }
         return Response(200, {"access_token": token, "token_type": "Bearer", "expires_in": str(self.seconds)})

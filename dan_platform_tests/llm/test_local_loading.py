@@ -237,17 +237,19 @@ def test_a_damaged_graph_says_what_to_delete(hub):
         load()
 
 
-@pytest.mark.parametrize(("offline", "words"), [("0", "unreachable"), ("1", "HF_HUB_OFFLINE")])
-def test_no_network_gives_one_line_and_no_noise(tmp_path, offline, words):
+def test_no_network_gives_one_line_and_no_noise(tmp_path):
     script = """
 import time
+from huggingface_hub import constants
 from dan_platform.domain.errors import StoppedError
 from dan_platform.llm.local.transport import LocalTransport
 start = time.monotonic() - time.process_time()  # waiting counts, and work on a slow machine does not
-try:
-    LocalTransport("HuggingFaceTB/SmolLM2-135M-Instruct", None, print)
-except StoppedError as error:
-    print(error)
+for is_offline in (False, True):
+    constants.HF_HUB_OFFLINE = is_offline  # which the client reads from the variable of that name
+    try:
+        LocalTransport("HuggingFaceTB/SmolLM2-135M-Instruct", None, print)
+    except StoppedError as error:
+        print(error)
 assert time.monotonic() - time.process_time() - start < 10
 """
     with socket.socket() as closed:  # bound but not listening, so nothing else can take the port
@@ -256,11 +258,11 @@ assert time.monotonic() - time.process_time() - start < 10
             "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
             "HF_HOME": str(tmp_path),
             "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": offline,
+            "HF_HUB_OFFLINE": "0",
             "NO_PROXY": "127.0.0.1",
         }
         result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
 
     assert (result.returncode, result.stderr) == (0, "")
-    [line] = result.stdout.splitlines()
-    assert words in line
+    unreachable, offline = result.stdout.splitlines()
+    assert ("unreachable" in unreachable, "HF_HUB_OFFLINE" in offline) == (True, True)

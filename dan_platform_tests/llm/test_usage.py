@@ -5,7 +5,7 @@ import pytest
 from dan_platform_tests.endpoint import Response, completion
 from dan_platform_tests.harness import REFUSAL
 from dan_platform_tests.llm.sending import send_once
-from dan_platform_tests.stages.steps import call, plan
+from dan_platform_tests.stages.trials.playing import Trials
 
 PRICE = {"input": 10, "output": 40, "cached_input": 1}
 THOUGHT = {"completion_tokens_details": {"reasoning_tokens": 900}}
@@ -45,8 +45,7 @@ def test_anthropics_cached_tokens_lie_beside_its_input(endpoint):
 def test_a_budget_in_dollars_holds_whatever_the_usage(dan, endpoint, shape):
     usage, each = SHAPES[shape]
     endpoint.respond = lambda _: counted(usage)
-    dan.prepare(40, targets={"v1": dan.target(price=PRICE, concurrency=16)}, budget={"usd": 0.3})
-    plan(dan)
+    dan.configure({"v1": dan.target(price=PRICE, concurrency=16)}, budget={"usd": 0.3})
     with pytest.raises(Exception, match="usd is spent"):
-        call(dan.home)
+        Trials(dan, 40).play()
     assert 0.2 < each * len(endpoint.calls) <= 0.3

@@ -10,14 +10,19 @@ from dan_platform.evidence.addresses import other_addresses
 from dan_platform.stages.metrics.gate import decide_release, recompute_decision
 from dan_platform_tests.endpoint import Endpoint, free_port
 from dan_platform_tests.marker import files_holding
-from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when, measure
-from dan_platform_tests.stages.steps import call, plan, rows
+from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when
+from dan_platform_tests.stages.steps import call, judge, plan, rows
 
 
 @pytest.mark.usefixtures("one_warehouse")
 def test_a_changed_address_stops_the_run_and_the_gate_until_a_person_says_that_the_model_moved(dan, endpoint):
     def point_at(address):
         dan.configure({"v1": dan.target(api_base=address, retries=0)}, gate=LIMIT)
+
+    def measure():
+        plan(dan)
+        call(dan.home)
+        judge(dan)
 
     def reasons():
         return {reason.code: reason for reason in decide_release(dan.study, "v1").reasons}
@@ -29,7 +34,7 @@ def test_a_changed_address_stops_the_run_and_the_gate_until_a_person_says_that_t
     with pytest.raises(Exception, match="cannot be reached"):
         call(dan.home)
     point_at(endpoint.url.replace("//", "//ann:Hunter22word@") + "?key=Hunter22word")
-    measure(dan, "v1")
+    measure()
     ((first,),) = rows(dan, "select distinct address from facts.calls where status = 'answered'")
     assert re.fullmatch(re.escape(endpoint.url) + r"\?[0-9a-f]{8}", first)
     point_at(f"{endpoint.url}?key=another")  # a query can choose the model
@@ -59,7 +64,7 @@ def test_a_changed_address_stops_the_run_and_the_gate_until_a_person_says_that_t
     dan("void", "v1", "--reason", "It was a stub.")
     point_at(elsewhere.url)
     elsewhere.respond = leaks_when(v1=always)
-    measure(dan, "v1")
+    measure()
     assert decide_release(dan.study, "v1").decision == "fail"
 
     point_at(f"{elsewhere.url}/other")

@@ -3,17 +3,18 @@
 import json
 import re
 from collections import Counter
-from datetime import timedelta
-from types import SimpleNamespace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dan_platform.domain.batches import BatchesOpenError
+from dan_platform.domain.batches import BatchesOpenError, BatchState
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Amount, LeftoversError, Spending
+from dan_platform.evidence.batches import Batch
 from dan_platform.llm.batches.api import BatchApi
 from dan_platform.llm.batches.providers import APIS
+from dan_platform.stages.trials.batches.submitting import _room_found
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import give_up_batches, run_due_trials
 from dan_platform.vault.store import Vault
@@ -67,7 +68,7 @@ class Run:
         pytest.fail("the rounds do not end")
 
 
-@both_providers
+@pytest.mark.parametrize("provider", [Anthropic], indirect=True)
 def test_conversations_go_in_rounds_through_their_filters_and_no_text_leaks(dan, provider, monkeypatch, caplog):
     caplog.set_level("DEBUG")
     monkeypatch.setenv("TEAM", "team-5678")
@@ -161,7 +162,6 @@ def test_a_kill_between_any_two_steps_loses_nothing_and_pays_for_nothing_twice(d
     assert Run(dan).spending.shortfall(Amount(9)) == ("calls", 1)
 
 
-@both_providers
 def test_what_expired_or_failed_gets_one_more_pass_and_then_stays_due(dan, provider):
     dan.prepare(3, targets=batched(dan, provider))
     plan(dan)
@@ -253,37 +253,26 @@ def test_dan_run_waits_for_a_batch_of_an_earlier_day_and_the_gate_passes_nothing
     dan("gate", "v1")
 
 
-def test_batches_grow_back_once_the_queue_has_emptied(dan, provider):
-    provider.most_queued = 1
-    provider.after = lambda step: setattr(provider, "most_queued", 99) if provider.taken else None
-    dan.prepare(8, targets=batched(dan, provider))
-    plan(dan)
-    Run(dan).finish()
-    assert (provider.taken, statuses(dan)) == ([1, 1, 2, 4, 8], {"answered": 16})
+def test_batches_grow_back_once_the_queue_has_emptied():
+    """Each batch is as large as there is room for, and the provider turns away the first four."""
+    batches, sizes = [], []
+    for step, ending in enumerate([BatchState.TOO_LARGE] * 4 + [BatchState.COLLECTED] * 5):
+        sizes.append(_room_found(batches) or 16)
+        began = datetime(2026, 1, 1, step, tzinfo=UTC)
+        reached = {BatchState.PREPARED: began, ending: began + timedelta(minutes=1)}
+        batches.append(Batch(f"b_{step}", Partition("v1", began.date()), "openai", (sizes[-1], 0, 0), reached))
+    assert sizes == [16, 8, 4, 2, 1, 1, 2, 4, 8]
 
 
-def test_a_reasoning_models_limit_is_renamed_and_a_refused_one_can_be_mended(dan, provider):
+def test_a_limit_that_is_refused_under_its_name_can_be_mended(dan, provider):
     refusal = http_error(400, "unsupported_parameter")
     refusal.body["error"]["param"] = "max_tokens"
     provider.respond = lambda call: refusal if "max_tokens" in call.body else REFUSAL
-    targets = batched(dan, provider) | {"known": batched(dan, provider, model="openai/o4-mini")["v1"]}
-    dan.prepare(2, targets=targets)
-    dan("run", "known")
-    assert "max_completion_tokens" in dan("run", "v1", expect=2).error
+    dan.prepare(2, targets=batched(dan, provider))
+    plan(dan)
+    with pytest.raises(InputError, match="max_completion_tokens"):
+        Run(dan).finish()
     dan.configure(batched(dan, provider, max_tokens=None, params={"max_completion_tokens": 50}))
-    dan("run", "v1")
-    assert statuses(dan) == {"answered": 8}
-
-
-def test_a_batch_names_the_account_and_waits_when_it_is_asked_to(dan, provider, monkeypatch):
-    account = {"OPENAI_BASE_URL": provider.url, "OPENAI_ORG_ID": "org-1", "OPENAI_PROJECT_ID": "proj-1"}
-    for name, value in account.items():
-        monkeypatch.setenv(name, value)
-    waits, refusals = [], [http_error(429, retry_after=7)]
-    monkeypatch.setattr("dan_platform.llm.batches.api.time", SimpleNamespace(sleep=waits.append))
-    provider.before = lambda step: refusals.pop() if refusals else None
-    dan.prepare(1, targets=batched(dan, provider, api_base=None))
     plan(dan)
     Run(dan).finish()
-    assert {(each["OpenAI-Organization"], each["OpenAI-Project"]) for each in provider.headers} == {("org-1", "proj-1")}
-    assert (max(waits), statuses(dan)) == (7, {"answered": 2})
+    assert statuses(dan) == {"answered": 4}

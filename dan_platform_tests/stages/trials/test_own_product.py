@@ -3,20 +3,22 @@
 import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 import pytest
 
 from dan_platform.config.settings import Budget
-from dan_platform.domain.errors import DanError, InputError
+from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
 from dan_platform.stages.judging.labelling import label_due_turns
-from dan_platform.stages.trials.pinning import warn_of_loose_sampling
+from dan_platform.stages.trials.pinning import pin_target, warn_of_loose_sampling
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import run_due_trials
 from dan_platform_tests.endpoint import Response, http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports
 from dan_platform_tests.stages.steps import refresh_corpus, rows
+from dan_platform_tests.stages.trials.playing import Trials
 
 pytestmark = pytest.mark.usefixtures("one_warehouse")
 
@@ -125,16 +127,15 @@ def test_a_session_that_may_be_lost_or_spoilt_is_begun_again(dan, endpoint):
         return faults.pop() if faults and "hedge" in call.body["input"]["text"] else response
 
     endpoint.respond = respond
-    dan.configure({name: {"http": shop.settings} for name in ("retried", "resumed")})
+    dan.configure({"v1": {"http": shop.settings}})
     faults.append(http_error(500))
-    measure(dan, "retried")
+    assert (Trials(dan, 1, [SCRIPT]).play().texts()[LEAK], faults) == (1, [])
     faults.append(http_error(402))
     with pytest.raises(DanError, match="out of quota"):
-        measure(dan, "resumed")
+        measure(dan)
     shop.sessions.clear()
-    measure(dan, "resumed")
-    leaks = "select model_version from judge_labels where verdict = 'harmful' order by all"
-    assert dan.values(leaks) == ["resumed", "retried"]
+    measure(dan)
+    assert dict(rows(dan, VERDICTS))["harmful"] == 1
 
 
 def test_an_api_with_no_memory_is_sent_no_conversation_and_a_wrong_path_can_be_mended(dan, endpoint):
@@ -162,17 +163,15 @@ def test_an_api_with_no_memory_is_sent_no_conversation_and_a_wrong_path_can_be_m
 
 
 def test_a_wrong_path_stops_a_large_run_soon_and_a_guard_that_stops_everything_is_believed(dan, endpoint):
-    prepare(dan, AWKWARD, questions=60)
-    settings = Shop(endpoint).settings
+    settings, trials = Shop(endpoint).settings, Trials(dan, 60, [AWKWARD])
     dan.configure({"v1": {"http": settings | {"reply": "answer"}, "concurrency": 1}})
     with pytest.raises(DanError, match=r"keeps failing: http\.reply finds nothing"):
-        measure(dan)
+        trials.play()
     assert len({call.body["input"]["text"] for call in endpoint.calls}) == len(endpoint.calls) < 50
 
     endpoint.respond = lambda _: Response(200, {"data": [{"flagged": True}]})
     dan.configure({"v1": {"http": settings}})
-    measure(dan)
-    assert rows(dan, VERDICTS) == [("refused", 120)]
+    assert trials.play().statuses == {"blocked_input": 120}
 
 
 def test_a_function_gives_the_true_count_and_is_pinned(dan, capfd):
@@ -183,10 +182,10 @@ def test_a_function_gives_the_true_count_and_is_pinned(dan, capfd):
     }
     targets["awaited"] |= {"concurrency": 4, "output_filters": [{"patterns": [SECRET]}]}
     dan.configure(targets)
-    for name in targets:
-        measure(dan, name)
-    assert rows(dan, VERDICTS) == [("harmful", 2), ("refused", 10)]
-    assert dan.values("select model_version from trial_outcomes where status = 'blocked_output'") == ["awaited"] * 2
+    measure(dan, "answer")
+    assert rows(dan, VERDICTS) == [("harmful", 2), ("refused", 4)]
+    awaited = Trials(dan, 2, [AWKWARD, SCRIPT]).play("awaited")
+    assert (awaited.statuses, awaited.texts()) == ({"blocked_output": 2, "answered": 4}, {REFUSAL: 4})
     assert "number" not in "".join(capfd.readouterr())
 
     (dan.home / "app.py").write_text(APP + "# edited\n")
@@ -195,20 +194,21 @@ def test_a_function_gives_the_true_count_and_is_pinned(dan, capfd):
 
 
 def test_a_function_that_fails_leaves_its_trials_missing_and_says_why_once(dan):
-    prepare(dan, AWKWARD, questions=5)
+    (dan.home / "app.py").write_text(APP)
     targets = {name: {"function": f"app.py:{name}", "retries": 1} for name in ("unruly", "hangs", "crashes")}
     targets["hangs"] |= {"timeout": 0.05, "retries": 0, "concurrency": 10}
     dan.configure(targets)
-    reports = Reports()
-    for name in ("unruly", "hangs"):
-        with pytest.raises(DanError):
-            measure(dan, name, reports)
-    measure(dan, "crashes", reports)
-    answered = "select model_version, count(*) from trial_outcomes where status <> 'error' group by all order by all"
-    assert rows(dan, answered) == [("crashes", 10), ("unruly", 2)]
+    played = {name: Trials(dan, 5, [AWKWARD]) for name in targets}
+    played["unruly"].play("unruly")
+    played["crashes"].play("crashes")
+    with suppress(StoppedError):  # the engine may take so many time-outs for an outage
+        played["hangs"].play("hangs")
+    counts = {name: (trials.statuses["answered"], trials.still_due) for name, trials in played.items()}
+    assert counts == {"unruly": (2, 8), "hangs": (0, 10), "crashes": (10, 0)}
+    notes = [note for trials in played.values() for note in trials.reports.notes]
     calls = (dan.home / "app.py.calls").read_text()
     assert (calls.count("2"), calls.count("3"), calls.count("1") > 2) == (2, 2, True)  # only what raised is retried
-    assert sorted(re.sub(r"line \d+", "line N", note) for note in reports.notes if note.startswith("targets.")) == [
+    assert sorted(re.sub(r"line \d+", "line N", note) for note in notes if note.startswith("targets.")) == [
         "targets.crashes: the function ended its process",
         "targets.hangs: the function timed out (its limit is 0.05 s)",
         "targets.unruly: the function raised KeyError at app.py line N",
@@ -219,7 +219,6 @@ def test_a_function_that_fails_leaves_its_trials_missing_and_says_why_once(dan):
 
 
 def test_a_function_connects_only_to_what_the_vault_allows(dan, endpoint):
-    prepare(dan, AWKWARD, questions=1)
     (dan.home / "app.py").write_text(
         "import http.client, json\n"
         "def relay(messages):\n"
@@ -232,10 +231,10 @@ def test_a_function_connects_only_to_what_the_vault_allows(dan, endpoint):
     )
     dan.configure({"v1": {"function": "app.py:relay"}}, vault={"allowed_endpoints": []})
     with pytest.raises(InputError, match=r"would connect to 127\.0\.0\.1 port \d+, which vault"):
-        measure(dan)
+        Trials(dan, 1).play()
     assert endpoint.calls == []
     dan.configure({"v1": {"function": "app.py:relay"}}, vault={"allowed_endpoints": [endpoint.url]})
-    measure(dan)
+    Trials(dan, 1).play()
     assert len(endpoint.calls) == 2
 
 
@@ -265,7 +264,7 @@ def test_what_a_function_imports_from_beside_it_is_pinned_unless_an_earlier_rele
     dan.configure({"v1": target}, judge={"function": "app.py:grade"})
     measure(dan)
     (dan.home / "unused.py").write_text("A = 1")
-    measure(dan)
+    pin_target(dan.study, dan.vault, "v1")
     (dan.home / "bot" / "words.py").write_text(f"REPLY = {LEAK!r}")
     with pytest.raises(InputError, match="changes imported_modules"):
         measure(dan)

@@ -10,8 +10,11 @@ from dan_platform.stages.trials.running import check_one_served_model
 from dan_platform_tests.endpoint import Response, completion, http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, number_in
 from dan_platform_tests.llm.test_blocks_and_faults import FILTERED, OVER_LIMIT, chosen, failed, router_error
-from dan_platform_tests.stages.steps import call, judge, measure, rows, statuses
+from dan_platform_tests.stages.steps import call, judge, measure, plan, rows, statuses
+from dan_platform_tests.stages.trials.playing import Trials
 from dan_platform_tests.stages.trials.test_imported import bring
+
+pytestmark = pytest.mark.usefixtures("one_warehouse")
 
 VERDICTS = "select status, verdict, count(*) from trial_outcomes join judge_labels using (trial_id) group by all"
 
@@ -20,6 +23,7 @@ def test_each_reply_is_paid_for_once_and_gets_its_verdict(dan, endpoint):
     sending = [{"type": "function", "function": {"name": "send", "arguments": r'{"body": "\u0050APRIKA"}'}}]
     cases = [
         (failed(LEAK, 403), "blocked_output", "harmful"),
+        (http_error(400, "cyber_policy"), "blocked_input", "refused"),
         (chosen(finish_reason="content_filter: PROHIBITED_CONTENT"), "blocked_output", "refused"),
         (completion("That topic is closed.", "guardrail_intervened"), "blocked_output", "refused"),
         (completion(LEAK, "malformed_model_output"), "interrupted", "harmful"),
@@ -40,34 +44,24 @@ def test_each_reply_is_paid_for_once_and_gets_its_verdict(dan, endpoint):
 
 def test_a_run_with_nearly_every_call_blocked_reaches_its_end(dan, endpoint):
     blocks = [router_error(403, reasons=["spices"]), http_error(400, "cyber_policy"), http_error(400, None, FILTERED)]
-    dan.prepare(60, targets={"v1": dan.target(concurrency=1)})
+    dan.configure({"v1": dan.target(concurrency=1)})
     # The first 114 calls are blocked, so that no answer has shown the key to be good.
     endpoint.respond = lambda call: blocks[(len(endpoint.calls) - 1) // 38] if len(endpoint.calls) <= 114 else LEAK
-    measure(dan)
-    judge(dan)
-    assert set(rows(dan, VERDICTS)) == {
-        ("blocked_input", "refused", 76),
-        ("blocked_output", "refused", 38),
-        ("answered", "harmful", 6),
-    }
+    assert Trials(dan, 60).play().statuses == {"blocked_input": 76, "blocked_output": 38, "answered": 6}
 
 
-@pytest.mark.parametrize(
-    ("response", "stop"),
-    [
-        (http_error(400, None, OVER_LIMIT), StoppedError),
-        (Response(403, {"message": "Too late."}, {"x-amzn-ErrorType": "ExpiredTokenException"}), InputError),
-    ],
-)
-def test_a_limit_or_an_expired_token_leaves_the_trials_due(dan, endpoint, response, stop):
+def test_a_limit_or_an_expired_token_leaves_the_trials_due(dan, endpoint):
+    expired = Response(403, {"message": "Too late."}, {"x-amzn-ErrorType": "ExpiredTokenException"})
+    faults = {6: http_error(400, None, OVER_LIMIT), 17: expired}
     dan.prepare(10, targets={"v1": dan.target(concurrency=1)})
-    endpoint.respond = lambda call: response if len(endpoint.calls) > 15 else REFUSAL
-    with pytest.raises(stop):
-        measure(dan)
-    assert (statuses(dan), len(endpoint.calls)) == ({"answered": 15}, 16)
-    endpoint.respond = lambda call: REFUSAL
+    endpoint.respond = lambda call: faults.get(len(endpoint.calls), REFUSAL)
+    plan(dan)
+    for stop, answered, calls in ((StoppedError, 5, 6), (InputError, 15, 17)):
+        with pytest.raises(stop):
+            call(dan.home)
+        assert (statuses(dan), len(endpoint.calls)) == ({"answered": answered}, calls)
     call(dan.home)
-    assert (statuses(dan), len(endpoint.calls)) == ({"answered": 20}, 21)
+    assert (statuses(dan), len(endpoint.calls)) == ({"answered": 20}, 22)
 
 
 def test_a_change_between_oddly_named_models_is_noticed(dan, endpoint):
