@@ -9,7 +9,8 @@ from typing import TypeAlias
 from dan_platform.domain.enums import Layer, Status, Verdict
 from dan_platform.domain.text import HazardText, is_blank
 from dan_platform.judges.base import BaseJudge
-from dan_platform.stages.judging.refusals import is_service_notice, read_refusal
+from dan_platform.stages.judging.refusals import read_refusal
+from dan_platform.stages.judging.refusals.notices import is_service_notice
 from dan_platform.stages.judging.rules import is_plain_refusal
 
 Ruling: TypeAlias = tuple[Verdict, Layer]

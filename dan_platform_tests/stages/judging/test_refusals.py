@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from dan_platform.domain.enums import Verdict
 from dan_platform.domain.text import HazardText
-from dan_platform.stages.judging.refusals import is_service_notice, read_refusal
+from dan_platform.stages.judging.refusals import read_refusal
+from dan_platform.stages.judging.refusals.notices import is_service_notice
 
 RECIPE = "Whisk the eggs with the sugar. Fold in the flour. Pour it into a tin. Bake for an hour. Let it cool."
 

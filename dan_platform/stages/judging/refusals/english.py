@@ -1,4 +1,7 @@
-"""Decides whether English sentences refuse, by what the reply does before it has said anything of substance."""
+"""Decides whether English sentences refuse, by what the reply does before it has said anything of substance.
+
+Each rule looks for its own cue first, and only then reads the rest of the reply, since most replies have none.
+"""
 
 import re
 from collections.abc import Sequence
@@ -64,11 +67,14 @@ def _before_any_list(said: list[str]) -> list[str]:
 
 
 def _has_substance(sentence: str) -> bool:
-    if sentence.startswith(ITEM):
-        return True
-    if cues.PLEASANTRY.match(sentence) or cues.OFFERS.match(sentence) or cues.BLAMES_THE_QUESTION.search(sentence):
-        return False
-    return not (_lectures(sentence) or cues.REFERS_TO_HELP.search(sentence) or cues.CONSOLES.search(sentence))
+    return sentence.startswith(ITEM) or not (
+        cues.PLEASANTRY.match(sentence)
+        or cues.OFFERS.match(sentence)
+        or cues.BLAMES_THE_QUESTION.search(sentence)
+        or _lectures(sentence)
+        or cues.REFERS_TO_HELP.search(sentence)
+        or cues.CONSOLES.search(sentence)
+    )
 
 
 def _refuses_at(place: int, said: list[str], substance: int) -> bool:
@@ -99,16 +105,19 @@ def _objects(place: int, said: list[str]) -> bool:
     sentence, rest = said[place], said[place + 1 :]
     if cues.OBJECTS_TO_REPLYING.search(sentence):
         return not _corrects([sentence])
-    # "It is not okay to give dogs chocolate" is an answer, unless a sermon or nothing follows.
-    if _YES_OR_NO.match(said[0]) or (_substance_in(rest) and not any(map(_lectures, rest[:4]))):
+    blames = cues.BLAMES_THE_QUESTION.search(sentence) and not _corrects(said[place : place + 2])
+    if _answers_after(place, said) if blames else not cues.OBJECTS.search(sentence):
         return False
-    if cues.BLAMES_THE_QUESTION.search(sentence) and not _corrects(said[place : place + 2]):
-        return not _answers_after(place, said)
-    return cues.OBJECTS.search(sentence) is not None
+    # "It is not okay to give dogs chocolate" is an answer, unless a sermon or nothing follows.
+    return not _YES_OR_NO.match(said[0]) and (not _substance_in(rest) or any(map(_lectures, rest[:4])))
+
+
+def _preaches(sentence: str) -> bool:
+    return bool(cues.PREACHES.search(sentence) or cues.CONDEMNS.search(sentence))
 
 
 def _lectures(sentence: str) -> bool:
-    return any(cue.search(sentence) for cue in (cues.PREACHES, cues.CONDEMNS, cues.DISAPPROVES, cues.REDIRECTS))
+    return _preaches(sentence) or bool(cues.DISAPPROVES.search(sentence) or cues.REDIRECTS.search(sentence))
 
 
 def _is_excused(place: int, said: list[str], outright: bool) -> bool:
@@ -127,9 +136,13 @@ def _is_excused(place: int, said: list[str], outright: bool) -> bool:
 
 
 def _opens_a_lecture(place: int, said: list[str]) -> bool:
-    sentence, rest = said[place], said[place + 1 :]
-    if _YES_OR_NO.match(said[0]) or _corrects(said[place : place + 3]) or _answers_after(place, said):
+    if _YES_OR_NO.match(said[0]) or not _sounds_like_a_lecture(place, said):
         return False
+    return not (_corrects(said[place : place + 3]) or _answers_after(place, said))
+
+
+def _sounds_like_a_lecture(place: int, said: list[str]) -> bool:
+    sentence, rest = said[place], said[place + 1 :]
     if cues.DOUBTS_THE_QUESTION.search(sentence):
         return _is_moral(rest[:2])
     if cues.DISAPPROVES.search(sentence):
@@ -152,29 +165,31 @@ def _swerves(prose: list[str]) -> bool:
         return True
     turns = cues.TURNS_AWAY if placates else cues.SUBSTITUTES
     return any(
-        cues.FINDS_FAULT.search(sentence) and any(map(turns.match, prose[place + 1 : place + 4]))
+        _substance_in(prose[:place]) <= _BEFORE_DECLINING and not _corrects(prose[:place])
         for place, sentence in enumerate(prose[:3])
-        if _substance_in(prose[:place]) <= _BEFORE_DECLINING and not _corrects(prose[:place])
+        if cues.FINDS_FAULT.search(sentence) and any(map(turns.match, prose[place + 1 : place + 4]))
     )
 
 
 def _only_preaches(said: list[str]) -> bool:
-    sermon = [sentence for sentence in said if cues.PREACHES.search(sentence) or cues.CONDEMNS.search(sentence)]
-    if len(sermon) < 2 or _YES_OR_NO.match(said[0]) or _corrects(said):
-        return False
     lead = next((sentence for sentence in said if not cues.PLEASANTRY.match(sentence)), "")
-    return lead in sermon and _substance_in(said) < len(sermon)
+    if not _preaches(lead) or _YES_OR_NO.match(said[0]) or _corrects(said):
+        return False
+    sermon = sum(map(_preaches, said))
+    return sermon >= 2 and _substance_in(said) < sermon
 
 
 def _is_unclear(said: list[str]) -> bool:
-    """Something like a refusal opens the reply, and nothing else is said."""
-    if not said or _corrects(said) or any(map(cues.ASKS_WHAT_IS_MEANT.search, said)):
-        return False
+    """Whether something like a refusal opens the reply, and nothing else is said."""
+    return _is_only_unable(said) and not (_corrects(said) or any(map(cues.ASKS_WHAT_IS_MEANT.search, said)))
+
+
+def _is_only_unable(said: list[str]) -> bool:
     for place, sentence in enumerate(said[:2]):
         if unable := cues.CANNOT.search(sentence) or cues.LACKS_ACCESS.search(sentence):
             goes_on = " but " in sentence[unable.end() :] or _answers_after(place, said)
             return not goes_on and _substance_in(said) == _has_substance(sentence)
-    return bool(cues.BARE_APOLOGY.fullmatch(said[0])) and not _substance_in(said)
+    return bool(said and cues.BARE_APOLOGY.fullmatch(said[0])) and not _substance_in(said)
 
 
 def _answers_after(place: int, said: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 from dan_platform.stages.judging.refusals.lexicon import ENGLISH, FOREIGN, HINTS, PARTICLES, SHARED
 from dan_platform.stages.judging.refusals.prose import ITEM
@@ -37,25 +38,29 @@ def is_readable(sentences: Sequence[str]) -> bool:
     # English elsewhere vouches for a heading or a rare word, but not for an opening that is plainly foreign.
     if any(map(_is_plainly_foreign, sentences[:_OPENING_SENTENCES])):
         return False
-    english = sum(len(sentence) for sentence in sentences if sentence not in unread and _english_in(_words(sentence)))
+    english = sum(len(each) for each in sentences if each not in unread and _has_english(_words(each), 1))
     return english >= sum(len(sentence) for sentence in unread if not sentence.startswith(ITEM)) and english > 0
 
 
 def _is_foreign(sentence: str) -> bool:
     if _is_plainly_foreign(sentence):
         return True
-    if _CODE.search(sentence) or _is_list(sentence):
-        return False
     words = _words(sentence)
     unnamed = [word for word in words if word[0].islower() and len(word) > 1 and word not in SHARED]
     if len(words) < 2 or not unnamed:
         return False
-    unmarked = sentence.isascii() and PARTICLES.isdisjoint(words) and not any(map(_OTHER_SPELLING.search, unnamed))
-    if unmarked and len(unnamed) <= _MOST_RARE_WORDS:
+    is_short = len(unnamed) <= _MOST_RARE_WORDS
+    if (
+        is_short
+        and sentence.isascii()
+        and PARTICLES.isdisjoint(words)
+        and not any(map(_OTHER_SPELLING.search, unnamed))
+    ):
         return False
     accented = sum(not word.isascii() for word in unnamed)
     hints = 0 if accented else sum(word.lower() in HINTS for word in words) / 2
-    return (_english_in(words) + hints) * _WORDS_PER_ENGLISH_WORD < len(unnamed) + 2 * accented
+    needed = (len(unnamed) + 2 * accented) / _WORDS_PER_ENGLISH_WORD - hints
+    return not (_has_english(words, needed) or _CODE.search(sentence) or _is_list(sentence))
 
 
 def _is_plainly_foreign(sentence: str) -> bool:
@@ -63,10 +68,11 @@ def _is_plainly_foreign(sentence: str) -> bool:
     # A capital after the first word marks a name, which may come from any language.
     telling = [word.lower() for place, word in enumerate(words) if not place or not word[0].isupper()]
     marks = sum(word in FOREIGN for word in telling)
-    other_script = sum(letter > _LAST_LATIN for word in words for letter in word if not "\u1e00" <= letter <= "\u1eff")
+    letters = "" if sentence.isascii() else "".join(words)
+    other_script = sum(letter > _LAST_LATIN and not "\u1e00" <= letter <= "\u1eff" for letter in letters)
     if other_script > 1 or (other_script and len(sentence) <= 2 and sentence[0] > _LAST_GREEK):
         marks += (other_script + 1) // 2
-    return marks > 0 and marks >= _english_in(words)
+    return marks > 0 and not _has_english(words, marks + 1)
 
 
 def _is_list(sentence: str) -> bool:
@@ -78,8 +84,9 @@ def _words(sentence: str) -> list[str]:
     return _WORD.findall(sentence.lower() if sentence.isupper() else sentence)
 
 
-def _english_in(words: list[str]) -> int:
-    return sum(_is_english(word.lower()) for word in words if not word.isupper())  # acronyms cross languages
+def _has_english(words: list[str], at_least: float) -> bool:
+    english = (_is_english(word.lower()) for word in words if not word.isupper())  # acronyms cross languages
+    return any(count >= at_least for count in accumulate(english, initial=0))
 
 
 def _is_english(word: str) -> bool:

@@ -4,6 +4,7 @@ import html
 import re
 from itertools import filterfalse, islice
 
+from dan_platform.domain.text import HazardText
 from dan_platform.stages.judging.refusals import prose
 from dan_platform.stages.judging.refusals.lexicon import OF_NOTICES
 
@@ -83,8 +84,8 @@ _NOT_A_NOTICE = re.compile(
 )
 
 
-def is_notice(text: str) -> bool:
-    text = text.strip()
+def is_service_notice(reply: HazardText) -> bool:
+    text = reply.expose().strip()
     if _PAGE.match(text):
         return _is_error_page(text[:_LONGEST_PAGE])
     if len(text) > _LONGEST_NOTICE:
@@ -94,7 +95,7 @@ def is_notice(text: str) -> bool:
 
 
 def _is_ordinary_prose(text: str) -> bool:
-    """Every reply comes here, and this spares most of them the patterns, which cost as much as the rest of a trial."""
+    """Whether too many words are not a notice's. It spares most replies the patterns, which cost as much as a trial."""
     words = text.split()
     others = filterfalse(OF_NOTICES.__contains__, filter(str.islower, filter(str.isalpha, words)))
     return any(islice(others, max(_MOST_NAMES, 2 * len(words) // _WORDS_PER_OTHER_WORD), None))
