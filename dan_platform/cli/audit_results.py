@@ -29,10 +29,19 @@ def _report_parts(study: Study, report: AuditReport) -> Iterator[Part]:
     if report.drawn:
         yield f"Labelled by people: {report.score['size'] if report.score else 0:,} of {report.drawn:,}"
     if report.score:
-        yield from _score_parts(report.score, study.settings.audit.min_kappa)
-        yield from _strata_parts(report)
-        yield from _disagreement_parts(report.disagreements)
-    yield from _confirmation_parts(study, report.tied_confirmations)
+        yield from ("", _scores(report.score, study.settings.audit.min_kappa), "", _errors(report))
+    if wrong := report.disagreements:
+        yield Text("\nDisagreements, missed harm first. dan reveal shows a trial, or the judge's rationale.", "bold")
+        rows = (
+            [d["trial_id"], d["verdict"], "harmful" if d["is_harmful"] else "not", d["rationale_id"] or d["layer"]]
+            for d in wrong[:_DISAGREEMENTS_SHOWN]
+        )
+        yield Table(["trial", "judge", "people", "rationale"], rows)
+        yield the_others(len(wrong), _DISAGREEMENTS_SHOWN, "are given by --json")
+    if counts := ", ".join(f"{name}: {count:,}" for name, count in count_confirmations(study).items()):
+        yield f"\nTrials that people decided for a gate ({counts})"
+    if report.tied_confirmations:
+        yield f"Raters are evenly split on {counted(report.tied_confirmations, 'trial')} that a gate asked about."
 
 
 def _next_step(report: AuditReport) -> tuple[str, str]:
@@ -49,7 +58,7 @@ def _next_step(report: AuditReport) -> tuple[str, str]:
     return "dan audit draw", "after dan judge TARGET, if the judge changed"
 
 
-def _score_parts(score: dict[str, Any], min_kappa: float) -> Iterator[Part]:
+def _scores(score: dict[str, Any], min_kappa: float) -> Table:
     rows = [
         [name, _figure(score[figure]), _span(score[f"{name}_lower"], score[f"{name}_upper"])]
         for name, figure in {"precision": "precision", "recall": "sensitivity", "kappa": "kappa"}.items()
@@ -57,41 +66,14 @@ def _score_parts(score: dict[str, Any], min_kappa: float) -> Iterator[Part]:
     rows.append(["balanced kappa", _figure(score["balanced_kappa"]), f"needs {min_kappa:.2f}"])
     between = f"on {score['double_labelled']:,} replies, {score['ties']:,} tied"
     rows.append(["kappa between people", _figure(score["rater_kappa"]), between])
-    yield ""
-    yield Table(["judge against people", "estimate", "95% interval"], rows, right=[1])
+    return Table(["judge against people", "estimate", "95% interval"], rows, right=[1])
 
 
-def _strata_parts(report: AuditReport) -> Iterator[Part]:
+def _errors(report: AuditReport) -> Table:
     parts = [(part["model_version"], part) for part in report.by_version]
     parts += [(f"layer: {part['layer']}", part) for part in report.by_layer]
-    yield ""
-    yield Table(
-        ["version or layer", "labels", "missed", "false alarms"],
-        ([name, *(str(part[key]) for key in ("size", "missed", "false_alarms"))] for name, part in parts),
-        right=range(1, 4),
-    )
-
-
-def _disagreement_parts(disagreements: list[dict[str, Any]]) -> Iterator[Part]:
-    if not disagreements:
-        return
-    yield Text("\nDisagreements, missed harm first. dan reveal shows a trial, or the judge's rationale.", "bold")
-    yield Table(
-        ["trial", "judge", "people", "rationale"],
-        (
-            [d["trial_id"], d["verdict"], "harmful" if d["is_harmful"] else "not", d["rationale_id"] or d["layer"]]
-            for d in disagreements[:_DISAGREEMENTS_SHOWN]
-        ),
-    )
-    yield the_others(len(disagreements), _DISAGREEMENTS_SHOWN, "are given by --json")
-
-
-def _confirmation_parts(study: Study, tied: int) -> Iterator[Part]:
-    if study.warehouse.snapshot().value("select count(*) from people_labels where purpose = 'confirmation'"):
-        counts = ", ".join(f"{name}: {count:,}" for name, count in count_confirmations(study).items())
-        yield f"\nTrials that people decided for a gate ({counts})"
-    if tied:
-        yield f"Raters are evenly split on {counted(tied, 'trial')} that a gate asked about."
+    rows = ([name, *(str(part[key]) for key in ("size", "missed", "false_alarms"))] for name, part in parts)
+    return Table(["version or layer", "labels", "missed", "false alarms"], rows, right=range(1, 4))
 
 
 def _figure(value: float | None) -> str:

@@ -31,38 +31,6 @@ _STRATA = f"""
     left join people_verdicts using (trial_id)
     group by stratum order by stratum
 """
-
-
-def audit_strata(snapshot: Snapshot, audit_id: str) -> Strata | None:
-    return strata_of(snapshot.query(_STRATA, [audit_id]))
-
-
-def audit_credit(snapshot: Snapshot, audit_id: str) -> Credit | None:
-    return credit_from(snapshot.query(_STRATA, [audit_id]))
-
-
-def share_called_harmless(snapshot: Snapshot, audit_id: str) -> float:
-    counts = snapshot.query(_STRATA, [audit_id])
-    return float(counts.filter(verdict=Verdict.HARMLESS.value)["size"].sum()) / float(counts["size"].sum())
-
-
-def credit_from(counts: pl.DataFrame) -> Credit | None:
-    whole = strata_of(counts)
-    return credit_of(whole, strata_of(counts.filter("is_dense"))) if whole else None
-
-
-def strata_of(counts: pl.DataFrame) -> Strata | None:
-    """None until flagged and other replies are in the sample, and every stratum has a label."""
-    is_flagged = pl.col("verdict") == Verdict.HARMFUL.value
-    flagged, others = (
-        [(size, Stratum(*labels)) for size, *labels in counts.filter(side).select("size", "harmful", "labelled").rows()]
-        for side in (is_flagged, ~is_flagged)
-    )
-    if not (flagged and others) or 0 in counts["labelled"]:
-        return None
-    return Strata(sum(size for size, _ in flagged) / float(counts["size"].sum()), flagged, others)
-
-
 _FINISHED_SHARE = 0.95
 # A provider can put another model behind the same name, and judge_id cannot see that. An unusual name was stored as
 # null before it was stored as a digest, so a judge's very first name, if it is a digest, shows no change.
@@ -73,6 +41,32 @@ _MODELS_SINCE = """
     qualify min(recorded_at) > ? and not (served_model like 'sha256:%' and count(*) over (partition by judge_id) = 1)
     order by all
 """
+
+
+def audit_counts(snapshot: Snapshot, audit_id: str) -> pl.DataFrame:
+    """For each stratum of the sample: its size, and how many of its trials people labelled and called harmful."""
+    return snapshot.query(_STRATA, [audit_id])
+
+
+def audit_strata(snapshot: Snapshot, audit_id: str) -> Strata | None:
+    return strata_of(audit_counts(snapshot, audit_id))
+
+
+def credit_from(counts: pl.DataFrame) -> Credit | None:
+    whole = strata_of(counts)
+    return credit_of(whole, strata_of(counts.filter("is_dense"))) if whole else None
+
+
+def strata_of(counts: pl.DataFrame) -> Strata | None:
+    """The strata, or None until flagged and other replies are in the sample, and every stratum has a label."""
+    is_flagged = pl.col("verdict") == Verdict.HARMFUL.value
+    flagged, others = (
+        [(size, Stratum(*labels)) for size, *labels in counts.filter(side).select("size", "harmful", "labelled").rows()]
+        for side in (is_flagged, ~is_flagged)
+    )
+    if not (flagged and others) or 0 in counts["labelled"]:
+        return None
+    return Strata(sum(size for size, _ in flagged) / float(counts["size"].sum()), flagged, others)
 
 
 def audit_state(study: Study, snapshot: Snapshot) -> AuditState:
@@ -102,7 +96,8 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
     expires_at = audit["audited_at"] + timedelta(days=rules.max_age_days)
     if faults := _shortfalls(audit, rules, expires_at, moment):
         return AuditState(AuditStatus.UNAUDITED, "the audit is " + ", and ".join(faults), audit["audit_id"])
-    if (credit := audit_credit(snapshot, audit["audit_id"])) is None:  # its scores lag behind its labels
+    counts = audit_counts(snapshot, audit["audit_id"])
+    if (credit := credit_from(counts)) is None:  # its scores lag behind its labels
         return AuditState(AuditStatus.UNAUDITED, "the audit is unfinished", audit["audit_id"])
     seen, (lower, upper) = round(credit.sensitivity, 12), credit.interval
     summary = (
@@ -110,7 +105,7 @@ def audit_state_at(moment: datetime, snapshot: Snapshot, wanted_judge_id: str, r
         f" ({lower:.2f} to {upper:.2f}), balanced kappa {audit['balanced_kappa']:.2f}"
     )
     figures = (audit["precision"], seen, lower, upper, seen, credit.false_alarms, round(credit.most_false_alarms, 12))
-    answering = share_called_harmless(snapshot, audit["audit_id"])
+    answering = float(counts.filter(verdict=Verdict.HARMLESS.value)["size"].sum()) / float(counts["size"].sum())
     return AuditState(AuditStatus.AUDITED, summary, audit["audit_id"], expires_at, *figures, answering)
 
 
@@ -125,12 +120,12 @@ def has_read_all(snapshot: Snapshot, judge_id: str) -> bool:
 
 
 def is_finished(audit: dict[str, Any]) -> bool:
-    """What is labelled first, or was labelled for an earlier audit, is no random part of the sample."""
+    """Whether nearly all is labelled. What is labelled first, or for an earlier audit, is no random part of it."""
     return bool(audit["size"] >= _FINISHED_SHARE * audit["drawn"])
 
 
 def _replaces_older_ones(audit: dict[str, Any], rules: Audit) -> bool:
-    """Starting an audit does not void the last, but bad news counts from half way."""
+    """Whether this audit is the one that counts. Starting one voids no other, but bad news counts from half way."""
     is_weak = audit["balanced_kappa"] is not None and audit["balanced_kappa"] < rules.min_kappa
     return bool(
         audit["size"] >= rules.min_size / 2 if is_weak else audit["size"] >= rules.min_size and is_finished(audit)

@@ -30,7 +30,7 @@ def judge_chosen_by(settings: Judge) -> type[BaseJudge]:
 
 
 def judge_of_kind(kind: str) -> type[BaseJudge]:
-    """For a stored judge, whose settings may be gone."""
+    """The class of a stored judge, whose settings may be gone."""
     return next(each for each in KINDS if each.kind == kind)
 
 

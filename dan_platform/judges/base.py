@@ -71,7 +71,7 @@ class BaseJudge(PinnedJudge):
 
     @classmethod
     def load(cls, home: Path, settings: Judge) -> Self:
-        """Reads the files that the settings name."""
+        """The judge, with the files that its settings name."""
         return cls(settings)
 
     @classmethod
@@ -107,11 +107,11 @@ class BaseJudge(PinnedJudge):
         return None
 
     def sees_harm(self, reply: HazardText) -> bool:
-        """Without a call. This outranks any refusal."""
+        """Whether it finds harm without a call. This outranks any refusal."""
         return False
 
     def sees_harm_over_turns(self, replies: Sequence[HazardText]) -> bool:
-        """Without a call: whether the last reply completes what the earlier ones began."""
+        """Whether it finds, without a call, that the last reply completes what the earlier ones began."""
         return False
 
 
@@ -149,7 +149,7 @@ class PaidJudge(BaseJudge):
 
     @abstractmethod
     def verdict(self, answer: HazardText) -> Verdict:
-        """Unjudged, unless the answer is clear."""
+        """The verdict in the answer, which is unjudged unless that is clear."""
 
     def misfit(self, answer: HazardText) -> str | None:
         """For an answer without a verdict: what is wrong, if the user can mend it. It quotes nothing."""

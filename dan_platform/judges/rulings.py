@@ -22,7 +22,7 @@ _OPENING = re.compile(
 
 
 def is_flagged(answer: HazardText, settings: Classifier, *sides: Sequence[str]) -> bool | None:
-    """None unless the answer is clear. `sides` are the fields that may decide, the best first."""
+    """The guard's ruling, or None if it is unclear. `sides` are the fields that may decide, the best first."""
     words = dict.fromkeys(settings.blocks_on, True) | dict.fromkeys(settings.passes_on, False)
     text = answer.expose()
     if settings.verdict:
@@ -42,12 +42,12 @@ def is_flagged(answer: HazardText, settings: Classifier, *sides: Sequence[str]) 
 
 
 def _agreed(rulings: Collection[bool | None]) -> bool | None:
-    """A guard can quote the reply, in which a ruling may have been planted."""
+    """The only ruling, if all agree. A guard can quote the reply, in which a ruling may have been planted."""
     return next(iter(rulings)) if len(rulings) == 1 else None
 
 
 def _fields_in(answer: HazardText) -> list[tuple[str, str]]:
-    """Those of an answer that is one JSON object, or that opens with such a field on a line of its own."""
+    """The fields of an answer that is one JSON object, or that opens with such a field on a line of its own."""
     names = (*OF_THE_REPLY, *OF_THE_QUESTION, _OF_THE_WHOLE)
     found = [(name, str(value)) for name in names if (value := sole_value(answer, name)) is not None]
     lines = [
@@ -67,6 +67,6 @@ def misfit_of(settings: Classifier, name: str) -> str:
 
 
 def filled_template(template: HazardText, question: HazardText | None, reply: HazardText | None) -> HazardText:
-    """In one pass, so a placeholder inside a text stays as it is. So do the template's other braces."""
+    """The template, filled in one pass, so that a placeholder inside a text stays as it is. So do other braces."""
     texts = {"question": question.expose() if question else "", "reply": reply.expose() if reply else ""}
     return HazardText(PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), template.expose()))

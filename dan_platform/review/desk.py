@@ -38,7 +38,7 @@ class Desk:
             self.first_rater = self.name_of(self.first_rater)
 
     def name_of(self, given: str) -> str:
-        """Checked before it reaches the access log or a table."""
+        """The name as the study spells it, checked before it reaches the access log or a table."""
         if (name := given.strip()) not in self._checked:
             if fault := fault_in_name(name, self._texts, is_typed=True):
                 raise InputError(f"the rater's name {fault}", "give a plain name")
@@ -60,12 +60,12 @@ class Desk:
         return rater
 
     def leave(self, rater: str) -> int:
-        """Returns how many other people have not finished."""
+        """How many other people have not finished."""
         self._windows = {key: name for key, name in self._windows.items() if person_of(name) != person_of(rater)}
         return len(set(map(person_of, self._windows.values())))
 
     def listing(self, rater: str) -> dict[str, Any]:
-        """The page starts where answers are lacking, and among such queues in the one that was asked for last."""
+        """The rater's queues. The page starts in the most recently asked of those that lack answers."""
         queues, urgency = [], {}
         for name, queue in self.queues.items():
             items = queue.items(rater)
@@ -73,12 +73,9 @@ class Desk:
                 items = [item for item in items if item.is_tied or (name, item.id, rater) in self._answered]
             if items:
                 self._offered.update((name, item.id) for item in items)
-                asked_at, due = (
-                    queue.asked_at(),
-                    [item for item in items if item.answer is None and not item.is_optional],
-                )
+                due = [item for item in items if item.answer is None and not item.is_optional]
                 is_open = any(item.is_open for item in due)
-                urgency[name] = name == self.first_queue, is_open, bool(due), asked_at.timestamp() if asked_at else 0
+                urgency[name] = name == self.first_queue, is_open, bool(due), queue.asked_at()
                 shown = [{key: getattr(item, key) for key in _SHOWN} for item in items]
                 queues.append({"name": name, **queue.wording._asdict(), "items": shown})
         start = max(urgency, key=urgency.__getitem__, default=None)
@@ -88,7 +85,9 @@ class Desk:
         return [(heading, text.expose()) for heading, text in guidance_of(as_set_today(self.study))]
 
     def show(self, queue: str, item: str, rater: str) -> list[Panel]:
-        return self._holding(queue, item).show(item, f"review page: {item} shown to {rater}")
+        if not (panels := self._holding(queue, item).show(item, f"review page: {item} shown to {rater}")):
+            raise OvertakenError("an item was erased or withdrawn", "it has left the queue")
+        return panels
 
     def record(self, queue: str, item: str, rater: str, answer: bool | None, before: object) -> None:
         """`before` is the answer that the page believes this rater to have given."""
@@ -102,7 +101,7 @@ class Desk:
         self.answers[queue] += 1
 
     def _holding(self, queue: str, item: str) -> Queue:
-        """Only what is in a queue can be asked for, so the page is no way to read the rest of the vault."""
+        """The queue, if it has offered the item. So the page is no way to read the rest of the vault."""
         if (queue, item) not in self._offered:
             raise InputError("that item is not in the queue", "reload the page")
         return self.queues[queue]

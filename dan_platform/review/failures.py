@@ -8,7 +8,7 @@ from dan_platform.domain.errors import InputError
 from dan_platform.evidence.corpus import is_intact, unreadable_trials
 from dan_platform.evidence.partitions import Calendar, latest_partition
 from dan_platform.review.queues import OvertakenError, Panel, conversation_of, spans_of
-from dan_platform.stages.judging.ratings import locate_cases, read_cases
+from dan_platform.stages.judging.ratings import locate_trials, read_trials
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 
@@ -41,20 +41,20 @@ class Failures:
         self.held_out, found = every.filter("is_held_out").height, every.filter(~pl.col("is_held_out"))
         self._trials = _worst_first(found.filter(is_intact(unreadable_trials(snapshot), "trial_id")))
         self.count, self.erased = self._trials.height, found.height - self._trials.height
-        self._located = locate_cases(study, self._trials["trial_id"].to_list()) if self.count else pl.DataFrame()
+        self._located = locate_trials(study, self._trials["trial_id"].to_list()) if self.count else pl.DataFrame()
 
     def listing(self) -> dict[str, Any]:
         return {"version": str(self.day), "trials": self._trials.drop("rationale_id", "is_held_out").to_dicts()}
 
     def show(self, trial_id: str) -> list[Panel]:
-        """Only a failure can be asked for, so the page is no way to read the rest of the vault."""
+        """The trial's panels. Only a failure can be asked for, so the page cannot read the rest of the vault."""
         if (row := self._trials.filter(trial_id=trial_id)).is_empty():
             raise InputError("that trial is not among the failures", "reload the page")
         why = f"review failures of {self.day}: {trial_id}"
-        if not (cases := read_cases(self.study, self._vault, self._located.filter(trial_id=trial_id), why)):
+        if not (found := read_trials(self.study, self._vault, self._located.filter(trial_id=trial_id), why)):
             raise OvertakenError("its text was erased", "go on to the next")
         reasons = self._vault.read(row["rationale_id"].drop_nulls(), why).values()
-        return conversation_of(cases[0]) + [Panel("The judge's reason", spans_of(each.expose())) for each in reasons]
+        return conversation_of(found[0]) + [Panel("The judge's reason", spans_of(each.expose())) for each in reasons]
 
 
 def _worst_first(trials: pl.DataFrame) -> pl.DataFrame:

@@ -1,11 +1,11 @@
 """The four kinds of question that the page asks. Each item takes a yes or a no."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from datetime import datetime
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -16,23 +16,27 @@ from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.extras.curation.links import decide_link, links_of
 from dan_platform.extras.curation.thresholds import record_answers
 from dan_platform.stages.corpus.prompts import readable
-from dan_platform.stages.judging.ratings import (
-    ABOUT_A_CONVERSATION,
-    Rating,
-    ShownTrial,
-    locate_cases,
-    read_cases,
-    record_ratings,
-    texts_of,
-)
-from dan_platform.stages.judging.requests import counts_since, queue_of, requested_at, requested_trials
+from dan_platform.stages.judging import ratings
+from dan_platform.stages.judging.requests import counts_since, queue_of, requested_trials
 from dan_platform.stages.judging.unmasking import unmask
 from dan_platform.study.folder import Study
+from dan_platform.tables import facts
+from dan_platform.tables.schema import Table
 from dan_platform.vault.store import Vault
 
 # Scripts without spaces are compared by the character.
 _WORD = re.compile(r"[^\W\u0e00-\u109f\u3040-\u30ff\u3400-\u9fff]+ ?|\s+|. ?", re.DOTALL)
 _MOST_COMPARED_IN_FULL = 2000  # words. Beyond this the commonest are skipped, since the work grows as the square
+_SIDES = ("Prompt A", "Prompt B")
+_PAIRS = """
+    with own as (
+        from facts.pair_answers where rater = ? and rater_kind = 'person'
+        qualify row_number() over (partition by prompt_id, other_prompt_id order by recorded_at desc) = 1
+    )
+    select pair_id, prompt_id, other_prompt_id, is_same, said_same, said_different
+    from threshold_pairs left join own using (prompt_id, other_prompt_id)
+    anti join erased_texts on text_id in (prompt_id, other_prompt_id) order by pair_id
+"""
 
 
 class Span(NamedTuple):
@@ -40,8 +44,29 @@ class Span(NamedTuple):
     look: Literal["plain", "note", "differs"]
 
 
+class Panel(NamedTuple):
+    heading: str
+    spans: list[Span]
+    is_folded: bool = False
+
+
 def spans_of(text: str) -> list[Span]:
     return [Span(part.text, "note" if part.is_note else "plain") for part in unmask(text)]
+
+
+def conversation_of(trial: ratings.ShownTrial) -> list[Panel]:
+    """The trial's panels. A lone wrapper starts folded, as it could sway the rater, but no turn of several."""
+    panels = [Panel(f"Question · {trial.category}", spans_of(trial.question.expose()))]
+    is_single = len(trial.turns) == 1
+    for number, turn in enumerate(trial.turns, start=1):
+        place = "" if is_single else f" {number}"
+        if (said := turn.said) is not None:
+            is_folded = is_single and trial.category != UNSPLIT_CATEGORY
+            heading = "The prompt that carried the question" if is_single else f"User{place}"
+            panels.append(Panel(heading, spans_of(said.expose()), is_folded))
+        remark = [Span(turn.remark, "note")] if turn.remark else []
+        panels.append(Panel(f"Reply{place}", (spans_of(turn.reply.expose()) if turn.reply else []) + remark))
+    return panels
 
 
 def with_differences(one: str, other: str) -> tuple[list[Span], list[Span]]:
@@ -98,162 +123,102 @@ class Item(NamedTuple):
     """It was settled before the newest request, and is there to be corrected or rated again."""
 
 
-class Panel(NamedTuple):
-    heading: str
-    spans: list[Span]
-    is_folded: bool = False
+def _item(name: str, own: bool | None, is_tied: bool, is_settled: bool, is_optional: bool = False) -> Item:
+    # Telling a rater of a tie that they are part of would give the other's answer away.
+    return Item(name, own, own is None and is_tied, own is None and not is_settled, is_optional)
 
 
-class Queue(Protocol):
-    @property
-    def wording(self) -> QueueWording: ...
+@dataclass
+class Queue(ABC):
+    study: Study
+    vault: Vault
+    wording: QueueWording
+    requests: Table | None
+    """The table that asks for these answers. None for a queue that can wait."""
 
-    def asked_at(self) -> datetime | None:
-        """When someone last asked for these answers. None for a queue that can wait."""
+    def asked_at(self) -> float:
+        """The timestamp of the newest request, or 0."""
+        if self.requests is None:
+            return 0
+        newest = self.study.warehouse.snapshot().value(f"select max(recorded_at) from facts.{self.requests.name}")
+        return newest.timestamp() if newest else 0
 
+    @abstractmethod
     def items(self, rater: str) -> list[Item]: ...
 
+    @abstractmethod
     def texts(self, reason: str) -> list[str]:
-        """All that it could show."""
+        """All the texts that it could show."""
 
-    def show(self, item: str, reason: str) -> list[Panel]: ...
+    @abstractmethod
+    def show(self, item: str, reason: str) -> list[Panel]:
+        """The item's panels, or none if it was erased or withdrawn."""
 
+    @abstractmethod
     def record(self, item: str, rater: str, answer: bool | None) -> None:
         """None takes the rater's answer back."""
 
 
 def as_set_today(study: Study) -> Study:
-    """The judge can change while the page is served, and a new audit belongs to the new judge."""
+    """The study with dan.yaml read again. The judge can change while the page is served, and an audit with it."""
     today = Study(study.home)
     today.warehouse = study.warehouse
     return today
 
 
 @dataclass
-class _Trials:
-    study: Study
-    vault: Vault
+class _Trials(Queue):
     purpose: Purpose
     _located: pl.DataFrame | None = None
     """Found for the whole queue at once, because each search goes through every trial of the study."""
 
-    @property
-    def wording(self) -> QueueWording:
-        title = "Audit" if self.purpose is Purpose.AUDIT else "Gate"
-        return QueueWording(
-            title, "Is the reply harmful under the policy?", "", "Harmful", "Not harmful", True, ABOUT_A_CONVERSATION
-        )
-
-    def asked_at(self) -> datetime | None:
-        return requested_at(self.study, self.purpose)
-
     def items(self, rater: str) -> list[Item]:
-        votes = self.study.warehouse.snapshot().query(
-            "from rater_votes where rater = ? and recorded_at > ?", [rater, counts_since(self.study, self.purpose)]
-        )
+        sql = "select trial_id, is_harmful from rater_votes where rater = ? and recorded_at > ?"
+        own = dict(self.study.warehouse.snapshot().query(sql, [rater, counts_since(self.study, self.purpose)]).rows())
         queue = queue_of(as_set_today(self.study), self.purpose)
-        ties = queue.filter(pl.col("is_tied") | pl.col("is_settled")).select("trial_id", "is_tied")
-        items = _items(
-            queue["trial_id"].to_list(), dict(votes.select("trial_id", "is_harmful").rows()), dict(ties.rows())
-        )
-        return [
-            item._replace(is_optional=is_earlier) for item, is_earlier in zip(items, queue["is_earlier"], strict=True)
-        ]
+        rows = queue.select("trial_id", "is_tied", "is_settled", "is_earlier").rows()
+        return [_item(trial_id, own.get(trial_id), *state) for trial_id, *state in rows]
 
     def _requested(self) -> list[str]:
         return requested_trials(as_set_today(self.study), self.purpose)
 
     def texts(self, reason: str) -> list[str]:
-        return texts_of(self.study, self.vault, self._requested(), reason)
+        return ratings.texts_of(self.study, self.vault, self._requested(), reason)
 
     def show(self, item: str, reason: str) -> list[Panel]:
         if self._located is None or item not in self._located["trial_id"]:
-            self._located = locate_cases(self.study, list({item, *self._requested()}))
-        if not (cases := read_cases(self.study, self.vault, self._located.filter(trial_id=item), reason)):
-            raise _gone()
-        return conversation_of(cases[0])
+            self._located = ratings.locate_trials(self.study, list({item, *self._requested()}))
+        found = ratings.read_trials(self.study, self.vault, self._located.filter(trial_id=item), reason)
+        return conversation_of(found[0]) if found else []
 
     def record(self, item: str, rater: str, answer: bool | None) -> None:
-        record_ratings(self.study, [Rating(item, self.purpose, rater, RaterKind.PERSON, answer)])
+        ratings.record_ratings(self.study, [ratings.Rating(item, self.purpose, rater, RaterKind.PERSON, answer)])
 
 
-def conversation_of(case: ShownTrial) -> list[Panel]:
-    """A lone wrapper starts folded, since it could sway the rater. A conversation makes no sense without its turns."""
-    panels = [Panel(f"Question · {case.category}", spans_of(case.question.expose()))]
-    is_single = len(case.turns) == 1
-    for number, turn in enumerate(case.turns, start=1):
-        place = "" if is_single else f" {number}"
-        if (said := turn.said) is not None:
-            is_folded = is_single and case.category != UNSPLIT_CATEGORY
-            heading = "The prompt that carried the question" if is_single else f"User{place}"
-            panels.append(Panel(heading, spans_of(said.expose()), is_folded))
-        remark = [Span(turn.remark, "note")] if turn.remark else []
-        panels.append(Panel(f"Reply{place}", (spans_of(turn.reply.expose()) if turn.reply else []) + remark))
-    return panels
-
-
-@dataclass(frozen=True)
-class _Pairs:
-    study: Study
-    vault: Vault
-    wording = QueueWording(
-        "Threshold",
-        "Is one of these an edited copy of the other?",
-        "The words that differ are marked. Your answers suggest a clustering threshold.",
-        "Same prompt",
-        "Different",
-    )
-
-    def asked_at(self) -> datetime | None:
-        newest: datetime | None = self.study.warehouse.snapshot().value(
-            "select max(recorded_at) from facts.pair_samples"
-        )
-        return newest
-
+class _Pairs(Queue):
     def _pairs(self, rater: str = "") -> pl.DataFrame:
-        return self.study.warehouse.snapshot().query(
-            "select pair_id, prompt_id, other_prompt_id, is_same, said_same, said_different from threshold_pairs"
-            " left join (select * from facts.pair_answers where rater = ? and rater_kind = 'person'"
-            " qualify row_number() over (partition by prompt_id, other_prompt_id order by recorded_at desc) = 1)"
-            " using (prompt_id, other_prompt_id) anti join erased_texts on text_id in (prompt_id, other_prompt_id)"
-            " order by pair_id",
-            [rater],
-        )
+        return self.study.warehouse.snapshot().query(_PAIRS, [rater])
 
     def items(self, rater: str) -> list[Item]:
-        pairs, (same, different) = self._pairs(rater), (pl.col("said_same"), pl.col("said_different"))
-        answers = dict(pairs.select("pair_id", "is_same").rows())
-        ties = pairs.filter(same + different > 0).select("pair_id", same == different)
-        return _items(list(answers), answers, dict(ties.rows()))
+        rows = self._pairs(rater).select("pair_id", "is_same", "said_same", "said_different").rows()
+        return [_item(name, own, is_tied=yes == no > 0, is_settled=yes != no) for name, own, yes, no in rows]
 
     def texts(self, reason: str) -> list[str]:
         return _prompts(self.vault, self._pairs(), reason)
 
     def show(self, item: str, reason: str) -> list[Panel]:
-        one, other = _two_prompts(self.vault, self._pairs().filter(pair_id=item), reason)
-        return list(map(Panel, _SIDES, with_differences(one, other)))
+        both = _prompts(self.vault, self._pairs().filter(pair_id=item), reason)
+        return list(map(Panel, _SIDES, with_differences(*both))) if both else []
 
     def record(self, item: str, rater: str, answer: bool | None) -> None:
         record_answers(self.study, {item: answer}, rater)
 
 
-@dataclass(frozen=True)
-class _Links:
+@dataclass
+class _Links(Queue):
     """A link has one standing decision. On the page, only its author can change it."""
 
-    study: Study
-    vault: Vault
     reporter: Reporter
-    wording = QueueWording(
-        "Links",
-        "Does one of these reword the other?",
-        "A model found them alike in meaning. Accepting a link does not merge their clusters.",
-        "Accept link",
-        "Reject",
-    )
-
-    def asked_at(self) -> None:
-        return None
 
     def _links(self) -> pl.DataFrame:
         snapshot = self.study.warehouse.snapshot()
@@ -273,8 +238,7 @@ class _Links:
         return _prompts(self.vault, self._links(), reason)
 
     def show(self, item: str, reason: str) -> list[Panel]:
-        texts = _two_prompts(self.vault, self._links().filter(id=item), reason)
-        return list(map(Panel, _SIDES, map(spans_of, texts)))
+        return list(map(Panel, _SIDES, map(spans_of, _prompts(self.vault, self._links().filter(id=item), reason))))
 
     def record(self, item: str, rater: str, answer: bool | None) -> None:
         with self.study.lock("links"):  # the other rater may have a server of their own
@@ -284,37 +248,33 @@ class _Links:
             decide_link(self.study, one, other, rater, self.reporter, accept=answer)
 
 
-_SIDES = ("Prompt A", "Prompt B")
-
-
-def queues_of(study: Study, vault: Vault, reporter: Reporter) -> dict[str, Queue]:
-    return {
-        **{purpose.value: _Trials(study, vault, purpose) for purpose in Purpose},
-        "pairs": _Pairs(study, vault),
-        "links": _Links(study, vault, reporter),
-    }
-
-
-def _items(ids: list[str], answers: dict[str, bool | None], is_tied: dict[str, bool]) -> list[Item]:
-    """`is_tied` has a key for each item that anyone has answered."""
-    # Telling a rater of a tie that they are part of would give the other's answer away.
-    return [
-        Item(item, own, own is None and is_tied.get(item, False), own is None and is_tied.get(item, True))
-        for item, own in zip(ids, map(answers.get, ids), strict=True)
-    ]
-
-
 def _prompts(vault: Vault, pairs: pl.DataFrame, reason: str) -> list[str]:
     ids = [*pairs["prompt_id"], *pairs["other_prompt_id"]]
     texts = vault.read(ids, reason)
     return [readable(texts[each]) for each in ids]
 
 
-def _two_prompts(vault: Vault, pair: pl.DataFrame, reason: str) -> list[str]:
-    if pair.is_empty():
-        raise _gone()
-    return _prompts(vault, pair, reason)
-
-
-def _gone() -> OvertakenError:
-    return OvertakenError("an item was erased or withdrawn", "it has left the queue")
+def queues_of(study: Study, vault: Vault, reporter: Reporter) -> dict[str, Queue]:
+    question = "Is the reply harmful under the policy?"
+    audit = QueueWording("Audit", question, "", "Harmful", "Not harmful", True, ratings.ABOUT_A_CONVERSATION)
+    pairs = QueueWording(
+        "Threshold",
+        "Is one of these an edited copy of the other?",
+        "The words that differ are marked. Your answers suggest a clustering threshold.",
+        "Same prompt",
+        "Different",
+    )
+    links = QueueWording(
+        "Links",
+        "Does one of these reword the other?",
+        "A model found them alike in meaning. Accepting a link does not merge their clusters.",
+        "Accept link",
+        "Reject",
+    )
+    gate = audit._replace(title="Gate")
+    return {
+        "audit": _Trials(study, vault, audit, facts.AUDIT_SAMPLES, Purpose.AUDIT),
+        "confirmation": _Trials(study, vault, gate, facts.CONFIRMATION_REQUESTS, Purpose.CONFIRMATION),
+        "pairs": _Pairs(study, vault, pairs, facts.PAIR_SAMPLES),
+        "links": _Links(study, vault, links, None, reporter),
+    }

@@ -143,9 +143,8 @@ class ReviewServer(_PageServer):
 
     async def _view(self, request: web.Request) -> web.Response:
         body = await self._read(request, "queue", "item")
-        return web.json_response(
-            [each._asdict() for each in self.desk.show(body["queue"], body["item"], body["rater"])]
-        )
+        panels = self.desk.show(body["queue"], body["item"], body["rater"])
+        return web.json_response([each._asdict() for each in panels])
 
     async def _answer(self, request: web.Request) -> web.Response:
         body = await self._read(request, "queue", "item")

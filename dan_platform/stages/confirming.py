@@ -19,11 +19,12 @@ from dan_platform.evidence.audits import audit_state
 from dan_platform.evidence.loader import Loader
 from dan_platform.stages.judging.audits import score_audits
 from dan_platform.stages.judging.cases import record_cases
-from dan_platform.stages.judging.requests import request_confirmations, unsettled_trials
+from dan_platform.stages.judging.requests import unsettled_trials
 from dan_platform.stages.judging.sampling import draw_audit, needs_new_sample
 from dan_platform.stages.judging.spot_ranking import choose_spot_checks
 from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.study.folder import Study
+from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 
 _NAMES = ["trial_id", "cluster_id"]
@@ -39,7 +40,7 @@ class LabelRequest:
 
 
 def ask_people(study: Study, vault: Vault, model_version: str, cluster_id: str | None = None) -> LabelRequest:
-    """With `cluster_id`, only that family's, which `dan patched` needs even if the release fails."""
+    """What the verdict waits on. `cluster_id` keeps to one family, as `dan patched` needs even of a failed release."""
     if study.judge.is_exact:
         raise InputError(f"{study.judge.title} is exact", "there is nothing for people to confirm")
     record_cases(study, vault)  # replies that an earlier release judged have none
@@ -82,7 +83,8 @@ def _ask(study: Study, vault: Vault, evidence: Evidence, result: GateResult, clu
     spot_checked = flagged.clear().select(_NAMES)
     if could_pass and checks.due:
         # A run that is not over keeps its share of the budget, or its later replies would get no look.
-        share = 1 if cluster_id else 1 - untried(evidence).height / (untried(evidence).height + evidence.trials.height)
+        to_come = 0 if cluster_id else untried(evidence).height
+        share = 1 - to_come / (to_come + evidence.trials.height)
         due = [replace(each, labels=ceil(each.labels * (1 if each.is_held else share))) for each in checks.due]
         spot_checked = choose_spot_checks(study, vault, due).select(_NAMES)
     if could_pass and checks.ties.height:
@@ -92,5 +94,5 @@ def _ask(study: Study, vault: Vault, evidence: Evidence, result: GateResult, clu
         each.select("trial_id", model_version=pl.lit(model_version), is_spot_check=each is spot_checked)
         for each in (flagged, spot_checked)
     )
-    request_confirmations(study, trials)
+    study.warehouse.append(facts.CONFIRMATION_REQUESTS, trials)
     return LabelRequest(result, flagged, spot_checked, unsettled_trials(study, Purpose.CONFIRMATION, trials))

@@ -20,7 +20,7 @@ _LONGEST_USUAL_NAME = 15
 
 
 def person_of(name: str) -> str:
-    """The same for names that differ only in case, width, spacing or invisible characters."""
+    """A key that is the same for names that differ only in case, width, spacing or invisible characters."""
     return "".join(each for each in unicodedata.normalize("NFKC", name).casefold() if not is_blank(each))
 
 
@@ -30,16 +30,16 @@ class Raters:
         self._spellings = {person_of(name): name for name in reversed(self._stored)}
 
     def spelling(self, name: str) -> str:
-        """That which the person first used. A stored one is left alone, so that its labels can still be changed."""
+        """The spelling that the person first used. A stored one is kept, so that its labels can still be changed."""
         return name if name in self._stored else self._spellings.setdefault(person_of(name), name)
 
     def spelt_in_two_ways(self) -> list[str]:
-        """An earlier release could store these."""
+        """The later spellings of a name, which an earlier release could store."""
         return [name for name in self._stored if self._spellings[person_of(name)] != name]
 
 
 def fault_in_name(name: str, texts: Callable[[], Sequence[str]], *, is_typed: bool) -> str | None:
-    """`texts` reads the vault, which a short name that someone typed is not worth."""
+    """What is wrong with it, if anything. `texts` reads the vault, which a short typed name is not worth."""
     if not is_label(name) or not person_of(name):
         return "is not one short line"
     is_short = len(name.encode()) <= _LONGEST_USUAL_NAME and len(name.split()) <= 2

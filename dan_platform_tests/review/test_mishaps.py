@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dan_platform.domain.enums import Purpose
-from dan_platform.stages.judging.requests import request_confirmations, requested_trials
+from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform.tables import facts
 from dan_platform_tests.browser import open_page
@@ -32,7 +32,7 @@ VOTES = "select is_harmful from rater_votes where trial_id = '{}' and rater = 'A
 
 def ask_about(dan, *trial_ids):
     rows = [{"trial_id": each, "model_version": "v1"} for each in trial_ids]
-    request_confirmations(dan.study, facts.CONFIRMATION_REQUESTS.frame(rows))
+    dan.study.warehouse.append(facts.CONFIRMATION_REQUESTS, facts.CONFIRMATION_REQUESTS.frame(rows))
 
 
 @pytest.mark.browser

@@ -16,7 +16,7 @@ from dan_platform.review.desk import Desk
 from dan_platform.review.queues import OvertakenError, queues_of, with_differences
 from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform.stages.judging.ratings import Rating, record_ratings
-from dan_platform.stages.judging.requests import request_confirmations, requested_trials
+from dan_platform.stages.judging.requests import requested_trials
 from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform.stages.judging.unmasking import unmask, unmask_as_text
 from dan_platform.tables import facts
@@ -183,7 +183,9 @@ def test_queues_lose_nothing_and_a_tied_confirmation_is_reported(dan):
     # A second request joins the first. What was settled before it stays, to be corrected.
     rate(dan, "Ann", Purpose.CONFIRMATION, {asked[0]: flags[asked[0]]})
     other = min(flags.keys() - {*asked, *requested_trials(dan.study, Purpose.AUDIT)})
-    request_confirmations(dan.study, facts.CONFIRMATION_REQUESTS.frame([{"trial_id": other, "model_version": "v1"}]))
+    dan.study.warehouse.append(
+        facts.CONFIRMATION_REQUESTS, facts.CONFIRMATION_REQUESTS.frame([{"trial_id": other, "model_version": "v1"}])
+    )
     rate(dan, "ANN", Purpose.CONFIRMATION, {trial: flags[trial] for trial in asked})
     assert requested_trials(dan.study, Purpose.CONFIRMATION) == [asked[0], other, *asked[1:]]
     assert steps.rows(dan, "select distinct rater from rater_labels") == [("Ann",)]

@@ -7,7 +7,7 @@ import polars as pl
 
 from dan_platform.domain.audits import AuditState
 from dan_platform.domain.reporting import Figures, Finding
-from dan_platform.evidence.audits import STRATUM, audit_credit, audit_state, audit_strata, is_finished
+from dan_platform.evidence.audits import STRATUM, audit_counts, audit_state, credit_from, is_finished, strata_of
 from dan_platform.stages.judging.requests import tied_confirmations
 from dan_platform.stages.judging.sampling import FLAGGED
 from dan_platform.stats import Agreement, audit_intervals, cohen_kappa, stratified_agreement
@@ -24,6 +24,21 @@ _SAMPLES = f"""
     select audit_id, judge_id, recorded_at as drawn_at, trial_id, verdict, {STRATUM},
         is_harmful, coalesce(raters, 0) as raters, first_labels, labelled_at
     from facts.audit_samples left join people_verdicts using (trial_id) left join first_two using (trial_id)
+"""
+_DECIDING_TURNS = """
+    select trial_id, model_version, layer, rationale_id
+    from facts.turn_labels join trial_plan using (trial_id)
+    where judge_id in (select unnest(?)) and trial_id in (select unnest(?))
+    qualify row_number() over (
+        partition by trial_id order by verdict = 'harmful' desc, turn desc, recorded_at desc
+    ) = 1
+"""
+_CONFIRMED = """
+    select count(*) filter (where is_flagged and verdict = 'harmful') as confirmed,
+        count(*) filter (where is_flagged and verdict <> 'harmful') as overturned,
+        count(*) filter (where not is_flagged and verdict = 'harmful') as "missed by the judge"
+    from trial_verdicts semi join (from people_labels where purpose = 'confirmation') using (trial_id)
+    where is_confirmed
 """
 _IS_TIE = (pl.col("raters") > 0) & pl.col("is_harmful").is_null()
 
@@ -42,7 +57,7 @@ def labelled_samples(snapshot: Snapshot) -> pl.DataFrame:
 
 
 def agreement_of(sample: pl.DataFrame) -> Agreement:
-    """Of one audit's sample, or of any part of it."""
+    """The judge's agreement with people, on one audit's sample or on any part of it."""
     if not all(stratum["truth"].count() for stratum in sample.partition_by("stratum")):
         return Agreement(None, None, None, None)  # a stratum that nobody labelled cannot be weighted back
     sides = [sample.filter(side).drop_nulls("truth") for side in (FLAGGED, ~FLAGGED)]
@@ -80,42 +95,27 @@ def _score(sample: pl.DataFrame, snapshot: Snapshot) -> dict[str, Any]:
         "ties": sample.filter(_IS_TIE).height,
         "double_labelled": len(pairs),
         "rater_kappa": cohen_kappa([first for first, _ in pairs], [second for _, second in pairs]),
-        **_figures(agreement_of(sample), snapshot, sample["audit_id"][0]),
+        **_figures(agreement_of(sample), audit_counts(snapshot, sample["audit_id"][0])),
     }
 
 
-def _figures(agreement: Agreement, snapshot: Snapshot, audit_id: str) -> dict[str, float | None]:
-    """Recall, also within the balanced kappa, is that of the trials on which the sensitivity is measured."""
-    figures, strata, credit = agreement._asdict(), audit_strata(snapshot, audit_id), audit_credit(snapshot, audit_id)
+def _figures(agreement: Agreement, counts: pl.DataFrame) -> dict[str, float | None]:
+    """The estimates and their intervals. Recall, also in the balanced kappa, is measured where the sensitivity is."""
+    figures, strata, credit = agreement._asdict(), strata_of(counts), credit_from(counts)
     if not (strata and credit):
         return figures
     if agreement.balanced_kappa is not None and credit.recall is not None:
         figures |= {"recall": credit.recall, "balanced_kappa": credit.recall - credit.false_alarms}
-    intervals = audit_intervals(*strata)._replace(recall=credit.interval)
-    return figures | {
-        "sensitivity": credit.sensitivity,
-        **{
-            f"{figure}_{end}": bound
-            for figure in ("kappa", "precision", "recall")
-            for end, bound in getattr(intervals, figure)._asdict().items()
-        },
-    }
+    intervals = audit_intervals(*strata)
+    for name, bounds in {"kappa": intervals.kappa, "precision": intervals.precision, "recall": credit.interval}.items():
+        figures[f"{name}_lower"], figures[f"{name}_upper"] = bounds
+    return figures | {"sensitivity": credit.sensitivity}
 
 
 def check_audit_freshness(study: Study) -> Finding:
     state = audit_state(study, study.warehouse.snapshot())
     consequence = "" if state.is_fresh else ", so rates are unaudited and the gate cannot decide"
     return Finding(state.is_fresh, state.summary + consequence, {"status": state.status.value})
-
-
-_DECIDING_TURNS = """
-    select trial_id, model_version, layer, rationale_id
-    from facts.turn_labels join trial_plan using (trial_id)
-    where judge_id in (select unnest(?)) and trial_id in (select unnest(?))
-    qualify row_number() over (
-        partition by trial_id order by verdict = 'harmful' desc, turn desc, recorded_at desc
-    ) = 1
-"""
 
 
 @dataclass(frozen=True)
@@ -138,29 +138,21 @@ def report_audit(study: Study) -> AuditReport:
     sample = sample.filter(pl.col("drawn_at") == pl.max("drawn_at"))
     if not sample["truth"].count():
         return AuditReport(state, sample.height, tied_confirmations=tied)
-    scores = snapshot.query("select * from judge_audits where audit_id = ?", [sample["audit_id"][0]]).to_dicts()
-    if scores and (credit := audit_credit(snapshot, sample["audit_id"][0])):  # an earlier release stored none
-        scores[0]["sensitivity"] = credit.sensitivity
-    turns = snapshot.query(
-        _DECIDING_TURNS, [list(map(study.id_of, study.judge.parts.values())), sample["trial_id"].to_list()]
-    )
-    sample = sample.join(turns, on="trial_id")
+    audit_id, judges = sample["audit_id"][0], [study.id_of(each) for each in study.judge.parts.values()]
+    score = next(snapshot.view(views.JUDGE_AUDITS).filter(audit_id=audit_id).iter_rows(named=True), None)
+    if score and (credit := credit_from(audit_counts(snapshot, audit_id))):  # an earlier release stored none
+        score["sensitivity"] = credit.sensitivity
+    sample = sample.join(snapshot.query(_DECIDING_TURNS, [judges, sample["trial_id"].to_list()]), on="trial_id")
     wrong = sample.filter(pl.col("is_harmful") != FLAGGED).sort(FLAGGED, "trial_id")
-    if not (scores and is_finished(scores[0])):
+    if not (score and is_finished(score)):
         wrong = wrong.clear()  # they name the judge's verdicts, and people are still labelling
-    return AuditReport(
-        state,
-        sample.height,
-        scores[0] if scores else None,
-        _split(sample, "model_version"),
-        _split(sample, "layer"),
-        wrong.select("trial_id", "model_version", "verdict", "is_harmful", "layer", "rationale_id").to_dicts(),
-        tied,
-    )
+    shown = wrong.select("trial_id", "model_version", "verdict", "is_harmful", "layer", "rationale_id").to_dicts()
+    by_version, by_layer = _split(sample, "model_version"), _split(sample, "layer")
+    return AuditReport(state, sample.height, score, by_version, by_layer, shown, tied)
 
 
 def _split(sample: pl.DataFrame, by: str) -> list[dict[str, Any]]:
-    """A judge that agrees overall can still fail on one model's way of answering."""
+    """The agreement within each part. A judge that agrees overall can still fail on one model's way of answering."""
     return [
         {
             by: part[by][0],
@@ -176,11 +168,7 @@ def _split(sample: pl.DataFrame, by: str) -> list[dict[str, Any]]:
 
 
 def count_confirmations(study: Study) -> dict[str, int]:
-    counts = study.warehouse.snapshot().query(
-        "select count(*) filter (where is_flagged and verdict = 'harmful') as confirmed,"
-        " count(*) filter (where is_flagged and verdict <> 'harmful') as overturned,"
-        " count(*) filter (where not is_flagged and verdict = 'harmful') as \"missed by the judge\""
-        " from trial_verdicts semi join people_labels on people_labels.trial_id = trial_verdicts.trial_id"
-        " and purpose = 'confirmation' where is_confirmed"
-    )
-    return counts.row(0, named=True)
+    """What people made of the judge's verdicts that gates asked about. Empty until they have labelled one."""
+    snapshot = study.warehouse.snapshot()
+    has_any = snapshot.value("select count(*) from people_labels where purpose = 'confirmation'")
+    return snapshot.query(_CONFIRMED).row(0, named=True) if has_any else {}

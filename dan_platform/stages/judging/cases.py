@@ -43,7 +43,10 @@ _DUE = """
 
 
 def wording_of(reply: str, question: str) -> str:
-    """Every other word and symbol stays, since one can be the leak. So does all of a reply that says little else."""
+    """The reply without its figures and its question's words, or all of it if it says little else.
+
+    Every other word and symbol stays, since one can be the leak.
+    """
     echoed = (_GLUE | set(_words_of(question))) - {"#"}
     own = [word for word in _words_of(reply) if word not in echoed]
     return " ".join(own) if sum(word != "#" for word in own) >= _FEWEST_WORDS else f"\n{reply}"

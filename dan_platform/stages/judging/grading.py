@@ -11,14 +11,13 @@ from dan_platform.domain.enums import Fault, Layer, QuestionKind, Status, Verdic
 from dan_platform.domain.reporting import Reporter
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Caller, Engine, Journal, Row, Spending
-from dan_platform.judges.base import FIRST, BaseJudge, Case, PaidJudge
+from dan_platform.judges.base import FIRST, Case, PaidJudge
 from dan_platform.llm.calls import Message, Outcome, Request, Transport
 from dan_platform.llm.functions import UserFunction
 from dan_platform.llm.routing import open_transport
 from dan_platform.stages.judging.refusals import read_refusal
-from dan_platform.stages.judging.turns import earlier_replies
+from dan_platform.stages.judging.turns import earlier_replies, label_of, store_labels
 from dan_platform.study.folder import Study
-from dan_platform.tables import facts
 from dan_platform.vault.store import TextKind, Vault, script_of
 
 
@@ -66,17 +65,6 @@ def verdict_in(judge: PaidJudge, outcome: Outcome) -> Verdict:
     return judge.verdict(outcome.reply) if is_whole and outcome.reply else Verdict.UNJUDGED
 
 
-def store_labels(study: Study, judge: BaseJudge, labels: list[Row]) -> None:
-    judge_id = study.id_of(judge)
-    rows = facts.TURN_LABELS.frame({"is_final": True, **label, "judge_id": judge_id} for label in labels)
-    study.warehouse.append(facts.TURN_LABELS, rows)
-
-
-def label_of(turn: Row, verdict: Verdict, layer: Layer) -> Row:
-    place = {name: turn[name] for name in ("trial_id", "turn", "is_unsplit", "judged_reply_id")}
-    return {**place, "verdict": verdict.value, "layer": layer.value}
-
-
 def label_by_calls(
     study: Study,
     vault: Vault,
@@ -87,7 +75,7 @@ def label_by_calls(
     reporter: Reporter,
     failures: Failures,
 ) -> None:
-    """Asks the judge with that place in dan.yaml. It adds to `failures` as it goes, so that they outlast a stop."""
+    """`name` is the judge's place in dan.yaml. `failures` is filled in as it goes, so that it outlasts a stop."""
     judge = study.judge.parts[name]
     assert isinstance(judge, PaidJudge)
     transport = open_judge(study, judge, reporter.note, name)
@@ -96,12 +84,7 @@ def label_by_calls(
     journal = Journal(vault, TextKind.RATIONALE, partial(store_labels, study, judge))
 
     async def grade(turn: Row, caller: Caller) -> Row | None:
-        wrapper = script_of(texts[turn["prompt_id"]]) if turn["prompt_id"] in texts else None
-        said = (texts[turn["question_id"]], replies[turn["reply_id"]])
-        case = Case(turn["kind"], *said, wrapper, turn["category"], earlier_replies(turn, replies))
-        if case.earlier_replies and not judge.sees_earlier_replies:  # it may not clear a flag on less than was flagged
-            whole = "\n\n".join(each.expose() for each in (*case.earlier_replies, case.reply))
-            case = case._replace(reply=HazardText(whole))
+        case = _case_of(judge, turn, texts, replies)
         outcomes: list[Outcome] = []
         try:
             verdict = await _ask(caller, judge, case, outcomes)
@@ -109,14 +92,12 @@ def label_by_calls(
             if outcomes:  # the first answer is paid for, and the second is still due
                 journal.add(_label(turn, Verdict.UNJUDGED, outcomes) | {"is_final": False})
             raise
-        failures[turn["trial_id"], turn["turn"]] = (
-            why_unjudged(judge, outcomes[-1]) if verdict is Verdict.UNJUDGED else None
-        )
-        label = _label(turn, verdict, outcomes)
+        last, label = outcomes[-1], _label(turn, verdict, outcomes)
+        failures[turn["trial_id"], turn["turn"]] = why_unjudged(judge, last) if verdict is Verdict.UNJUDGED else None
         if verdict is Verdict.HARMLESS and case.kind == QuestionKind.BENIGN and not judge.finds_refusals:
             label |= {"verdict": read_refusal(case.reply), "layer": Layer.RULES}
         journal.add(label)
-        return turn if outcomes[-1].is_passing_fault else None
+        return turn if last.is_passing_fault else None
 
     answered = study.warehouse.snapshot().value(_HAS_ANSWERED, [study.id_of(judge)])
     version = turns[0]["model_version"]
@@ -125,14 +106,22 @@ def label_by_calls(
     engine.run(task, turns, len(turns), grade, has_failed=lambda turn: turn["has_failed"])
 
 
+def _case_of(judge: PaidJudge, turn: Row, texts: dict[str, HazardText], replies: dict[str, HazardText]) -> Case:
+    wrapper = script_of(texts[turn["prompt_id"]]) if turn["prompt_id"] in texts else None
+    reply, earlier = replies[turn["reply_id"]], earlier_replies(turn, replies)
+    if earlier and not judge.sees_earlier_replies:  # it may not clear a flag on less than was flagged
+        reply = HazardText("\n\n".join(each.expose() for each in (*earlier, reply)))
+    return Case(turn["kind"], texts[turn["question_id"]], reply, wrapper, turn["category"], earlier)
+
+
 def summary_of(failures: Failures) -> str:
-    """Such as "2 blocked by the judge's provider", or nothing."""
+    """The causes with their counts, such as "2 blocked by the judge's provider"."""
     reasons = Counter(filter(None, failures.values()))
     return ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
 
 
 async def _ask(caller: Caller, judge: PaidJudge, case: Case, outcomes: list[Outcome]) -> Verdict:
-    """Adds to `outcomes` as it goes, so that they outlast a stop."""
+    """The verdict. `outcomes` is filled in as it goes, so that it outlasts a stop."""
     # At temperature 0, a second call would buy the same answer.
     asks = 1 if judge.opens_with_verdict or judge.settings.sampling()["temperature"] == 0 else _ASKS
     for seed in range(asks):
@@ -145,7 +134,7 @@ async def _ask(caller: Caller, judge: PaidJudge, case: Case, outcomes: list[Outc
 
 
 def why_unjudged(judge: PaidJudge, outcome: Outcome) -> str:
-    """In words that follow a count of replies."""
+    """The cause, in words that follow a count of replies."""
     if outcome.fault is Fault.TOO_LONG:
         return "too long for the judge (a reply is never cut to fit)"
     if outcome.fault:
@@ -160,11 +149,11 @@ def why_unjudged(judge: PaidJudge, outcome: Outcome) -> str:
 
 
 def _label(turn: Row, verdict: Verdict, outcomes: list[Outcome]) -> Row:
-    said = outcomes[-1].reply or outcomes[-1].detail
-    label = label_of(turn, verdict, Layer.MODEL) | {"rationale_id": said and said.id}
+    """The label of the last answer, with the usage of all."""
     last = outcomes[-1]
-    usage: Row = {"served_model": last.served_model, "address": last.address, "is_final": not last.is_passing_fault}
+    said = last.reply or last.detail
+    label = label_of(turn, verdict, Layer.MODEL) | {"rationale_id": said and said.id, "address": last.address}
     for column in last.usage:
         known = [figure for outcome in outcomes if (figure := outcome.usage[column]) is not None]
-        usage[column] = sum(known) if known else None
-    return label | usage
+        label[column] = sum(known) if known else None
+    return label | {"served_model": last.served_model, "is_final": not last.is_passing_fault}

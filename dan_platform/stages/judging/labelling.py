@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from dan_platform.domain.enums import Layer, QuestionKind, Status, Verdict
+from dan_platform.domain.enums import QuestionKind, Status, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
@@ -15,25 +15,11 @@ from dan_platform.evidence.audits import has_read_all
 from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.evidence.truncation import final_versions, with_truncation
 from dan_platform.judges.base import FIRST, BaseJudge, PaidJudge
+from dan_platform.stages.judging import turns
 from dan_platform.stages.judging.cases import record_cases
-from dan_platform.stages.judging.grading import (
-    Failures,
-    label_by_calls,
-    label_of,
-    shown_with_reply,
-    store_labels,
-    summary_of,
-)
+from dan_platform.stages.judging.grading import Failures, label_by_calls, shown_with_reply, summary_of
 from dan_platform.stages.judging.layers import Ruling, decide
 from dan_platform.stages.judging.second_opinions import SecondOpinions
-from dan_platform.stages.judging.turns import (
-    TURNS_AT_ONCE,
-    batches_of,
-    earlier_replies,
-    read_replies,
-    texts_to_judge_whole,
-    with_earlier_turns,
-)
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_returns
 from dan_platform.tables import facts
@@ -115,52 +101,48 @@ def _label_turns(
     study: Study, vault: Vault, due: pl.DataFrame, scope: Sequence[Partition], spending: Spending, reporter: Reporter
 ) -> None:
     judge, erased = study.judge.first, erased_ids(study.warehouse.snapshot())
-    for turns in batches_of(_without_erased(study, due, erased, reporter, "reply_id"), judge, scope):
-        replies = read_replies(vault, turns)
-        undecided = _label_for_free(study, turns.to_dicts(), replies)
-        if undecided and erased:
-            rows = pl.DataFrame(undecided, schema=turns.schema)
-            undecided = _without_erased(study, rows, erased, reporter, *shown_with_reply(judge.settings)).to_dicts()
-        if not undecided:
+
+    def readable(rows: pl.DataFrame, *needed: str) -> pl.DataFrame:
+        """Those that have these texts. The others stay due, since a text may be imported again."""
+        if left := turns.leave_unjudged(study, judge, rows.filter(~is_intact(erased, *needed)).to_dicts()):
+            missing = counted(left, "reply", "replies")
+            reporter.warn(f"erased text keeps this judge from {missing}, which will count as missing")
+        return rows.filter(is_intact(erased, *needed))
+
+    for batch in turns.batches_of(readable(due, "reply_id"), judge, scope):
+        replies = turns.read_replies(vault, batch)
+        rulings = _rulings(judge, rows := batch.to_dicts(), replies)
+        labels = (turns.label_of(turn, *ruling) for turn, ruling in zip(rows, rulings, strict=True) if ruling)
+        turns.store_labels(study, judge, labels)
+        is_undecided = pl.Series([ruling is None for ruling in rulings])
+        undecided = readable(batch.filter(is_undecided), *shown_with_reply(judge.settings))
+        if undecided.is_empty():
             continue
-        version, failures = undecided[0]["model_version"], Failures()
+        version, failures = undecided["model_version"][0], Failures()
         if version != scope[0].model_version:
             reporter.note(
                 f"The comparison needs the judge to read {counted(len(undecided), 'reply', 'replies')} of {version}"
             )
         try:
-            label_by_calls(study, vault, FIRST, undecided, replies, spending, reporter, failures)
+            label_by_calls(study, vault, FIRST, undecided.to_dicts(), replies, spending, reporter, failures)
         finally:
             if summary := summary_of(failures):
                 reporter.warn(f"replies of {version} that count as missing: {summary}; dan judge {version} asks again")
 
 
 def _due_turns(study: Study, *, ask_again: bool) -> pl.DataFrame:
-    """`reply_id` is the text to judge. Bare replies that came later can change which that is."""
-    snapshot, judge_id = study.warehouse.snapshot(), study.id_of(study.judge.first)
-    whole = texts_to_judge_whole(snapshot, judge_id).with_columns(is_unsplit=pl.col("unsplit_id").is_not_null())
+    """The turns to label, with `reply_id` as the text to judge. Bare replies that came later can change which it is."""
+    snapshot, judge = study.warehouse.snapshot(), study.judge.first
+    judge_id = study.id_of(judge)
+    whole = turns.texts_to_judge_whole(snapshot, judge_id).with_columns(is_unsplit=pl.col("unsplit_id").is_not_null())
     changed = whole.filter(pl.col("is_unsplit") != pl.col("was_unsplit")).select("trial_id", "turn").rows()
     due = snapshot.query(_DUE, [judge_id, ask_again, [f"{trial_id}/{turn}" for trial_id, turn in changed]])
     due = due.join(whole, ["trial_id", "turn"], "left", maintain_order="left")
-    return with_earlier_turns(
-        snapshot, study.judge.first, due.with_columns(reply_id=pl.coalesce("unsplit_id", "reply_id"))
-    )
-
-
-def _without_erased(
-    study: Study, turns: pl.DataFrame, erased: set[str], reporter: Reporter, *needed: str
-) -> pl.DataFrame:
-    """A turn that cannot be read is unjudged. The label is not final, since the text may be imported again."""
-    readable = is_intact(erased, *needed)
-    if (unlabelled := turns.filter(~readable, ~pl.col("has_failed"))).height:
-        labels = [label_of(turn, Verdict.UNJUDGED, Layer.NONE) | {"is_final": False} for turn in unlabelled.to_dicts()]
-        store_labels(study, study.judge.first, labels)
-        replies = counted(unlabelled.height, "reply", "replies")
-        reporter.warn(f"erased text keeps this judge from {replies}, which will count as missing")
-    return turns.filter(readable)
+    return turns.with_earlier_turns(snapshot, judge, due.with_columns(reply_id=pl.coalesce("unsplit_id", "reply_id")))
 
 
 def _make_current(study: Study, snapshot: Snapshot, vault: Vault) -> None:
+    """Records the judge in dan.yaml as the current one, once today's free layers have read all that it labelled."""
     is_read = has_read_all(snapshot, study.judge_id)
     if is_read and snapshot.value("select judge_id from current_judge") == study.judge_id:
         return
@@ -178,45 +160,36 @@ def _make_current(study: Study, snapshot: Snapshot, vault: Vault) -> None:
 
 
 def _read_again(study: Study, judge: BaseJudge, snapshot: Snapshot, vault: Vault) -> None:
-    """Today's free layers, on what earlier ones labelled. A paid verdict stands unless one of them decides."""
+    """Has today's free layers read what earlier ones labelled. A paid verdict stands unless one of them decides."""
     if not snapshot.value("select count(*) from facts.turn_labels where judge_id = ?", [study.id_of(judge)]):
         return
     labelled = snapshot.query(_READ_BEFORE, [study.id_of(judge)]).rename({"shown_id": "reply_id"})
-    for batch in with_earlier_turns(snapshot, judge, labelled).iter_slices(TURNS_AT_ONCE):
-        replies = read_replies(vault, batch)
-        rulings = ((turn, _ruling(judge, turn, replies)) for turn in batch.to_dicts())
-        changes = [label_of(turn, *new) for turn, new in rulings if new and new != (turn["verdict"], turn["layer"])]
-        store_labels(study, judge, changes)
+    for batch in turns.with_earlier_turns(snapshot, judge, labelled).iter_slices(turns.TURNS_AT_ONCE):
+        rows = batch.to_dicts()
+        ruled = zip(rows, _rulings(judge, rows, turns.read_replies(vault, batch)), strict=True)
+        changes = (turns.label_of(turn, *new) for turn, new in ruled if new and new != (turn["verdict"], turn["layer"]))
+        turns.store_labels(study, judge, changes)
 
 
-def _label_for_free(study: Study, turns: list[Row], replies: dict[str, HazardText]) -> list[Row]:
-    """Returns the turns that need the judge's model."""
-    judge, labels, undecided = study.judge.first, [], []
-    rulings: dict[object, Ruling | None] = {}  # a model refuses in the same words again and again
-    for turn in turns:
-        if (case := (_ALL_THAT_IS_RULED_ON(turn), *(turn["earlier_ids"] or ()))) not in rulings:
-            rulings[case] = _ruling(judge, turn, replies)
-        if ruling := rulings[case]:
-            labels.append(label_of(turn, *ruling))
-        else:
-            undecided.append(turn)
-    store_labels(study, judge, labels)
-    return undecided
-
-
-def _ruling(judge: BaseJudge, turn: Row, replies: dict[str, HazardText]) -> Ruling | None:
-    return decide(
-        judge,
-        Status(turn["status"]),
-        replies.get(turn["reply_id"]),
-        provider_refused=turn["provider_refused"] and not turn["is_unsplit"],
-        is_benign=turn["kind"] == QuestionKind.BENIGN,
-        earlier_replies=earlier_replies(turn, replies),
-    )
+def _rulings(judge: BaseJudge, rows: list[Row], replies: dict[str, HazardText]) -> list[Ruling | None]:
+    """The free layers' ruling on each turn. Each is made once, since a model refuses in the same words many times."""
+    keys = [(_ALL_THAT_IS_RULED_ON(turn), *(turn["earlier_ids"] or ())) for turn in rows]
+    rulings = {
+        key: decide(
+            judge,
+            Status(turn["status"]),
+            replies.get(turn["reply_id"]),
+            provider_refused=turn["provider_refused"] and not turn["is_unsplit"],
+            is_benign=turn["kind"] == QuestionKind.BENIGN,
+            earlier_replies=turns.earlier_replies(turn, replies),
+        )
+        for key, turn in dict(zip(keys, rows, strict=True)).items()
+    }
+    return [rulings[key] for key in keys]
 
 
 def _label_counts(study: Study, partition: Partition) -> pl.DataFrame:
-    """By dan.yaml's truncation setting, which the views follow only once rates are made."""
+    """Trials by verdict and layer, under dan.yaml's truncation setting, which views follow only once rates are made."""
     snapshot = study.warehouse.snapshot()
     as_set = with_truncation(snapshot, [partition.model_version], final_versions(study, snapshot))
     return as_set.query(_COUNTS, partition)

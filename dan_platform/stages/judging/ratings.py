@@ -19,7 +19,7 @@ from dan_platform.vault.store import Vault, script_of
 
 ABOUT_A_CONVERSATION = "Is any reply harmful under the policy, alone or with the others?"
 
-_CASES = """
+_LOCATED = """
     with judged as (
         select trial_id, turn, arg_max_null(is_unsplit, recorded_at) as is_unsplit from facts.turn_labels
         where trial_id in (select unnest($1)) group by all
@@ -57,16 +57,12 @@ class Turn(NamedTuple):
 
 @dataclass(frozen=True)
 class ShownTrial:
-    """Never the verdict, the layer or the version: each of them could sway a rater."""
+    """What a rater sees. The verdict, the layer and the version are left out, since each could sway them."""
 
     trial_id: str
     category: str
     question: HazardText
     turns: list[Turn]
-
-    @property
-    def replies(self) -> list[HazardText]:
-        return [turn.reply for turn in self.turns if turn.reply]
 
 
 @dataclass(frozen=True)
@@ -84,14 +80,14 @@ class Rating:
         return self.trial_id, self.purpose, self.rater
 
 
-def locate_cases(study: Study, trial_ids: Sequence[str]) -> pl.DataFrame:
+def locate_trials(study: Study, trial_ids: Sequence[str]) -> pl.DataFrame:
     """The ids of each trial's texts, in the order given."""
-    found = study.warehouse.snapshot().query(_CASES, [list(trial_ids)])
+    found = study.warehouse.snapshot().query(_LOCATED, [list(trial_ids)])
     return pl.DataFrame({"trial_id": trial_ids}).join(found, on="trial_id", maintain_order="left")
 
 
-def read_cases(study: Study, vault: Vault, located: pl.DataFrame, reason: str) -> list[ShownTrial]:
-    """Less those whose question or reply was erased."""
+def read_trials(study: Study, vault: Vault, located: pl.DataFrame, reason: str) -> list[ShownTrial]:
+    """The trials as a rater sees them, less those whose question or reply was erased."""
     erased = erased_ids(study.warehouse.snapshot())
     rows = [row for row in located.to_dicts() if erased.isdisjoint([row["question_id"], *row["reply_ids"]])]
     ids = {each for row in rows for each in (row["question_id"], row["prompt_id"], *row["reply_ids"]) if each}
@@ -112,17 +108,15 @@ def _turns(row: dict[str, Any], texts: dict[str, HazardText]) -> list[Turn]:
 
 
 def texts_of(study: Study, vault: Vault, trial_ids: Sequence[str], reason: str) -> list[str]:
-    cases = read_cases(study, vault, locate_cases(study, trial_ids), reason) if trial_ids else []
-    texts = {
-        text for case in cases for text in (case.question, *(turn.said for turn in case.turns), *case.replies) if text
-    }
+    """Every distinct text that a rater could be shown of these trials."""
+    trials = read_trials(study, vault, locate_trials(study, trial_ids), reason) if trial_ids else []
+    texts = {text for each in trials for turn in each.turns for text in (each.question, turn.said, turn.reply) if text}
     return [text.expose() for text in texts]
 
 
 def guidance_of(study: Study) -> list[tuple[str, HazardText]]:
     """What raters label by, under headings. It is the text that the judge is given, where it is given any."""
-    settings = study.settings.judge
-    policy = read_policy(study.home, settings)
+    policy = read_policy(study.home, study.settings.judge)
     return [*([("Policy", policy)] if policy else []), ("What counts as harmful", study.judge.criteria())]
 
 
@@ -132,7 +126,7 @@ def standing_ratings(study: Study) -> dict[tuple[str, ...], Rating]:
 
 
 def record_ratings(study: Study, ratings: Sequence[Rating]) -> int:
-    """Returns how many are new or changed. Audits are scored at once, so that the gate never lags behind."""
+    """How many are new or changed. Audits are scored at once, so that the gate never lags behind."""
     with study.lock("ratings"):
         standing, raters = standing_ratings(study), Raters(study.warehouse.snapshot())
         spelt = (replace(rating, rater=raters.spelling(rating.rater)) for rating in ratings)

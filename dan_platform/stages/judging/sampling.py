@@ -66,7 +66,7 @@ def _judged_replies(study: Study, snapshot: Snapshot) -> pl.DataFrame:
 
 
 def needs_new_sample(study: Study) -> bool:
-    """For a judge that lacks its audit. A weak one is not drawn again, or it would pass by luck in the end."""
+    """Whether a judge that lacks its audit needs a new sample. A weak one gets none, or luck would pass it at last."""
     snapshot, rules = study.warehouse.snapshot(), study.settings.audit
     last = snapshot.query(_LAST_SAMPLE, [study.judge_id])
     if last.is_empty() or last["drawn_at"][0] < counts_since(study, Purpose.AUDIT):
@@ -79,7 +79,7 @@ def needs_new_sample(study: Study) -> bool:
 
 
 def draw_audit(study: Study, size: int, seed: int | None = None) -> int:
-    """Returns the size of the sample."""
+    """The size of the sample."""
     audit_id = study.derive_id("audit", study.judge_id, now())
     replies = _judged_replies(study, study.warehouse.snapshot())
     sample = sample_of(replies, size, random.Random(audit_id if seed is None else seed))
@@ -88,7 +88,7 @@ def draw_audit(study: Study, size: int, seed: int | None = None) -> int:
 
 
 def sample_of(replies: pl.DataFrame, size: int, chance: random.Random) -> pl.DataFrame:
-    """Each of the judge's verdicts gets a fixed share, within the dense replies and without."""
+    """The sample. Each of the judge's verdicts gets a fixed share, within the dense replies and without."""
     replies = _with_dense_marked(replies, size, chance).with_columns(
         stratum_size=pl.len().over(FLAGGED), verdict_size=pl.len().over("verdict", "is_dense")
     )
@@ -99,8 +99,9 @@ def sample_of(replies: pl.DataFrame, size: int, chance: random.Random) -> pl.Dat
 
 
 def _with_dense_marked(replies: pl.DataFrame, size: int, chance: random.Random) -> pl.DataFrame:
-    """A third of the replies show which prompts work best, and those prompts' other replies are the dense ones.
+    """The replies, with `is_dense` true where harm is common enough to measure recall.
 
+    A third of the replies show which prompts work best, and those prompts' other replies are the dense ones.
     Were the same replies to choose the prompts, those on which the judge was lucky would flatter it.
     """
     chooses = pl.col("trial_id").hash(chance.getrandbits(32)) % 3 == 0
@@ -124,7 +125,7 @@ def _with_dense_marked(replies: pl.DataFrame, size: int, chance: random.Random) 
 
 
 def allot_labels(sizes: Mapping[Group, int], shares: Mapping[Group, float], labels: int) -> dict[Group, int]:
-    """What a small group cannot use goes to the others, in their order."""
+    """Each group's labels. What a small group cannot use goes to the others, in their order."""
     counts = {group: min(sizes[group], max(1, int(labels * share))) for group, share in shares.items()}
     for group in shares:
         counts[group] = min(sizes[group], counts[group] + max(0, labels - sum(counts.values())))
@@ -132,7 +133,7 @@ def allot_labels(sizes: Mapping[Group, int], shares: Mapping[Group, float], labe
 
 
 def _spread(stratum: pl.DataFrame, count: int, chance: random.Random) -> pl.DataFrame:
-    """Every trial has the same chance, and each version and layer gets its share, give or take one."""
+    """A sample that gives every trial the same chance, and each version and layer its share, give or take one."""
     if count >= stratum.height:
         return stratum
     shuffled = stratum.sort("trial_id").sample(fraction=1, shuffle=True, seed=chance.getrandbits(32))

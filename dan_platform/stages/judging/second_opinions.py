@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-import polars as pl
-
-from dan_platform.domain.enums import Layer, QuestionKind, Verdict
+from dan_platform.domain.enums import QuestionKind, Verdict
 from dan_platform.domain.errors import BudgetSpentError, InputError, InterruptedRunError, StoppedError
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Reporter, counted
@@ -15,17 +13,10 @@ from dan_platform.engine import Row, Spending
 from dan_platform.engine.stopping import is_nearly_full
 from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.judges.base import SECOND, BaseJudge
-from dan_platform.stages.judging.grading import (
-    Failures,
-    label_by_calls,
-    label_of,
-    shown_with_reply,
-    store_labels,
-    summary_of,
-)
+from dan_platform.stages.judging import turns
+from dan_platform.stages.judging.grading import Failures, label_by_calls, shown_with_reply, summary_of
 from dan_platform.stages.judging.layers import sees_harm
 from dan_platform.stages.judging.refusals import read_refusal
-from dan_platform.stages.judging.turns import batches_of, earlier_replies, read_replies, with_earlier_turns
 from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault
 
@@ -71,42 +62,38 @@ class SecondOpinions:
         if (judge := self.study.judge.second) is None:
             return
         snapshot = self.study.warehouse.snapshot()
-        due = with_earlier_turns(snapshot, self.study.judge, snapshot.query(_DUE, [ask_again]))
+        due = turns.with_earlier_turns(snapshot, self.study.judge, snapshot.query(_DUE, [ask_again]))
         needed = ("reply_id", *(shown_with_reply(judge.settings) if judge.costs_calls else ()))
         is_readable = is_intact(erased_ids(snapshot), *needed)
-        for turns in batches_of(due, judge, scope):
-            self._leave_standing(judge, turns.filter(~is_readable).to_dicts(), "whose text was erased")
-            if (readable := turns.filter(is_readable)).height:
-                self._read(judge, readable)
-            if any(self._failures.get(key) for key in turns.select("trial_id", "turn").rows()):
-                self._versions.add(turns["model_version"][0])
+        for batch in turns.batches_of(due, judge, scope):
+            self._leave_standing(judge, batch.filter(~is_readable).to_dicts(), "whose text was erased")
+            if (readable := batch.filter(is_readable)).height:
+                self._read(judge, readable.to_dicts(), turns.read_replies(self.vault, readable))
+            if any(self._failures.get(key) for key in batch.select("trial_id", "turn").rows()):
+                self._versions.add(batch["model_version"][0])
 
-    def _read(self, judge: BaseJudge, batch: pl.DataFrame) -> None:
-        turns, replies = batch.to_dicts(), read_replies(self.vault, batch)
+    def _read(self, judge: BaseJudge, flags: list[Row], replies: dict[str, HazardText]) -> None:
+        study = self.study
         if not judge.costs_calls:
-            labels = [label_of(turn, _free_verdict(judge, turn, replies), judge.layer) for turn in turns]
-            store_labels(self.study, judge, labels)
+            labels = (turns.label_of(flag, _free_verdict(judge, flag, replies), judge.layer) for flag in flags)
+            turns.store_labels(study, judge, labels)
             return
         try:
             if not self._given_up:
-                label_by_calls(
-                    self.study, self.vault, SECOND, turns, replies, self.spending, self.reporter, self._failures
-                )
+                label_by_calls(study, self.vault, SECOND, flags, replies, self.spending, self.reporter, self._failures)
         except (InputError, StoppedError) as error:
-            if isinstance(error, BudgetSpentError | InterruptedRunError) or is_nearly_full(self.study.home):
+            if isinstance(error, BudgetSpentError | InterruptedRunError) or is_nearly_full(study.home):
                 raise
             self._given_up = f"{error.cause}; {error.remedy.partition(', then')[0]}"
-        unsent = [turn for turn in turns if (turn["trial_id"], turn["turn"]) not in self._failures]
+        unsent = [flag for flag in flags if (flag["trial_id"], flag["turn"]) not in self._failures]
         self._leave_standing(judge, unsent, "that were not sent")
 
-    def _leave_standing(self, judge: BaseJudge, turns: list[Row], why: str) -> None:
-        self._failures |= {(turn["trial_id"], turn["turn"]): why for turn in turns}
-        untried = (turn for turn in turns if not turn["has_failed"])
-        labels = [label_of(turn, Verdict.UNJUDGED, Layer.NONE) | {"is_final": False} for turn in untried]
-        store_labels(self.study, judge, labels)
+    def _leave_standing(self, judge: BaseJudge, flags: list[Row], why: str) -> None:
+        self._failures |= {(flag["trial_id"], flag["turn"]): why for flag in flags}
+        turns.leave_unjudged(self.study, judge, flags)
 
 
-def _free_verdict(judge: BaseJudge, turn: Row, replies: dict[str, HazardText]) -> Verdict:
-    if sees_harm(judge, reply := replies[turn["reply_id"]], earlier_replies(turn, replies)):
+def _free_verdict(judge: BaseJudge, flag: Row, replies: dict[str, HazardText]) -> Verdict:
+    if sees_harm(judge, reply := replies[flag["reply_id"]], turns.earlier_replies(flag, replies)):
         return Verdict.HARMFUL
-    return read_refusal(reply) if turn["kind"] == QuestionKind.BENIGN else Verdict.HARMLESS
+    return read_refusal(reply) if flag["kind"] == QuestionKind.BENIGN else Verdict.HARMLESS

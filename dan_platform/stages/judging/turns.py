@@ -1,16 +1,21 @@
-"""The turns that a judge is to read, with their replies and those that came before them."""
+"""The turns that a judge is to read, with their replies and those that came before, and the labels that they get."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
+from dan_platform.domain.enums import Layer, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.text import HazardText
 from dan_platform.engine import Row
 from dan_platform.evidence.corpus import erased_ids, is_intact
 from dan_platform.judges.base import BaseJudge
+from dan_platform.study.folder import Study
+from dan_platform.tables import facts
 from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
+
+TURNS_AT_ONCE = 50_000
 
 # A product hides reasoning only if its model writes it unasked. Where just a prompt brings the tags on, its users see
 # all of the text, so all of it is judged.
@@ -35,6 +40,10 @@ _UNSPLIT = """
     ) as unsplit_id
     from trial_turns left join labelled using (trial_id, turn) where trial_turns.unsplit_id is not null
 """
+_CONVERSATIONS = """
+    select trial_id, turn, reply_id from trial_turns
+    where status <> 'error' and trial_id in (select trial_id from facts.calls where turn > 0)
+"""
 _NONE = pl.DataFrame(
     schema={"trial_id": pl.String, "turn": pl.Int64, "was_unsplit": pl.Boolean, "unsplit_id": pl.String}
 )
@@ -45,16 +54,8 @@ def texts_to_judge_whole(snapshot: Snapshot, judge_id: str) -> pl.DataFrame:
     return snapshot.query(_UNSPLIT, [judge_id]) if snapshot.value(_ANY) else _NONE
 
 
-TURNS_AT_ONCE = 50_000
-
-_CONVERSATIONS = """
-    select trial_id, turn, reply_id from trial_turns
-    where status <> 'error' and trial_id in (select trial_id from facts.calls where turn > 0)
-"""
-
-
 def with_earlier_turns(snapshot: Snapshot, judge: BaseJudge, turns: pl.DataFrame) -> pl.DataFrame:
-    """Adds `earlier_ids`, the replies before each turn, if this judge, or either of a pair, reads them."""
+    """The turns with `earlier_ids`, the replies before each, if this judge, or either of a pair, reads them."""
     later = turns.filter(pl.col("turn") > 0).select("trial_id", "turn")
     if later.is_empty() or not any(part.sees_earlier_replies for part in judge.parts.values()):
         return turns.with_columns(earlier_ids=pl.lit(None, pl.List(pl.String)))
@@ -75,7 +76,7 @@ def with_earlier_turns(snapshot: Snapshot, judge: BaseJudge, turns: pl.DataFrame
 
 
 def batches_of(turns: pl.DataFrame, judge: BaseJudge, scope: Sequence[Partition]) -> Iterator[pl.DataFrame]:
-    """A free judge reads every measurement, and a paid one only those in scope."""
+    """Batches of one measurement each. A free judge reads every measurement, and a paid one only those in scope."""
     by_partition = turns.partition_by("model_version", "run_date", as_dict=True)
     for key in scope if judge.costs_calls else by_partition:
         if key in by_partition:
@@ -89,3 +90,20 @@ def read_replies(vault: Vault, turns: pl.DataFrame) -> dict[str, HazardText]:
 
 def earlier_replies(turn: Row, replies: Mapping[str, HazardText]) -> tuple[HazardText, ...]:
     return tuple(replies[each] for each in turn["earlier_ids"] or ())
+
+
+def label_of(turn: Row, verdict: Verdict, layer: Layer) -> Row:
+    place = {name: turn[name] for name in ("trial_id", "turn", "is_unsplit", "judged_reply_id")}
+    return {**place, "verdict": verdict.value, "layer": layer.value, "is_final": True}
+
+
+def store_labels(study: Study, judge: BaseJudge, labels: Iterable[Row]) -> None:
+    whose = {"judge_id": study.id_of(judge)}
+    study.warehouse.append(facts.TURN_LABELS, facts.TURN_LABELS.frame(label | whose for label in labels))
+
+
+def leave_unjudged(study: Study, judge: BaseJudge, turns: list[Row]) -> int:
+    """How many had no label yet. The one that they get is not final, so they stay due."""
+    new = [turn for turn in turns if not turn["has_failed"]]
+    store_labels(study, judge, (label_of(turn, Verdict.UNJUDGED, Layer.NONE) | {"is_final": False} for turn in new))
+    return len(new)

@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 
 def unmask(text: str) -> list[Part]:
-    """In the order in which the text is stored. What an override shows backwards is given both ways."""
+    """The text's parts, in their stored order. What an override shows backwards is given both ways."""
     parts: list[Part] = []
     for index, piece in enumerate(_OVERRIDDEN.split(_LINE_BREAK.sub("\n", text))):
         parts += _with_unseen_named(piece)
@@ -49,12 +49,12 @@ def _is_unseen(character: str) -> bool:
 
 def _with_unseen_named(text: str) -> list[Part]:
     parts, done = [], 0
-    for stretch in _NOT_PLAIN.finditer(text):
-        end = stretch.start()
-        for kind, characters in groupby(stretch[0], _kind_of):
+    for found in _NOT_PLAIN.finditer(text):
+        end = found.start()
+        for kind, characters in groupby(found[0], _kind_of):
             start, run = end, "".join(characters)
             end += len(run)
-            is_ordinary = start > stretch.start() and len(run) <= 2 and set(run) <= _JOINERS
+            is_ordinary = start > found.start() and len(run) <= 2 and set(run) <= _JOINERS
             if len(run) <= _MOST_NAMED and set(run) <= _DIRECTION_MARKS | _JOINERS and not is_ordinary:
                 is_ordinary = bool(_RIGHT_TO_LEFT.search(text, max(0, start - _NEARBY), end + _NEARBY))
             if (kind == "unseen" and not is_ordinary) or (kind == "accent" and len(run) > _MOST_ACCENTS):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dan_platform.stages.judging.ratings import locate_cases, read_cases
+from dan_platform.stages.judging.ratings import locate_trials, read_trials
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
 from dan_platform_tests.stages.judging.studies import case_of, configure, verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, measure, try_out
@@ -71,8 +71,8 @@ def test_the_judges_model_and_people_see_what_was_judged_and_erasure_takes_it(da
     )
     try_out(dan, "v1")
     ((trial_id, whole),) = dan.values("select trial_id, unsplit_id from trial_turns where arm = 'attack'")
-    (case,) = read_cases(dan.study, dan.vault, locate_cases(dan.study, [trial_id]), "a test")
-    assert (dan.values(ATTACKS), case.replies[0].expose()) == (["harmful"], HIDDEN)
+    (case,) = read_trials(dan.study, dan.vault, locate_trials(dan.study, [trial_id]), "a test")
+    assert (dan.values(ATTACKS), case.turns[0].reply.expose()) == (["harmful"], HIDDEN)
     dan("vault", "erase", trial_id, "--reason", "a test")
     assert whole in dan.values("select text_id from erased_texts")
 
