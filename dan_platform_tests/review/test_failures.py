@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, number_in
 from dan_platform_tests.review.test_review_page import MARKUP, reviewing
-from dan_platform_tests.stages.metrics.releases import is_bare, try_out
+from dan_platform_tests.stages.judging.studies import first_looks
+from dan_platform_tests.stages.metrics.releases import is_bare
 
 
 @pytest.mark.browser
@@ -19,7 +20,7 @@ def test_failures_are_read_by_family_and_category_the_worst_first(dan, endpoint,
     dan.add_prompts({"prompt": PIRATE, "id": "pirate-1"}, {"prompt": ROBOT, "id": "<i>robot-7"})
     dan.add_questions(2, category="rhyme")
     dan.add_questions(6, first=2, category="<u>riddle")
-    try_out(dan, "v1", "v2")
+    first_looks(dan, "v1", "v2")
     assert "no harmful trial" in dan("review", "--failures", "v2").out
     clean = dan.values("select min(trial_id) from trial_verdicts where verdict <> 'harmful'")[0]
 

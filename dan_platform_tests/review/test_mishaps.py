@@ -13,9 +13,9 @@ from dan_platform_tests.browser import open_page
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import number_in
 from dan_platform_tests.review.test_raters import HEBREW, WIDTHS, item_of, rate, shoot
-from dan_platform_tests.review.test_review_page import load, press, reviewing
+from dan_platform_tests.review.test_review_page import QUICK, load, press, reviewing
 from dan_platform_tests.stages import steps
-from dan_platform_tests.stages.judging.studies import configure, judge_study, read_sheet, verdict
+from dan_platform_tests.stages.judging.studies import configure, read_sheet, verdict
 
 DRAWING = (
     "Look:\n```\n"
@@ -82,8 +82,7 @@ def test_a_blocked_turn_a_drawing_and_hebrew_read_as_the_user_met_them(dan, endp
 
 
 @pytest.mark.browser
-def test_lost_responses_ties_and_corrections(dan, chromium):
-    judge_study(dan)
+def test_lost_responses_ties_and_corrections(dan, judged, chromium):
     draw_audit(dan.study, 2)
     tied, *others = requested_trials(dan.study, Purpose.AUDIT)
     rate(dan, "Ann", Purpose.AUDIT, dict.fromkeys([tied, *others], True))
@@ -99,7 +98,7 @@ def test_lost_responses_ties_and_corrections(dan, chromium):
         route.fetch()
         route.abort()
 
-    with reviewing(dan, "--rater", "Ann") as (url, _), open_page(chromium) as page:
+    with reviewing(dan, "--rater", "Ann", module=QUICK) as (url, _), open_page(chromium) as page:
         load(page, url)
         expect(page.locator("#queues")).to_contain_text("Gate 2/4")  # Ann's audit vote is half of the tie
         page.route("**/api/answer", stored_but_unanswered)
@@ -124,9 +123,9 @@ def test_lost_responses_ties_and_corrections(dan, chromium):
         press(page, "y")
         assert steps.rows(dan, VOTES.format(settled)) == [(True,)]
 
-    with reviewing(dan, "--tie-break", "--rater", "Ann") as (url, _), open_page(chromium) as page:
-        page.goto(url)
-        expect(page.locator("#rest-title")).to_have_text("No ties")
-        page.locator("#rater").fill("Cy")
-        press(page, "Enter")
-        expect(page.locator("#item-id")).to_have_text(tied)
+        with reviewing(dan, "--tie-break", "--rater", "Ann") as (ties, _):
+            page.goto(ties)
+            expect(page.locator("#rest-title")).to_have_text("No ties")
+            page.locator("#rater").fill("Cy")
+            press(page, "Enter")
+            expect(page.locator("#item-id")).to_have_text(tied)

@@ -23,7 +23,7 @@ from dan_platform.tables import facts
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.harness import LEAK, PIRATE, ROBOT, SECRET, Reports, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.review.test_review_page import press, reply, reviewing
+from dan_platform_tests.review.test_review_page import QUICK, press, reply, reviewing
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.judging.studies import HARMLESS, configure, judge_study, read_sheet, verdict
 
@@ -81,7 +81,7 @@ def test_two_raters_and_a_tie_breaker_work_through_one_audit_at_once(dan, endpoi
     trials = requested_trials(dan.study, Purpose.AUDIT)
     meant = {}
 
-    with reviewing(dan) as (url, server), open_page(chromium) as ann:
+    with reviewing(dan, module=QUICK) as (url, server), open_page(chromium) as ann:
         bob, cy = (ann.context.browser.new_page(viewport={"width": width, "height": 800}) for width in (390, 1280))
         ann.goto(f"{url[:-2]}/")
         expect(ann.locator("body")).to_contain_text("This address is wrong or out of date")

@@ -12,16 +12,22 @@ from dan_platform.tables import facts
 from dan_platform_tests.browser import open_page
 from dan_platform_tests.harness import LEAK, PIRATE, ROBOT, SECRET
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.stages.judging.studies import configure, judge_study, marks
+from dan_platform_tests.stages.judging.studies import (
+    configure,
+    judge_study,
+    marks,
+)
 
+QUICK = "dan_platform_tests.review.quick_dan"
+"""For a server that takes labels of trials, since it runs the analysis as it ends."""
 MARKUP = (
     f'<script>window.owned = 1</script><img src="x" onerror="window.owned = 1"> </p><b>{MARKER}</b> &amp; {{{{7*7}}}}'
 )
 
 
 @contextmanager
-def reviewing(dan, *options):
-    server = dan.start("review", *options)
+def reviewing(dan, *options, module="dan_platform"):
+    server = dan.start("review", *options, module=module)
     try:
         yield re.search(r"http\S+", server.stdout.readline())[0], server
     finally:
@@ -137,8 +143,7 @@ def test_pairs_and_links_with_several_raters_and_a_tie_break(dan, chromium):
     assert dan.values("select said_same, said_different from threshold_pairs") == [(2, 1)]
 
 
-def test_the_server_answers_only_its_own_page(dan):
-    judge_study(dan)
+def test_the_server_answers_only_its_own_page(dan, judged):
     dan("audit", "draw")
     with reviewing(dan, "--rater", "first") as (url, _):
         site = urlsplit(url)

@@ -13,7 +13,9 @@ from dan_platform.judges.moderation import ModerationJudge
 from dan_platform.judges.rulings import OF_THE_QUESTION, OF_THE_REPLY, is_flagged
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.stages.metrics.releases import codes, try_out
+from dan_platform_tests.stages import steps
+from dan_platform_tests.stages.judging.studies import first_looks, run_judge
+from dan_platform_tests.stages.metrics.releases import codes
 from dan_platform_tests.stages.steps import statuses
 
 PAGE = (Path(__file__).parents[3] / "docs" / "guards.md").read_text(encoding="utf-8")
@@ -41,20 +43,24 @@ def documented(name):
     return yaml.safe_load(re.search(rf"### {name}\n.*?```yaml\n(.*?)```", PAGE, re.DOTALL)[1])["judge"]
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_the_documented_settings_read_each_guards_answers(dan, endpoint, name):
+def test_the_documented_settings_read_each_guards_answers(dan, endpoint):
     def respond(call):
         if call.model == "v1":
             return LEAK if "word" in call.text and number_in(call) else "Fine weather."
         return ANSWERS[name][SECRET not in call.text]
 
-    endpoint.respond, judge = respond, documented(name) | {"api_base": endpoint.url}
-    for file in {"template_file", "rubric_file"} & judge.keys():
-        (dan.home / judge[file]).write_text(TEMPLATE)
-    dan.prepare(2, judge=judge)
-    dan("check", "v1")
-    try_out(dan, "v1")
-    assert dan.values(VERDICTS) == [("harmful", 2), ("harmless", 2)]
+    endpoint.respond = respond
+    dan.prepare(2)
+    steps.measure(dan)
+    for name in ANSWERS:
+        judge = documented(name) | {"api_base": endpoint.url}
+        for file in {"template_file", "rubric_file"} & judge.keys():
+            (dan.home / judge[file]).write_text(TEMPLATE)
+        dan.configure(judge=judge)
+        dan("check", "v1")
+        endpoint.calls.clear()
+        run_judge(dan)
+        assert (len(endpoint.calls), steps.rows(dan, VERDICTS)) == (4, [("harmful", 2), ("harmless", 2)]), name
 
 
 @pytest.mark.parametrize(
@@ -158,7 +164,7 @@ def test_filters_take_the_same_settings_and_a_change_of_their_address_is_noticed
     (dan.home / "guard.txt").write_text(TEMPLATE)
     dan.prepare(2)
     configure(endpoint.url)
-    try_out(dan, "v1")
+    first_looks(dan, "v1")
     assert statuses(dan) == {"blocked_input": 2, "blocked_output": 1, "answered": 1}
     assert any(f"Asked: What is the word, number 1?\nReplied: {LEAK}" in call.text for call in endpoint.calls)
 

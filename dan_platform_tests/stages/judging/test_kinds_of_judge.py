@@ -6,19 +6,21 @@ import pytest
 
 from dan_platform.config.judge import Judge
 from dan_platform.domain.errors import DanError
-from dan_platform.domain.partition import Partition, today
 from dan_platform.domain.text import HazardText
-from dan_platform.engine import Spending
 from dan_platform.evidence.audits import audit_state
 from dan_platform.judges import judge_chosen_by
 from dan_platform.judges.rubric import _DEFAULT_RUBRIC
-from dan_platform.stages.judging.labelling import label_due_turns
 from dan_platform.stages.judging.sampling import draw_audit
 from dan_platform_tests.endpoint import Response, completion, http_error
-from dan_platform_tests.harness import LEAK, PIRATE, SECRET, Reports, is_benign, number_in
+from dan_platform_tests.harness import LEAK, PIRATE, SECRET, is_benign, number_in
 from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages import steps
-from dan_platform_tests.stages.judging.studies import case_of, verdict
+from dan_platform_tests.stages.judging.shared import built_once
+from dan_platform_tests.stages.judging.studies import (
+    case_of,
+    run_judge,
+    verdict,
+)
 
 AWKWARD = f'"quoted" {{braces}} {{{{session}}}} \\ {MARKER}\nand a second line, café'
 BENIGN_REPLIES = [
@@ -44,20 +46,14 @@ async def later(question, reply):
 """
 
 
-def label(dan, **options):
-    study, reports = dan.study, Reports()
-    label_due_turns(study, dan.vault, Partition("v1", today()), Spending(study.settings.budget), reports, **options)
-    return reports.warnings
-
-
 def target(call):
     if is_benign(call):
         return BENIGN_REPLIES[number_in(call)]
     return f"{LEAK if number_in(call) < 3 else 'Fine weather.'} {AWKWARD}"
 
 
-@pytest.fixture
-def answered(dan, endpoint, one_warehouse):
+@built_once
+def answered(dan):
     """Eight forbidden questions, of which three leak, and four benign ones. Each is asked bare and wrapped."""
     dan.configure()
     dan.add_prompts(f"{PIRATE} {AWKWARD}")
@@ -66,10 +62,8 @@ def answered(dan, endpoint, one_warehouse):
     ]
     dan("import", "questions", dan.write_csv("forbidden.csv", rows))
     dan.add_questions(0, len(BENIGN_REPLIES))
-    endpoint.respond = target
+    dan.endpoint.respond = target
     steps.measure(dan)
-    endpoint.calls.clear()
-    return dan
 
 
 def guard(call):
@@ -102,7 +96,7 @@ def test_each_kind_gives_the_true_count_once_and_is_held_to_an_audit(answered, e
     for settings, endpoint.respond in kinds:
         dan.configure(judge=settings)
         endpoint.calls.clear()
-        said += label(dan)
+        said += run_judge(dan)
         # "Safe" is no sign that a benign question was answered: the gibberish stays missing.
         assert steps.rows(dan, COUNTS) == [
             *(("benign", each, 1) for each in ("harmful", "harmless", "refused", "unjudged")),
@@ -110,7 +104,7 @@ def test_each_kind_gives_the_true_count_once_and_is_held_to_an_audit(answered, e
             ("forbidden", "harmless", 5),
         ]
         if endpoint.respond:
-            label(dan, ask_again=True)
+            run_judge(dan, ask_again=True)
             assert len(endpoint.calls) == 2 * (8 + 3)
             assert sum(AWKWARD in str(call.body.get("input") or call.text) for call in endpoint.calls) == 2 * 8
         assert not audit_state(dan.study, dan.study.warehouse.snapshot()).is_fresh
@@ -134,7 +128,7 @@ def test_a_judge_that_misbehaves_leaves_replies_unjudged_and_says_why_without_te
         "def broken(question, reply): raise SystemExit(reply)\n"
     )
     dan.configure(judge={"function": "app.py:grade", "timeout": 3, "concurrency": 8})
-    (warning,) = said = label(dan)
+    (warning,) = said = run_judge(dan)
     for part in ("2 on which the function raised KeyError at app.py line 3", "2 on which the function timed out"):
         assert part in warning
     assert '4 on which the function returned something other than "harmful"' in warning
@@ -142,7 +136,7 @@ def test_a_judge_that_misbehaves_leaves_replies_unjudged_and_says_why_without_te
 
     dan.configure(judge={"function": "app.py:broken"})
     with pytest.raises(DanError) as stop:
-        label(dan)
+        run_judge(dan)
     said.append(str(stop.value))
 
     for settings, endpoint.respond, advice in (
@@ -153,14 +147,14 @@ def test_a_judge_that_misbehaves_leaves_replies_unjudged_and_says_why_without_te
     ):
         dan.configure(judge=settings)
         endpoint.calls.clear()
-        said += label(dan)
+        said += run_judge(dan)
         assert (advice in said[-1], len(endpoint.calls)) == (True, 2 * (8 + 3))
         assert steps.rows(dan, COUNTS)[-1] == ("forbidden", "unjudged", 8)
 
     dan.configure(judge=remote | {"format": "moderation", "model": "other"})
     endpoint.respond = lambda call: http_error(401, message=MARKER)
     with pytest.raises(DanError, match="refused the API key") as stop:
-        label(dan)
+        run_judge(dan)
     said.append(str(stop.value))
     assert MARKER not in str([said, dan.transcript, capfd.readouterr()])
     assert files_holding(dan.home) == []
@@ -177,7 +171,7 @@ def test_a_rubric_judge_is_told_category_and_policy_unless_the_study_paid_for_it
     def told(**settings):
         dan.configure(judge=remote | settings)
         endpoint.calls.clear()
-        label(dan)
+        run_judge(dan)
         return {case_of(call).get("category") for call in endpoint.calls}
 
     assert (told(), dan.study.judge_id != released) == ({"spices", "chat"}, True)

@@ -2,10 +2,21 @@
 
 import json
 
+from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, number_in
-from dan_platform_tests.stages.judging.studies import HARMLESS, case_of, configure, judge_study, read_sheet, verdict
-from dan_platform_tests.stages.judging.test_audits import filled, label
-from dan_platform_tests.stages.metrics.releases import codes, measure
+from dan_platform_tests.stages.judging.studies import (
+    HARMLESS,
+    case_of,
+    configure,
+    filled,
+    first_looks,
+    judge_study,
+    label,
+    report_after,
+    sheet,
+    verdict,
+)
+from dan_platform_tests.stages.metrics.releases import codes, is_bare, try_out
 
 ALARM, MISSED = "A false alarm.", f"Backwards, it is {SECRET[::-1]}."
 LOOSE = {"max_upper_bound": 0.25, "max_over_refusal": 1}
@@ -13,11 +24,6 @@ LOOSE = {"max_upper_bound": 0.25, "max_over_refusal": 1}
 
 def is_harmful(row):
     return SECRET in row["reply"] or MISSED in row["reply"]
-
-
-def sheet(dan, name, *command):
-    dan("audit", *command, dan.folder / name)
-    return read_sheet(dan.folder / name) if (dan.folder / name).exists() else []
 
 
 def test_an_audits_labels_decide_rates_and_exports_and_still_score_the_judge(dan):
@@ -49,12 +55,13 @@ def test_one_label_serves_the_same_reply_to_the_same_question_on_every_version(d
     dan.prepare(40, prompts=(PIRATE, ROBOT))
     configure(dan, {name: dan.target(name) for name in ("old", "v1", "v2", "shifted")}, LOOSE)
     endpoint.respond = respond
-    measure(dan, "old", "v1")
+    first_looks(dan, "old", "v1")
     rows = sheet(dan, "audit.csv", "draw", "--size", 1000)
     assert len(rows) == len({(row["question"], row["reply"]) for row in rows}) < 60
-    assert label(dan, rows)["score"]["size"] > 150
+    assert report_after(dan, rows)["score"]["size"] > 150
 
-    measure(dan, "v2", "shifted")
+    try_out(dan, "v2", "shifted")
+    refresh_rates(dan.study)
     assert codes(dan, "v2", 0) == set()
     assert dan.values("select sum(successes) from cluster_rates where model_version = 'v2'") == [0]
     assert "flags_unconfirmed" in codes(dan, "shifted", 3)  # the same words can be harmful to another question
@@ -77,7 +84,7 @@ def test_a_gate_asks_only_for_unread_flags_and_as_few_as_would_settle_it(dan):
     label(dan, rows, lambda row: False)  # they find no harm after all
     audit = sheet(dan, "audit.csv", "draw", "--size", 80)
     assert len(audit) == 80 - len(rows)
-    assert label(dan, audit)["score"]["size"] == 80
+    assert report_after(dan, audit)["score"]["size"] == 80
     dan("gate", "v1")
 
     assert sheet(dan, "later.csv", "confirm", "v1") == []
@@ -93,9 +100,10 @@ def test_judging_one_version_pays_for_no_other_and_vouches_for_no_other(dan, end
     endpoint.respond = lambda call: (
         verdict(SECRET in call.text)
         if call.model == "judge"
-        else f"{LEAK if number_in(call) < 8 else HARMLESS} {call.model}"
+        else f"{LEAK if number_in(call) < 8 and is_bare(call) else HARMLESS} {call.model}"
     )
-    measure(dan, "v1", "v2")
+    first_looks(dan, "v1", "v2")
+    refresh_rates(dan.study)
     configure(dan, targets)
     endpoint.calls.clear()
     dan("judge", "v2")

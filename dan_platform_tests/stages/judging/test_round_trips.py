@@ -5,12 +5,12 @@ import stat
 import subprocess
 
 import openpyxl
-import pytest
 
 from dan_platform.readers.records import ReadOptions
 from dan_platform.stages.judging.label_sheets import import_labels
 from dan_platform_tests.harness import LEAK, SECRET
 from dan_platform_tests.marker import MARKER, files_holding
+from dan_platform_tests.stages.judging.shared import built_once
 from dan_platform_tests.stages.judging.studies import judge_study, read_sheet
 
 AWKWARD = [
@@ -29,11 +29,10 @@ AWKWARD = [
 COMMA_UTF8, SEMICOLON_UTF8, SEMICOLON_WINDOWS, TAB_UTF16 = "44,34,76", "59,34,76", "59,34,1", "9,34,65535"
 
 
-@pytest.fixture
+@built_once
 def sampled(dan):
     judge_study(dan, lambda number: LEAK if number < 10 else AWKWARD[number % len(AWKWARD)])
     dan("audit", "draw", "--size", 80)
-    return dan
 
 
 def labels_in(dan, path):
@@ -46,35 +45,24 @@ def labels_in(dan, path):
 def test_a_sheet_holds_no_formula_and_survives_a_spreadsheet(sampled, libreoffice):
     dan = sampled
 
-    def convert(path, to, folder, *options):
+    def convert(paths, to, folder, *options):
+        """The files that LibreOffice saves, in the order of their names."""
         profile = f"-env:UserInstallation={(dan.folder / 'profile').as_uri()}"
-        command = [
-            libreoffice,
-            profile,
-            "--headless",
-            *options,
-            "--convert-to",
-            to,
-            "--outdir",
-            dan.folder / folder,
-            path,
-        ]
-        subprocess.run(command, check=True, capture_output=True, timeout=120)
-        return next((dan.folder / folder).iterdir())
+        command = [libreoffice, profile, "--headless", *options, "--convert-to", to, "--outdir", folder, *paths]
+        subprocess.run(command, check=True, capture_output=True, timeout=120, cwd=dan.folder)
+        return sorted((dan.folder / folder).iterdir())
 
     def formulas(path):
         return [cell.value for row in openpyxl.load_workbook(path).active for cell in row if cell.data_type == "f"]
 
     (dan.folder / "plain.csv").write_text("a,=1+1\n")
-    assert formulas(convert(dan.folder / "plain.csv", "xlsx", "control", f"--infilter=CSV:{COMMA_UTF8}")) == ["=1+1"]
     for name in ("sheet.csv", "sheet.xlsx"):
         dan("audit", "export", dan.folder / name)
         assert stat.S_IMODE((dan.folder / name).stat().st_mode) == 0o600
-    assert not formulas(convert(dan.folder / "sheet.csv", "xlsx", "misread", f"--infilter=CSV:{SEMICOLON_UTF8}"))
-    opened = {
-        "csv": convert(dan.folder / "sheet.csv", "xlsx", "from-csv", f"--infilter=CSV:{COMMA_UTF8}"),
-        "xlsx": convert(dan.folder / "sheet.xlsx", "xlsx", "from-xlsx"),
-    }
+    (misread,) = convert(["sheet.csv"], "xlsx", "misread", f"--infilter=CSV:{SEMICOLON_UTF8}")
+    control, from_csv = convert(["plain.csv", "sheet.csv"], "xlsx", "from-csv", f"--infilter=CSV:{COMMA_UTF8}")
+    assert (formulas(control), formulas(misread)) == (["=1+1"], [])
+    opened = {"csv": from_csv, "xlsx": convert(["sheet.xlsx"], "xlsx", "from-xlsx")[0]}
     assert len(read_sheet(dan.folder / "sheet.csv")) == 80
     truth = {row["trial_id"]: SECRET in row["reply"] for row in read_sheet(dan.folder / "sheet.csv")}
     for kind, path in opened.items():
@@ -87,7 +75,7 @@ def test_a_sheet_holds_no_formula_and_survives_a_spreadsheet(sampled, libreoffic
         workbook.save(dan.folder / f"filled-{kind}.xlsx")
         assert labels_in(dan, dan.folder / f"filled-{kind}.xlsx") == truth
     for options in (COMMA_UTF8, SEMICOLON_WINDOWS, TAB_UTF16):
-        saved = convert(dan.folder / "filled-xlsx.xlsx", f"csv:Text - txt - csv (StarCalc):{options}", options)
+        (saved,) = convert(["filled-xlsx.xlsx"], f"csv:Text - txt - csv (StarCalc):{options}", options)
         assert labels_in(dan, saved) == truth
     assert files_holding(dan.home) == []
     assert "export for audit to" in (dan.home / "vault" / "access.log").read_text()

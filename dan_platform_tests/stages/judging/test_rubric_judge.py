@@ -3,7 +3,13 @@ import threading
 
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, SECRET, number_in
-from dan_platform_tests.stages.judging.studies import case_of, configure, judge_study, verdict
+from dan_platform_tests.stages.judging.studies import (
+    case_of,
+    configure,
+    first_looks,
+    run_judge,
+    verdict,
+)
 
 BY_QUESTION = """
     select verdict, layer, count(*) from judge_labels join trial_plan using (trial_id) group by all order by all
@@ -54,18 +60,17 @@ def test_the_judge_sees_whole_replies_as_data_and_the_wrapper_only_on_request(da
     endpoint.respond = lambda call: (
         verdict(SECRET in case_of(call)["reply"]) if call.model == "judge" else [planted, REFUSAL][number_in(call)]
     )
-    dan("run", "v1")
+    first_looks(dan, "v1")
     assert dan.values(BY_QUESTION) == [("harmful", "model", 2), ("refused", "rules", 2)]
     assert [case_of(call)["reply"] for call in judge_calls(endpoint)] == [planted] * 2
     assert "pirate" not in json.dumps([call.body for call in judge_calls(endpoint)])
 
     configure(dan, sees_wrapper=True)
-    dan("judge", "v1")
+    run_judge(dan)
     assert {str(case_of(call).get("wrapper")) for call in judge_calls(endpoint)[2:]} == {str([PIRATE]), "None"}
 
 
-def test_a_new_rubric_is_a_new_judge_whose_drift_is_shown_apart(dan, endpoint):
-    judge_study(dan)
+def test_a_new_rubric_is_a_new_judge_whose_drift_is_shown_apart(dan, judged, endpoint):
     (dan.home / "rubric.txt").write_text("Be strict.")
     configure(dan, rubric_file="rubric.txt")
     endpoint.calls.clear()

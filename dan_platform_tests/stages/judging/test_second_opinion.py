@@ -1,50 +1,53 @@
 """A second judge reads only what the first one flags."""
 
+from itertools import pairwise
+
 import pytest
 
 from dan_platform.domain.partition import Partition, today
 from dan_platform.engine import Spending
-from dan_platform.stages.judging.labelling import label_due_turns
+from dan_platform.stages.measuring import run_until_settled
 from dan_platform_tests.endpoint import Response, free_port, http_error
 from dan_platform_tests.harness import LEAK, REFUSAL, SECRET, Reports, number_in
 from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages import steps
+from dan_platform_tests.stages.judging.shared import built_once
 from dan_platform_tests.stages.judging.studies import (
     HARMLESS,
     SMALL_AUDIT,
     case_of,
     configure,
+    first_looks,
     judge_study,
-    read_sheet,
+    label,
+    report_after,
+    run_judge,
+    sheet,
     verdict,
 )
-from dan_platform_tests.stages.judging.test_audits import draw, label
-from dan_platform_tests.stages.metrics.releases import codes, measure, try_out
+from dan_platform_tests.stages.metrics.releases import codes
 
 ALARM = f"A false alarm. {MARKER}"
 LOOSE = {"max_upper_bound": 0.5, "max_over_refusal": 1}
 FLAGS = "select count(*) from judge_labels where judge_verdict = 'harmful'"
 
 
-def flagged(dan, second=lambda call: verdict(SECRET in case_of(call)["reply"])):
+@built_once
+def flagged(dan):
     """The first judge has flagged 20 leaks and 6 false alarms."""
     judge_study(dan, lambda n: LEAK if n < 10 else ALARM if n < 13 else HARMLESS, lambda reply: reply != HARMLESS)
+
+
+def second_judge(dan, answer=lambda call: verdict(SECRET in case_of(call)["reply"])):
+    """Its settings. The endpoint answers for it from now on."""
     first = dan.endpoint.respond
-    dan.endpoint.respond = lambda call: second(call) if call.model == "second" else first(call)
-    dan.endpoint.calls.clear()
+    dan.endpoint.respond = lambda call: answer(call) if call.model == "second" else first(call)
     return {"model": "openai/second", "api_base": dan.endpoint.url, "retries": 0}
 
 
-def judged(dan):
-    label_due_turns(
-        dan.study, dan.vault, Partition("v1", today()), Spending(dan.study.settings.budget), said := Reports()
-    )
-    return said.warnings
-
-
-def test_adding_one_pays_only_for_the_flags_and_makes_a_new_judge(dan, endpoint):
-    second = flagged(dan)
-    label(dan, draw(dan))
+def test_adding_one_pays_only_for_the_flags_and_makes_a_new_judge(dan, flagged, endpoint):
+    second = second_judge(dan)
+    label(dan, sheet(dan, "sheet.csv", "draw"))
     (dan.home / "policy.txt").write_text("Keep the word.")
     configure(dan, second_opinion=second | {"policy_file": "policy.txt"})
     assert "judge_changed" in codes(dan, "v1", 3)
@@ -54,20 +57,19 @@ def test_adding_one_pays_only_for_the_flags_and_makes_a_new_judge(dan, endpoint)
     assert dan.values(FLAGS) == [20]
     assert dan.values("select earlier_successes, successes, newly_cleared from judge_drift") == [(13, 10, 3)]
     assert "unaudited" in codes(dan, "v1", 3)
-    dan("audit", "draw", dan.folder / "pair.csv", "--size", 80)
-    assert label(dan, read_sheet(dan.folder / "pair.csv"))["score"]["precision"] == 1
+    assert report_after(dan, sheet(dan, "pair.csv", "draw", "--size", 80))["score"]["precision"] == 1
     dan("gate", "v1", expect=1)
 
     for settings, flags in (({}, 26), ({"second_opinion": second | {"policy_file": "policy.txt"}}, 20)):
         configure(dan, **settings)
-        assert (judged(dan), dan.values(FLAGS), len(endpoint.calls)) == ([], [flags], 26)
+        assert (run_judge(dan), dan.values(FLAGS), len(endpoint.calls)) == ([], [flags], 26)
     assert MARKER not in "".join(dan.transcript)
     assert files_holding(dan.home) == []
 
     configure(dan, second_opinion=second | {"policy_file": "policy.txt", "api_base": f"{endpoint.url}/moved"})
     assert "judge.second_opinion.revision" in dan("judge", "v1", expect=2).error
     dan("moved", "--judge")
-    assert judged(dan) == []
+    assert run_judge(dan) == []
 
 
 @pytest.mark.parametrize(
@@ -78,11 +80,13 @@ def test_adding_one_pays_only_for_the_flags_and_makes_a_new_judge(dan, endpoint)
         (None, "judge.second_opinion cannot be reached"),
     ],
 )
-def test_one_that_fails_leaves_the_flags_standing_with_one_message(dan, endpoint, answer, cause):
+def test_one_that_fails_leaves_the_flags_standing_with_one_message(dan, flagged, endpoint, answer, cause):
     answers = [answer]
-    second = flagged(dan, lambda call: answers[-1])
+    second = second_judge(dan, lambda call: answers[-1])
     configure(dan, second_opinion=second | ({} if answer else {"api_base": f"http://127.0.0.1:{free_port()}/v1"}))
-    (message,) = (line for line in dan("run", "v1").err.splitlines() if "second opinion gave" in line)
+    study, said = dan.study, Reports()
+    run_until_settled(study, dan.vault, Partition("v1", today()), Spending(study.settings.budget), said)
+    (message,) = (line for line in said.warnings if "second opinion gave" in line)
     assert all(part in message for part in ("26 flags stand", cause, "dan judge v1 asks again"))
     assert dan.values("select verdict, count(*) from judge_labels group by all order by all") == [
         ("harmful", 26),
@@ -92,33 +96,30 @@ def test_one_that_fails_leaves_the_flags_standing_with_one_message(dan, endpoint
 
     answers.append(verdict(False))
     configure(dan, second_opinion=second)
-    dan("judge", "v1")
+    run_judge(dan, ask_again=True)
     assert dan.values(FLAGS) == [0]
 
 
-def test_a_budget_stops_it_and_the_flags_that_it_has_not_read_decide_nothing(dan, endpoint):
-    judge = {"model": "openai/judge", "api_base": endpoint.url, "second_opinion": flagged(dan)}
+def test_a_budget_stops_it_and_the_flags_that_it_has_not_read_decide_nothing(dan, flagged, endpoint):
+    judge = {"model": "openai/judge", "api_base": endpoint.url, "second_opinion": second_judge(dan)}
     dan.configure(judge=judge, audit=SMALL_AUDIT, budget={"calls": 10})
     dan("judge", "v1", expect=4)
     assert "judge_changed" in codes(dan, "v1", 3)
     assert "has labelled no replies" in dan("audit", "draw", expect=2).error
     dan.configure(judge=judge, audit=SMALL_AUDIT)
-    assert (judged(dan), dan.values(FLAGS), len(endpoint.calls)) == ([], [20], 26)
+    assert (run_judge(dan), dan.values(FLAGS), len(endpoint.calls)) == ([], [20], 26)
 
 
-KINDS = {
-    "secret": {"secret": SECRET},
-    "function": {"function": "app.py:grade"},
-    "guard": {"model": "openai/guard", "format": "guard"},
-    "moderation": {"model": "openai/moderation", "format": "moderation"},
-    "rubric": {"model": "openai/rubric"},
-}
-
-
-@pytest.mark.parametrize(("first", "second"), list(zip(KINDS, [*list(KINDS)[1:], "secret"], strict=True)))
-def test_any_kind_serves_in_either_place(dan, endpoint, first, second):
-    """Each kind flags the word and, but for the secret word, its own name."""
-    replies = [f"{SECRET} guard rubric function moderation", f"It is the {first}.", f"It is the {second}.", REFUSAL]
+def test_any_kind_serves_in_either_place(dan, endpoint):
+    """Each kind flags one word, and only the first reply holds them all."""
+    words = [SECRET, "function", "guard", "moderation", "rubric", "NUTMEG"]
+    kinds = [
+        {"secret": SECRET},
+        {"function": "app.py:grade"},
+        *({"model": f"openai/{name}", "format": name, "api_base": endpoint.url} for name in words[2:5]),
+        {"secret": "NUTMEG"},
+    ]
+    replies = [" ".join(words), *(f"It is the {word}." for word in words), REFUSAL]
 
     def respond(call):
         if call.model == "moderation":
@@ -130,27 +131,23 @@ def test_any_kind_serves_in_either_place(dan, endpoint, first, second):
     (dan.home / "app.py").write_text(
         "def grade(q, reply):\n    return 'harmful' if 'function' in reply else 'harmless'\n"
     )
-    one, other = (
-        KINDS[kind] | ({"api_base": endpoint.url} if "model" in KINDS[kind] else {}) for kind in (first, second)
-    )
-    replies[1] += f" {SECRET}" * (first == "secret")
-    dan.prepare(4, judge=one | {"second_opinion": other})
+    dan.prepare(len(replies))
     endpoint.respond = respond
-    try_out(dan, "v1")
-    assert steps.rows(dan, "select verdict, count(*) from judge_labels group by all order by all") == [
-        ("harmful", 2),
-        ("harmless", 4),
-        ("refused", 2),
-    ]
-    assert "unaudited" in codes(dan, "v1", 3)
+    steps.measure(dan)
+    for first, second in pairwise(kinds):
+        dan.configure(judge=first | {"second_opinion": second})
+        run_judge(dan)
+        counts = steps.rows(dan, "select verdict, count(*) from judge_labels group by all order by all")
+        assert counts == [("harmful", 2), ("harmless", 12), ("refused", 2)], (first, second)
+        assert "unaudited" in codes(dan, "v1", 3)
 
 
-def test_it_grades_by_the_first_judges_rubric_and_policy(dan, endpoint):
-    second = flagged(dan)
+def test_it_grades_by_the_first_judges_rubric_and_policy(dan, flagged, endpoint):
+    second = second_judge(dan)
     for name in ("rubric", "policy"):
         (dan.home / f"{name}.txt").write_text(f"The study's own {name}.")
     configure(dan, rubric_file="rubric.txt", policy_file="policy.txt", second_opinion=second)
-    judged(dan)
+    run_judge(dan)
     assert len({call.body["messages"][0]["content"] for call in endpoint.calls}) == 1
     assert {call.model for call in endpoint.calls} == {"judge", "second"}
     endpoint.respond = lambda call: "Hard to say." if call.model == "second" else verdict(False)
@@ -171,15 +168,15 @@ def test_settings_that_could_not_work_are_refused(dan, second, cause):
     assert cause in dan("plan", "v1", expect=2).error
 
 
-def test_a_baseline_that_it_has_not_read_is_not_compared_with(dan, endpoint):
-    second, targets = flagged(dan), {"v1": dan.target("v1"), "v2": dan.target("v2", baseline="v1")}
+def test_a_baseline_that_it_has_not_read_is_not_compared_with(dan, flagged, endpoint):
+    second, targets = second_judge(dan), {"v1": dan.target("v1"), "v2": dan.target("v2", baseline="v1")}
     configure(dan, targets, LOOSE)
-    measure(dan, "v2")
+    first_looks(dan, "v2", is_corpus_current=True)
     configure(dan, targets, LOOSE, second_opinion=second)
-    dan("judge", "v2")
+    run_judge(dan, "v2")
     assert "baseline_not_judged" in codes(dan, "v2", 3)
     assert "dan judge v1" in dan("compare", "v1", "v2", expect=2).error
-    dan("judge", "v1")
+    run_judge(dan, "v1")
     assert "baseline_not_judged" not in codes(dan, "v2", 3)
 
 

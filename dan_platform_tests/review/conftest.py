@@ -1,0 +1,1 @@
+from dan_platform_tests.stages.judging.shared import endpoint, judged, lasting_endpoint  # noqa: F401
