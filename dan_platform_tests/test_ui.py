@@ -7,6 +7,7 @@ from contextlib import suppress
 import dagster as dg
 import pytest
 from playwright.sync_api import TimeoutError as PageTimeout
+from playwright.sync_api import expect
 
 from dan_platform.defs.instance import open_instance
 from dan_platform.domain.partition import today
@@ -15,6 +16,7 @@ from dan_platform_tests.endpoint import completion, free_port, http_error
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when
+from dan_platform_tests.team.servers import wait_until
 
 pytestmark = pytest.mark.journey
 
@@ -35,21 +37,29 @@ def launch(page, *model_versions):
     dialog.wait_for(state="hidden")
 
 
-def wait_for_colours(page, url, **wanted):
+def expect_colours(page, url, **wanted):
     """The dot beside each version in a list of partitions."""
-    for _ in range(60):
-        page.goto(url)
-        rows = {name: page.locator(f'[data-tooltip="{name}"] + div').first for name in wanted}
-        seen = {name: re.search(r"accent-(\w+)", dot.get_attribute("style"))[1] for name, dot in rows.items()}
-        if seen == wanted:
-            break
-        page.wait_for_timeout(5_000)
-    assert seen == wanted
+    page.goto(url)
+    for name, colour in wanted.items():
+        dot = page.locator(f'[data-tooltip="{name}"] + div').first
+        expect(dot).to_have_attribute("style", re.compile(rf"accent-{colour}\b"), timeout=90_000)
+
+
+def wait_for_runs(page, instance, count):
+    """The runs of versions that the UI launched, once so many have ended. An open page would poll all the while."""
+
+    def ended():
+        runs = instance.get_runs(dg.RunsFilter(job_name="__ASSET_JOB"))
+        return [run for run in runs if run.is_finished and "dagster/partition" in run.tags]
+
+    page.goto("about:blank")
+    wait_until(lambda: len(ended()) == count, 300)
+    return ended()
 
 
 @pytest.mark.long
 @pytest.mark.browser
-def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpoint, chromium):
+def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpoint, chromium, monkeypatch):
     is_down, usual = True, leaks_when(leaky=always)
 
     def respond(call):
@@ -59,7 +69,8 @@ def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpo
 
     endpoint.respond = respond
     targets = {name: dan.target(name) for name in ("leaky", "blank", "clean", "healthy", "broken")}
-    dan.prepare(12, 1, [f"{MARKER} {PIRATE}"], targets=targets, gate=LIMIT)
+    dan.prepare(12, 1, [f"{MARKER} {PIRATE}"], targets=targets, gate=LIMIT, automation={"check_seconds": 3600})
+    monkeypatch.setattr("dan_platform.defs.jobs.data_checks", lambda *_: [])  # the runs that the UI launches have them
     for name in ("leaky", "blank", "clean"):
         dan("run", name)
     port = free_port()
@@ -68,8 +79,8 @@ def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpo
     try:
         graph = re.search(r"http\S+", server.stdout.readline())[0]
         assert "cannot be used" in dan("ui", "--port", port, expect=2).error
-        with open_page(chromium) as page:
-            wait_for_colours(page, gate, leaky="red", blank="red", clean="green", healthy="gray", broken="gray")
+        with open_page(chromium) as page, open_instance(dan.study) as instance:
+            expect_colours(page, gate, leaky="red", blank="red", clean="green", healthy="gray", broken="gray")
             page.goto(f"{site}/assets/release_gate?view=checks")
             shown(page, "Execution history").wait_for()
             page.get_by_text("Partitions", exact=True).last.click()
@@ -84,19 +95,17 @@ def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpo
             for asset in ("prompts", "clusters", "trial_outcomes", "judge_labels", "drift_metrics"):
                 shown(page, asset).wait_for()
             launch(page, "healthy", "broken")
-            wait_for_colours(page, gate, healthy="green", broken="red")
+            (failed,) = (run for run in wait_for_runs(page, instance, 2) if run.is_failure)
+            expect_colours(page, gate, healthy="green", broken="red")
 
             is_down = False
-            with open_instance(dan.study) as instance:
-                (failed,) = instance.get_runs(
-                    dg.RunsFilter(job_name="__ASSET_JOB", statuses=[dg.DagsterRunStatus.FAILURE])
-                )
             page.goto(f"{site}/runs/{failed.run_id}")
             page.get_by_role("button", name="Re-execute").first.click()
             with suppress(PageTimeout):  # it asks only once the backfill has ended
                 page.get_by_role("button", name="Confirm").click(timeout=20_000)
             page.wait_for_url(lambda url: failed.run_id not in url)
-            wait_for_colours(page, gate, healthy="green", broken="green", leaky="red")
+            wait_for_runs(page, instance, 3)
+            expect_colours(page, gate, healthy="green", broken="green", leaky="red")
     finally:
         server.terminate()
         printed = dan.finish(server).err

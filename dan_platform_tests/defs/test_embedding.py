@@ -9,12 +9,13 @@ import pytest
 
 from dan_platform import InputError
 from dan_platform.definitions import for_study
+from dan_platform.defs.names import TRIAL_ASSETS
 from dan_platform.domain.partition import today
 from dan_platform_tests.defs.host import host_project, ship_chat
 from dan_platform_tests.harness import PIRATE, ROBOT, Dan
 from dan_platform_tests.stages.judging.studies import verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, always, leaks_when
-from dan_platform_tests.stages.steps import rows
+from dan_platform_tests.stages.steps import refresh_corpus, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagster.BetaWarning")
 GATE = dg.AssetKey(["chat", "release_gate"])
@@ -23,7 +24,7 @@ GATE = dg.AssetKey(["chat", "release_gate"])
 class Host:
     def __init__(self, instance, **homes):
         self.instance, self.definitions = instance, host_project(**homes)
-        self.repository = self.definitions.get_repository_def()
+        self.repository, self.cursors = self.definitions.get_repository_def(), {}
 
     def run(self, job, version=None, assets=None, **given):
         return self.repository.get_job(job).execute_in_process(
@@ -35,9 +36,10 @@ class Host:
         )
 
     def tick(self, name):
-        context = dg.build_sensor_context(instance=self.instance, repository_def=self.repository)
+        context = dg.build_sensor_context(self.instance, self.cursors.get(name), repository_def=self.repository)
         with dg.partition_loading_context(dynamic_partitions_store=self.instance):
             result = self.repository.get_sensor_def(name).evaluate_tick(context)
+        self.cursors[name] = result.cursor
         assert "internal error" not in str(result.skip_message)
         return result.run_requests
 
@@ -83,9 +85,11 @@ def test_the_host_deploys_only_after_a_pass_and_hears_only_of_the_study(dan, cod
     answer, told = leaks_when(leaky=always), []
     endpoint.respond = lambda call: told.append(call.body["text"]) or "ok" if "text" in call.body else answer(call)
     sections = {"gate": LIMIT, "webhook": {"url_env": "HOOK"}}
-    dan.prepare(20, 20, targets={name: dan.target(name) for name in ("sound", "leaky")}, **sections)
+    dan.prepare(12, 1, targets={name: dan.target(name) for name in ("sound", "leaky")}, **sections)
     prepare_second(code, monkeypatch, 2, 2, targets={"sound": code.target("scarce")}, **sections)
     host = host_of()
+    # The sensors of one study watch from the start, and those of the other are turned on at the end.
+    assert host.tick("code_webhook") == host.tick("code_failed_runs") == []
 
     passed = host.run("ship_chat", "sound")
     assert (passed.success, gate_check(passed)[:2]) == (True, (True, "pass"))
@@ -110,13 +114,15 @@ def test_the_host_deploys_only_after_a_pass_and_hears_only_of_the_study(dan, cod
     faulty = host.run("code_decide_again", "unmeasured")
     host.tick("chat_webhook")
     assert [text.partition(" on ")[0] for text in told] == ["[study] The gate failed for leaky"]
+    for _ in host.instance.get_run_ids():
+        host.tick("code_failed_runs")
     host.tick("code_webhook")
     assert [faulty.run_id in text for text in told] == [False, True]
 
 
 def test_the_manuals_project_deploys_a_pass_and_not_a_day_without_evidence(dan, endpoint):
     endpoint.respond = leaks_when()
-    dan.prepare(20, 20, gate=LIMIT)
+    dan.prepare(12, 1, gate=LIMIT)
     stamp, yesterday = dan.home / "study.json", today() - timedelta(days=1)
     stamp.write_text(stamp.read_text().replace(str(today()), str(yesterday)))
     page = (Path(__file__).parents[2] / "docs" / "embedding.md").read_text(encoding="utf-8")
@@ -153,6 +159,7 @@ def test_a_study_claims_no_name_and_starts_nothing(dan, code, host_of):
     assert host.run("chat_tidy_storage").success
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_sensors_of_two_studies_keep_apart_and_overlook_the_hosts_runs(dan, code, host_of, monkeypatch):
     dan.prepare(1, automation={"new_targets": True})
     prepare_second(code, monkeypatch, 1, automation={"new_targets": True})
@@ -166,14 +173,16 @@ def test_sensors_of_two_studies_keep_apart_and_overlook_the_hosts_runs(dan, code
     assert gate_check(result)[1] == "inconclusive"
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_options_are_typed_config_and_tags_still_work(dan, endpoint, host_of):
     endpoint.respond = leaks_when()
     dan.prepare(20, 1, [PIRATE, ROBOT], gate=LIMIT)
-    host = host_of()
+    refresh_corpus(dan)
+    host, trials = host_of(), [f"chat/{name}" for name in TRIAL_ASSETS]
 
     def plan(tags=None, **options):
         config = {"ops": {"chat__trial_plan": {"config": options}}}
-        return host.run("chat_measure_release", "v1", run_config=config, tags=tags)
+        return host.run("chat_measure_release", "v1", trials, run_config=config, tags=tags)
 
     with pytest.raises(dg.DagsterInvalidConfigError):
         plan(gate_only="yes")
@@ -191,7 +200,7 @@ def test_the_hosts_own_executor_gives_each_step_a_process_and_all_of_them_one_bu
 ):
     endpoint.respond = lambda call: verdict(False) if call.model == "judge" else "A word about the weather."
     dan.prepare(2, judge={"model": "openai/judge", "api_base": endpoint.url}, budget={"calls": 5})
-    dan("plan", "v1")
+    refresh_corpus(dan)
     monkeypatch.setenv("HOSTS_STUDY", str(dan.home))
     monkeypatch.delenv("DAN_HOME")
     (tmp_path / "history").mkdir()

@@ -1,6 +1,7 @@
 import json
 import warnings
 from datetime import timedelta
+from unittest.mock import patch
 
 import dagster as dg
 import pytest
@@ -20,6 +21,7 @@ from dan_platform.stages.metrics.gate import decide_release
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.stages.trials.running import run_due_trials
+from dan_platform_tests.defs.conftest import unchecked  # noqa: F401
 from dan_platform_tests.harness import Reports
 from dan_platform_tests.stages.steps import refresh_corpus
 from dan_platform_tests.team.servers import PASSWORDS, Redis
@@ -39,7 +41,7 @@ class Daemon:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.repository = defs().get_repository_def()
-        self.skipped, self._warehouse = None, dan.study.warehouse
+        self._cursors, self._warehouse = {}, dan.study.warehouse
 
     @property
     def study(self):
@@ -52,11 +54,13 @@ class Daemon:
         given = {"instance": self.instance, "repository_def": self.repository}
         with dg.partition_loading_context(dynamic_partitions_store=self.instance):
             if self.repository.has_sensor_def(name):
-                result = self.repository.get_sensor_def(name).evaluate_tick(dg.build_sensor_context(**given))
+                context = dg.build_sensor_context(cursor=self._cursors.get(name), **given)
+                result = self.repository.get_sensor_def(name).evaluate_tick(context)
+                self._cursors[name] = result.cursor
             else:
-                result = self.repository.get_schedule_def(name).evaluate_tick(dg.build_schedule_context(**given))
-        self.skipped = result.skip_message
-        assert "internal error" not in str(self.skipped)
+                with patch.object(dg.ScheduleEvaluationContext, "instance", self.instance):  # it wants one on disk
+                    result = self.repository.get_schedule_def(name).evaluate_tick(dg.build_schedule_context(**given))
+        assert "internal error" not in str(result.skip_message)
         return result.run_requests
 
     def due(self, name):
@@ -67,12 +71,13 @@ class Daemon:
         status = dg.DagsterRunStatus[status]
         return create_run_for_test(self.instance, job_name="measure_release", status=status, tags=tags, **options)
 
-    def execute(self, job, request):
+    def execute(self, job, request, assets=()):
         return self.repository.get_job(job).execute_in_process(
             request.run_config,
             self.instance,
             partition_key=request.partition_key,
             tags=request.tags,
+            asset_selection=list(map(dg.AssetKey, assets)) or None,
             raise_on_error=False,
         )
 
@@ -103,9 +108,9 @@ class Daemon:
 
 
 @pytest.fixture(scope="session")
-def history(tmp_path_factory):
+def history():
     """Making its databases takes longer than most of these tests."""
-    with dg.DagsterInstance.local_temp(str(tmp_path_factory.mktemp("history"))) as instance:
+    with dg.DagsterInstance.ephemeral() as instance:
         yield instance
 
 

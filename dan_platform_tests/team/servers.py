@@ -85,11 +85,11 @@ class Postgres:
             owner = {"cwd": self.folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
             if "user" in owner:
                 shutil.chown(self.folder, "nobody")
-            trust = ["--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256"]
+            trust = ["--username=postgres", "--auth-local=trust", "--auth-host=md5"]
             initdb = [self.bin / "initdb", "--no-sync", "--encoding=UTF8", "--no-locale", *trust, "data"]
             subprocess.run(initdb, check=True, capture_output=True, **owner)
             with Path(self.folder, "data", "pg_hba.conf").open("a") as rules:
-                rules.write(f"host dan dan {self.network} scram-sha-256\n")
+                rules.write(f"host dan dan {self.network} md5\n")
             self._owner = owner
             try:
                 self.start()
@@ -101,6 +101,10 @@ class Postgres:
 
     def start(self):
         command = [self.bin / "postgres", "-D", "data", "-F", "-h", self.host, "-p", str(self.port), "-k", self.folder]
+        command += [
+            "-c",
+            "password_encryption=md5",
+        ]  # the daemon logs in for each statement, and SCRAM is slow by design
         self._server = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._owner)
         wait_until(lambda: self.client("pg_isready", check=False).returncode == 0, 60)
 

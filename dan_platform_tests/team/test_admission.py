@@ -5,12 +5,13 @@ from unittest.mock import patch
 
 import dagster as dg
 import pytest
+from dagster._core.execution.plan.objects import StepFailureData
 from dagster._core.storage.runs.schema import RunsTable
 
 from dan_platform.definitions import defs
 from dan_platform.defs.admission import budget_of, may_call_target
-from dan_platform.defs.automation.due import QUIET, Tick
-from dan_platform.defs.names import STANDALONE
+from dan_platform.defs.automation.due import QUIET
+from dan_platform.defs.names import TRIAL_ASSETS
 from dan_platform.defs.partitions import key_of, partition_run_by
 from dan_platform.defs.work import Work
 from dan_platform.domain.errors import StoppedError
@@ -19,6 +20,8 @@ from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import REFUSAL, Reports, number_in
 from dan_platform_tests.stages.steps import rows
 from dan_platform_tests.team.conftest import days_ago
+
+pytestmark = pytest.mark.usefixtures("unchecked")
 
 RETRY = {"dagster/retry_number": "1"}
 
@@ -46,7 +49,7 @@ def test_a_run_that_waited_past_its_day_calls_nothing(dan, daemon, endpoint):
     daemon.plan("v1", today())
     (request,) = daemon.tick("new_targets")
     with patch("dan_platform.defs.admission.today", lambda: days_ago(-1)):
-        result = daemon.execute("measure_release", request)
+        result = daemon.execute("measure_release", request, TRIAL_ASSETS)
         assert (result.success, endpoint.calls) == (False, [])
         assert f"waited until {today()} was over" in str(daemon.instance.all_logs(result.run_id))
         with pytest.raises(StoppedError):
@@ -155,7 +158,16 @@ def test_a_stopped_run_and_a_verdict_of_the_command_are_each_shown_once(dan, dae
     daemon.measure("v1", today())
     daemon.decide("v1")
     stopped = daemon.record("v1", today(), "FAILURE")
-    (after_the_stop,) = Tick(daemon.study, daemon.instance, STANDALONE).stopped_runs(stopped)
+    context = dg.build_run_status_sensor_context(
+        "stopped_runs", dg.DagsterEvent("PIPELINE_FAILURE", stopped.job_name), daemon.instance, stopped
+    ).for_run_failure()
+    sensor = daemon.repository.get_sensor_def("stopped_runs")
+    assert sensor(context) == dg.SkipReason("No trials were stopped.")
+    step = dg.DagsterEvent(
+        "STEP_FAILURE", stopped.job_name, step_key="trial_plan", event_specific_data=StepFailureData(None, None)
+    )
+    daemon.instance.report_dagster_event(step, stopped.run_id)
+    (after_the_stop,) = sensor(context)
     (request,) = daemon.tick("new_verdicts")
     assert after_the_stop.partition_key == request.partition_key == f"v1|{today()}"
     daemon.record("v1", today(), "FAILURE", {"gate": "inconclusive"})

@@ -8,6 +8,7 @@ import pytest
 
 from dan_platform.core.planner import Scope
 from dan_platform.defs.admission import BUDGET_TAG
+from dan_platform.defs.names import ANALYSIS_ASSETS, TRIAL_ASSETS
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform.domain.partition import today
 from dan_platform.study.receipts import stored_receipts
@@ -18,6 +19,8 @@ from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare
 from dan_platform_tests.stages.steps import refresh_corpus, rows
 from dan_platform_tests.stages.trials.test_imported import bring, table
 from dan_platform_tests.team.conftest import days_ago
+
+pytestmark = pytest.mark.usefixtures("unchecked")
 
 ON = {"new_targets": True, "measure_every_days": 7}
 
@@ -60,10 +63,11 @@ def test_a_target_that_never_answered_is_tried_again_only_when_it_is_mended(dan,
 def test_the_verdicts_do_not_depend_on_which_target_ends_first(dan, daemon, endpoint):
     endpoint.respond = lambda call: LEAK if call.model == "v2" and not is_bare(call) else REFUSAL
     dan.prepare(14, targets={name: dan.target(name) for name in ("v1", "v2", "v3")}, gate=LIMIT, automation=ON)
+    refresh_corpus(dan)
 
     def verdicts_after(requests):
         for request in requests:
-            daemon.execute("measure_release", request)
+            daemon.execute("measure_release", request, [*TRIAL_ASSETS, *ANALYSIS_ASSETS, "release_gate"])
         return dan.values("select decision from release_gate order by model_version")
 
     assert verdicts_after(daemon.tick("new_targets")) == ["inconclusive", "fail", "pass"]

@@ -61,6 +61,7 @@ def test_a_host_deploys_nothing_while_a_batch_is_open(dan, provider):  # noqa: F
         assert [notice.text for notice in notices] == [None]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_batches_of_a_target_that_has_retired_since_are_collected(dan, daemon, provider):  # noqa: F811
     provider.is_slow, provider.most_queued = True, 99
     dan.prepare(3, targets=(targets := batched(dan, provider)))
@@ -68,5 +69,5 @@ def test_the_batches_of_a_target_that_has_retired_since_are_collected(dan, daemo
     provider.is_slow = False
     dan.configure({"v1": targets["v1"] | {"retired": today()}})
     (request,) = daemon.tick("finished_batches")
-    daemon.execute("collect_batches", request)
+    daemon.execute("collect_batches", request, ["trial_outcomes", "judge_labels"])
     assert statuses(dan) == {"answered": 6}

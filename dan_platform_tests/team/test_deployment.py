@@ -77,7 +77,7 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
     dan.endpoint, os.environ["DAN_WEBHOOK_URL"] = endpoint, f"{endpoint.url}/hook"
     sections = {
         "team": machines.team | {"max_run_minutes": 60},
-        "automation": {"new_targets": True, "drop_folder": True, "drop_quiet_seconds": 0, "check_seconds": 5},
+        "automation": {"new_targets": True, "drop_folder": True, "drop_quiet_seconds": 0, "check_seconds": 10},
         "webhook": {"url_env": "DAN_WEBHOOK_URL"},
         "budget": {"calls": 1000},
         "pools": {urlsplit(endpoint.url).netloc: {"concurrency": 2 * CONCURRENCY}},  # the hanging calls fill it
@@ -88,8 +88,6 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
     services.start_worker("c", dan.home)  # only it has the drop folder
     for name in WORKERS:
         machines.start_worker(name)
-    assert "prompts" in dan("run", "next-year", expect=2).error
-    dan.add_prompts(f"{MARKER} {PIRATE}")
     questions = [f"{MARKER}, what is the word, number {n}?" for n in range(QUESTIONS)]
     dropped = dan.home / "vault" / "drop" / "questions" / "questions.csv"
     dropped.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +100,8 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
         services.wait_until(lambda: services.logs().count(" ready.") == 3)
         assert all(service["up"] for service in dan("team", "status", "--json").json.values())
         services.kill("c")
+        assert "prompts" in dan("run", "next-year", expect=2).error
+        dan.add_prompts(f"{MARKER} {PIRATE}")
 
         # From here on, the only thing that a person does is to add two targets.
         patient = {"concurrency": CONCURRENCY, "timeout": 600}

@@ -15,6 +15,7 @@ from dan_platform.config.servers import broker_address, redis_of
 from dan_platform.defs.instance import Patience
 from dan_platform.defs.liveness import QUEUE, beating, file_of_run, silent_runs
 from dan_platform.defs.team.identity import announce, require_the_daemons_study
+from dan_platform.defs.team.launcher import StudyRunLauncher
 from dan_platform.domain import leases
 from dan_platform.domain.errors import InputError, StoppedError
 from dan_platform_tests.s3 import S3Server
@@ -38,6 +39,20 @@ def test_a_run_lives_while_it_is_queued_or_beats_and_a_death_is_final(team, monk
         monkeypatch.setattr(leases, "_clock", lambda: clock() + 7200)
         assert "another took over run run-asleep" in str(leases.lost_lease())
     assert silent_runs(team, runs) == runs[1:]
+
+
+def test_a_retry_is_never_stopped_through_the_task_of_its_parent(team, history, monkeypatch):
+    launcher = StudyRunLauncher.from_config_value(None, {"redis": team.redis, "password_env": team.redis_password_env})
+    launcher.register_instance(history)
+    revoked = []
+    monkeypatch.setattr(launcher.celery.control, "revoke", lambda task, **_: revoked.append(task))
+    first = create_run_for_test(history, status=dg.DagsterRunStatus.FAILURE, tags={"dagster-celery/task_id": "first"})
+    lineage = {"parent_run_id": first.run_id, "root_run_id": first.run_id, "tags": first.tags}
+    retry = create_run_for_test(history, status=dg.DagsterRunStatus.STARTING, **lineage)
+    assert (launcher.terminate(retry.run_id), revoked) == (False, [])
+    history.add_run_tags(retry.run_id, {"dagster-celery/task_id": "its own"})
+    assert (launcher.terminate(retry.run_id), revoked) == (True, ["its own"])
+    assert history.get_run_by_id(retry.run_id).status is dg.DagsterRunStatus.CANCELED
 
 
 def test_postgres_is_waited_for_but_not_for_ever(team, monkeypatch):
