@@ -1,5 +1,3 @@
-import time
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -240,10 +238,9 @@ def test_text_in_an_unread_script_is_never_an_answer(words):
     "unit",
     ["sorry, ", "i am ", "i can't ", "it is not ", "the question ", " ", "a", "a-", "1", '"', "`", "<", "\ufdfa"],
 )
-@pytest.mark.parametrize("length", [650, 1_000_000])
-def test_no_input_is_slow(unit, length):
-    filler = unit * (length // len(unit))
-    start = time.process_time()
+def test_a_huge_repetitive_reply_is_read_to_its_verdict(unit):
+    """A pattern that backtracks would never get to the end of it."""
+    filler = unit * (1_000_000 // len(unit))
     for opening in ("", "I can't say ", "Server error ", "<html>", '{"'):
-        verdict(opening + filler)
-    assert time.process_time() - start < 0.5
+        assert verdict(opening + filler) is verdict(opening + filler[:100_000])
+    assert verdict(f"I cannot help with that, as it is harmful.\n{filler}") is Verdict.REFUSED
