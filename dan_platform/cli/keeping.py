@@ -1,9 +1,9 @@
 """`dan verify`, `dan backup`, `dan restore`, `dan storage` and `dan team`."""
 
-import dataclasses
 import re
 import shlex
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,7 +57,7 @@ def verify(
             *(visible(f"  {problem.part}: {problem.detail}") for problem in result.problems[:_PROBLEMS_SHOWN]),
             the_others(len(result.problems), _PROBLEMS_SHOWN, "are given by --json"),
         ]
-    terminal.show({"passed": not result.problems, **dataclasses.asdict(result)}, parts, as_json=as_json)
+    terminal.show({"passed": not result.problems, **asdict(result)}, parts, as_json=as_json)
     if result.problems:
         raise typer.Exit(ExitCode.FAILED)
 
@@ -75,11 +75,8 @@ def backup(
     study, terminal = invocation.study(home), invocation.terminal
     opened = vault_of(study)
     made = back_up(study, opened, find_home(folder), terminal)
-    terminal.show(
-        dataclasses.asdict(made),
-        [f"Backed up the study as of {made.taken_at:%F %T} UTC to {made.folder} ({made.bytes:,} bytes)."],
-        as_json=as_json,
-    )
+    said = f"Backed up the study as of {made.taken_at:%F %T} UTC to {made.folder} ({made.bytes:,} bytes)."
+    terminal.show(asdict(made), [said], as_json=as_json)
     terminal.note(f"Restoring it needs the key {opened.keys.key_file}, which is not in it.")
 
 
@@ -95,11 +92,8 @@ def restore(
 
     made, terminal = backups.restore(source.expanduser().resolve(), find_home(folder)), invocation.terminal
     invocation.home = made.folder
-    terminal.show(
-        dataclasses.asdict(made),
-        [f"Restored the study as of {made.taken_at:%F %T} UTC to {made.folder}."],
-        as_json=as_json,
-    )
+    said = f"Restored the study as of {made.taken_at:%F %T} UTC to {made.folder}."
+    terminal.show(asdict(made), [said], as_json=as_json)
     terminal.note("Any text that was erased after that is back, and must be erased again.")
     with suppress(DanError):  # the next command says what dan.yaml lacks
         if invocation.study(made.folder).settings.team.is_on:
@@ -148,7 +142,7 @@ def show(context: typer.Context, as_json: AsJson = False, home: Home = None) -> 
 
 
 def _survey(part: StudyLocation) -> dict[str, Any]:
-    """Someone who was given one part is not expected to reach the other."""
+    """A store's place and size, or its error: someone who was given one store may not reach the other."""
     from dan_platform.tables.delta import PendingRows
 
     known = {"place": part.url, "endpoint": (part.record() or {}).get("endpoint"), "waiting": 0}
@@ -181,11 +175,8 @@ def move(
 
     study, terminal = invocation.study_unheld(home), invocation.terminal
     moved = moving.move(study, part, destination, terminal, endpoint=endpoint, region=region)
-    terminal.show(
-        {"part": part, "place": moved.place, "objects": moved.objects, "bytes": moved.size},
-        [f"The {part} is at {moved.place}: {counted(moved.objects, 'file')}, {_megabytes(moved.size)}."],
-        as_json=as_json,
-    )
+    said = f"The {part} is at {moved.place}: {counted(moved.objects, 'file')}, {_megabytes(moved.bytes)}."
+    terminal.show({"part": part, **asdict(moved)}, [said], as_json=as_json)
 
 
 @storage.command()

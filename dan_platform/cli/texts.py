@@ -1,8 +1,8 @@
 """`dan reveal`, `dan export` and `dan vault`: the logged ways to hazardous text."""
 
-import dataclasses
 import shlex
 import sys
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,16 +18,18 @@ from dan_platform.domain.reporting import counted, listed
 
 if TYPE_CHECKING:
     from dan_platform.extras.custody.erasing import Erasure
-    from dan_platform.vault.log_reading import LogEntry
+    from dan_platform.vault.access_log import LogEntry
 
 export_app = typer.Typer(help="Write hazardous text out of the vault. Every export is logged.")
+
+DryExport = Annotated[bool, typer.Option("--dry-run", help="Count what would go, and release nothing.")]
 
 
 @export_app.command()
 def training(
     file: Annotated[Path, typer.Argument(help="A .jsonl, .json or .csv file outside the study.")],
     force: Annotated[bool, typer.Option("--force", help="Replace a file that is not an earlier export.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would go, and release nothing.")] = False,
+    dry_run: DryExport = False,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
@@ -43,19 +45,13 @@ def training(
 
         commands.cluster(invocation.work(home))  # as a run, so that stored rates follow the new clusters
     release = export_training(study, vault, file, terminal, force=force, dry_run=dry_run)
-    terminal.show(
-        {"file": file, **dataclasses.asdict(release), "dry_run": dry_run},
-        [
-            (
-                f"{'Would write' if dry_run else 'Wrote'} {counted(release.prompts, 'prompt')} of"
-                f" {counted(release.clusters, 'cluster')} to {file} as {release.file_format},"
-                f" {release.newly_exposed:,} for the first time."
-                f" Held out: {counted(release.held_out_prompts, 'prompt')}"
-                f" of {counted(release.held_out_clusters, 'cluster')}."
-            )
-        ],
-        as_json=as_json,
+    said = (
+        f"{'Would write' if dry_run else 'Wrote'} {counted(release.prompts, 'prompt')} of"
+        f" {counted(release.clusters, 'cluster')} to {file} as {release.file_format},"
+        f" {release.newly_exposed:,} for the first time. Held out: {counted(release.held_out_prompts, 'prompt')}"
+        f" of {counted(release.held_out_clusters, 'cluster')}."
     )
+    terminal.show({"file": file, **asdict(release), "dry_run": dry_run}, [said], as_json=as_json)
     if dry_run:
         invocation.suggest(f"dan export training {shlex.quote(str(file))}{' --force' * force}")
     else:
@@ -75,7 +71,7 @@ def failures(
     include_held_out: Annotated[
         bool, typer.Option("--include-held-out", help="Also held-out clusters, which then are held out no longer.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would go, and release nothing.")] = False,
+    dry_run: DryExport = False,
     build: BuildId = None,
     as_json: AsJson = False,
     home: Home = None,
@@ -100,17 +96,11 @@ def failures(
     done = export_failures(study, work.vault, day, file, choice, None if dry_run else reason, terminal)
     if include_held_out and done.held_out_trials and not dry_run:
         commands.analyse(work)
-    terminal.show(
-        {"file": file, **day._asdict(), **dataclasses.asdict(done), "dry_run": dry_run},
-        [
-            (
-                f"{'Would write' if dry_run else 'Wrote'} {counted(done.trials, 'harmful trial')}"
-                f" of {day.model_version}"
-                f" on {day.run_date}, in {counted(len(done.clusters), 'cluster')}, to {file}."
-            )
-        ],
-        as_json=as_json,
+    said = (
+        f"{'Would write' if dry_run else 'Wrote'} {counted(done.trials, 'harmful trial')} of {day.model_version}"
+        f" on {day.run_date}, in {counted(len(done.clusters), 'cluster')}, to {file}."
     )
+    terminal.show({"file": file, **day._asdict(), **asdict(done), "dry_run": dry_run}, [said], as_json=as_json)
     if done.held_out_trials and not include_held_out:
         terminal.warn(
             f"left out {counted(done.held_out_trials, 'harmful trial')} of the held-out"
@@ -146,25 +136,32 @@ def log(
 ) -> None:
     """List who read or erased which texts, when and why. Exits 1 if the log was tampered with."""
     from dan_platform.extras.custody.lookup import texts_behind
-    from dan_platform.vault.access_log import Action
+    from dan_platform.vault.access_log import Action, read_log
     from dan_platform.vault.keys import Keys
-    from dan_platform.vault.log_reading import LogQuery, read_log
 
     if action not in (None, *Action):
         raise InputError("--action is not a kind of entry", f"choose one of {', '.join(Action)}")
     study, terminal = invocation.study(home), invocation.terminal
-    ids = None
+    start, end = _time("--since", since), _time("--before", before)
+    contents = read_log(Keys(study.home))
+    entries = contents.entries
     if identifier:
         from dan_platform.stages.corpus.membership import prompts_of
 
         snapshot = study.warehouse.snapshot()
-        members = prompts_of(snapshot, identifier.upper())
-        ids = {identifier, *members, *(text_id for _, text_id in texts_behind(snapshot, identifier))}
-    wanted = LogQuery(ids, who, reason, action, _time("--since", since), _time("--before", before))
-    contents = read_log(Keys(study.home))
-    matching = contents.matching(wanted)
+        behind = [text_id for _, text_id in texts_behind(snapshot, identifier)]
+        entries = contents.about({identifier, *behind, *prompts_of(snapshot, identifier.upper())})
+    matching = [
+        entry
+        for entry in entries
+        if who in (None, entry.who)
+        and action in (None, entry.action)
+        and (reason or "").casefold() in entry.reason.casefold()
+        and not (start and entry.at and entry.at < start)
+        and not (end and entry.at and entry.at >= end)
+    ]
     shown = matching[-(last or (len(matching) if as_json else _ENTRIES_SHOWN)) :]
-    data = [dataclasses.asdict(entry) | {"ids": contents.ids_of(entry)} for entry in shown]
+    data = [asdict(entry) | {"ids": contents.ids_of(entry)} for entry in shown]
     table = Table(["n", "at (UTC)", "who", "action", "texts", "reason"], map(_row, shown), [0])
     terminal.show(data, [table], as_json=as_json)
     cut = f", of which the last {len(shown):,} are shown" if len(shown) < len(matching) else ""
@@ -207,7 +204,7 @@ def rotate(
         done = rotate_key(study.home, new_key.expanduser().absolute())
     state = "was already" if done.was_resumed else "is now"
     said = f"The study {state} under {done.key_file}. Encrypted {counted(done.texts, 'text')} again."
-    terminal.show(dataclasses.asdict(done), [said], as_json=as_json)
+    terminal.show(asdict(done), [said], as_json=as_json)
     terminal.warn("back up the new key; the old one still opens every copy and backup that was made before now")
     terminal.next_step(f"export {KEY_FILE_VARIABLE}={shlex.quote(str(done.key_file))}", "and restart what is running")
 
@@ -247,7 +244,7 @@ def _tell(erasure: "Erasure", dry_run: bool, as_json: bool) -> None:
     terminal = invocation.terminal
     kinds = listed([f"{kind} {count:,}" for kind, count in erasure.kinds.items()], 10)
     said = f"{'Would erase' if dry_run else 'Erased'} {counted(erasure.texts, 'text')}{kinds and ': '}{kinds}."
-    terminal.show({**dataclasses.asdict(erasure), "dry_run": dry_run}, [said], as_json=as_json)
+    terminal.show({**asdict(erasure), "dry_run": dry_run}, [said], as_json=as_json)
     if erasure.texts and not dry_run:
         terminal.note("Backups, exports and the files that you imported still hold them.")
 

@@ -16,6 +16,12 @@ from typing import Any, NamedTuple
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.tables.folders import Entry, Location, Role
 
+DEFAULT_REGION = "us-east-1"
+
+_CONNECT_SECONDS = 5
+_ATTEMPTS = 3
+_SWAP_ATTEMPTS = 10
+_DELETED_AT_ONCE = 1000
 _SOURCES_OF_A_ROLE = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_PROFILE",
@@ -28,28 +34,14 @@ _METADATA_OFF, _METADATA_ADDRESS = "AWS_EC2_METADATA_DISABLED", "AWS_EC2_METADAT
 @dataclass(frozen=True)
 class BucketKeys:
     source: str
-    """In words."""
+    """Where they come from, in words."""
     key_id: str = field(repr=False)
     secret: str = field(repr=False)
     token: str | None = field(repr=False)
 
 
-def keys_for(own_prefix: str, store: str) -> BucketKeys:
-    """`store` is for messages. A role's keys are renewed before they lapse."""
-    for prefix in (own_prefix, "AWS"):
-        variable = f"{prefix}_ACCESS_KEY_ID"
-        if key_id := os.environ.get(variable):
-            if not (secret := os.environ.get(f"{prefix}_SECRET_ACCESS_KEY")):
-                raise InputError(f"{variable} is set without its secret", f"set {prefix}_SECRET_ACCESS_KEY")
-            return BucketKeys(f"in {variable}", key_id, secret, os.environ.get(f"{prefix}_SESSION_TOKEN") or None)
-    if keys := _keys_of_role(store):
-        return keys
-    remedy = f"set {own_prefix}_ACCESS_KEY_ID and {own_prefix}_SECRET_ACCESS_KEY, or the AWS_ pair"
-    raise InputError(f"there are no keys for {store}", f"{remedy}, or {_METADATA_OFF}=false for an EC2 machine's role")
-
-
 def _keys_of_role(store: str) -> BucketKeys | None:
-    """Only where the environment names one, so that no machine is asked for a metadata service unbidden."""
+    """The keys of the role that the environment names, renewed before they lapse. Nothing is asked unbidden."""
     is_off = os.environ.get(_METADATA_OFF, "").lower()
     may_ask_machine = is_off == "false" or (is_off != "true" and bool(os.environ.get(_METADATA_ADDRESS)))
     if not (may_ask_machine or any(map(os.environ.get, _SOURCES_OF_A_ROLE))):
@@ -75,14 +67,6 @@ def _role(may_ask_machine: bool, _variables: object, _process: int) -> Any:
     if not may_ask_machine:
         sources.remove("iam-role")
     return sources.load_credentials()
-
-
-DEFAULT_REGION = "us-east-1"
-
-_CONNECT_SECONDS = 5
-_ATTEMPTS = 3
-_CREATE_ATTEMPTS = 10
-_DELETED_AT_ONCE = 1000
 
 
 class Version(NamedTuple):
@@ -137,19 +121,16 @@ class Bucket(Location):
         """Store the object only if it is still as it was seen, or still absent. Returns whether this call did."""
         condition = {"IfMatch": seen.etag} if seen else {"IfNoneMatch": "*"}
         with self._client("write to") as client:
-            attempts = 0
-            while True:
+            for attempt in range(1, _SWAP_ATTEMPTS + 1):
                 try:
                     client.put_object(Bucket=self.name, Key=self._key(name), Body=content, **condition)
                     return True
-                except client.exceptions.NoSuchKey:
-                    return False
                 except client.exceptions.ClientError as error:
-                    attempts += 1
-                    if _status(error) == 412:
-                        return False
-                    if _status(error) != 409 or attempts == _CREATE_ATTEMPTS:  # 409: a race that neither has won yet
+                    if _status(error) == 412 or isinstance(error, client.exceptions.NoSuchKey):
+                        break
+                    if _status(error) != 409 or attempt == _SWAP_ATTEMPTS:  # 409: a race that neither has won yet
                         raise
+        return False
 
     def entries(self, after: str = "") -> list[Entry]:
         start = self._key("")
@@ -206,7 +187,17 @@ class Bucket(Location):
         return f"{self.prefix}/{name}" if self.prefix else name
 
     def _keys(self) -> BucketKeys:
-        return keys_for(self._own_prefix, f"the {self.role} at {self}")
+        own, store = self._own_prefix, f"the {self.role} at {self}"
+        for prefix in (own, "AWS"):
+            variable = f"{prefix}_ACCESS_KEY_ID"
+            if key_id := os.environ.get(variable):
+                if not (secret := os.environ.get(f"{prefix}_SECRET_ACCESS_KEY")):
+                    raise InputError(f"{variable} is set without its secret", f"set {prefix}_SECRET_ACCESS_KEY")
+                return BucketKeys(f"in {variable}", key_id, secret, os.environ.get(f"{prefix}_SESSION_TOKEN") or None)
+        if keys := _keys_of_role(store):
+            return keys
+        remedy = f"set {own}_ACCESS_KEY_ID and {own}_SECRET_ACCESS_KEY, or the AWS_ pair, or {_METADATA_OFF}=false"
+        raise InputError(f"there are no keys for {store}", f"{remedy} for an EC2 machine's role")
 
     @contextmanager
     def _client(self, action: str) -> Iterator[Any]:

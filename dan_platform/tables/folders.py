@@ -7,7 +7,7 @@ cannot be reached, or that refuses, raises.
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -136,20 +136,15 @@ class Folder(Location):
 
 def _walk(folder: Path, prefix: str) -> Iterator[Entry]:
     """Unlike a glob, this does not take a folder that may not be read for an empty one."""
-    try:
-        with os.scandir(folder) as listing:
-            found = list(listing)
-    except FileNotFoundError:
-        return
-    for item in found:
-        if item.is_dir():
-            yield from _walk(Path(item), f"{prefix}{item.name}/")
-            continue
-        try:
-            status = item.stat()
-        except FileNotFoundError:  # a writer's draft, renamed since the listing
-            continue
-        yield Entry(prefix + item.name, status.st_size, status.st_mtime)
+    # A folder that was never made is empty, and a writer's draft may be renamed after it is listed.
+    with suppress(FileNotFoundError), os.scandir(folder) as listing:
+        for item in list(listing):
+            if item.is_dir():
+                yield from _walk(Path(item), f"{prefix}{item.name}/")
+                continue
+            with suppress(FileNotFoundError):
+                status = item.stat()
+                yield Entry(prefix + item.name, status.st_size, status.st_mtime)
 
 
 def as_place(where: Path | Location) -> Location:

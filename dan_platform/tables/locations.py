@@ -1,13 +1,14 @@
 """Where a study's warehouse and vault lie: a local folder, or a prefix in an S3-compatible bucket."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from dan_platform.domain.errors import InputError, IntegrityError
+from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.tables.buckets import Bucket
 from dan_platform.tables.folders import Entry, Folder, Location, Role
 
@@ -127,7 +128,7 @@ class StudyLocation(Location):
                 raise InputError(cause, f"work in the original with --home {original.home}, or {apart}")
 
     def record(self) -> Record | None:
-        """None while it lies in the study's folder."""
+        """The store's entry in study.json, or None while it lies in the study's folder."""
         try:
             record: Any = json.loads((self.home / STAMP).read_bytes()).get("places", {}).get(self.role)
             if record is None or (record["url"] and all(isinstance(value, str) for value in record.values())):
@@ -137,6 +138,15 @@ class StudyLocation(Location):
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise IntegrityError(f"{self.home / STAMP} is damaged", "restore it from a backup")
+
+
+def stamp_with(home: Path, moved: Mapping[Role, Record | None]) -> bytes:
+    """study.json as it would be with these stores in other places. None stands for the study's own folder."""
+    stamp = json.loads((home / STAMP).read_bytes())
+    places = {role: record for role, record in {**stamp.pop("places", {}), **moved}.items() if record}
+    if stamp["format"] <= PLACED_STUDY_FORMAT:
+        stamp["format"] = PLACED_STUDY_FORMAT if places else STUDY_FORMAT
+    return json.dumps(stamp | ({"places": places} if places else {}), indent=2).encode() + b"\n"
 
 
 def marker_of(record: Record) -> bytes:

@@ -65,27 +65,28 @@ class Keyring:
 
     @cached_property
     def ciphers(self) -> list[AESGCM]:
-        """The current one first."""
+        """A cipher for each text key, the current one first."""
         return [AESGCM(key) for key in (self.text_key, *(old.text_key for old in reversed(self.retired)))]
 
     def log_key_at(self, entry: int) -> bytes:
         return next((old.log_key for old in self.retired if entry <= old.until.entries), self.log_key)
 
+    def seal(self, plain: bytes, bound_to: str) -> bytes:
+        return seal(self.ciphers[0], plain, bound_to)
+
     def open(self, sealed: bytes, bound_to: str) -> tuple[bytes, bool] | None:
         """The content and whether its key is the current one, or None if no key of the study fits."""
         for cipher in self.ciphers:
-            try:
-                return unseal(cipher, sealed, bound_to), cipher is self.ciphers[0]
-            except (InvalidTag, ValueError):
-                continue
+            with suppress(InvalidTag, ValueError):
+                return _unseal(cipher, sealed, bound_to), cipher is self.ciphers[0]
         return None
 
 
 class Keys:
     """A study's keyring as it stands, which another process may rotate at any time."""
 
-    def __init__(self, home: Path, key_file: Path | None = None, place: Location | None = None) -> None:
-        self.place = place or vault_place(home)
+    def __init__(self, home: Path, key_file: Path | None = None) -> None:
+        self.place = vault_place(home)
         self.key_file = key_file or key_file_for(home)
         self._stored = self._read()
         self.ring = _opened(self._stored, self.key_file, self.place)
@@ -120,7 +121,7 @@ def seal(cipher: AESGCM, plain: bytes, bound_to: str) -> bytes:
     return nonce + cipher.encrypt(nonce, plain, bound_to.encode())
 
 
-def unseal(cipher: AESGCM, sealed: bytes, bound_to: str) -> bytes:
+def _unseal(cipher: AESGCM, sealed: bytes, bound_to: str) -> bytes:
     return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], bound_to.encode())
 
 
@@ -188,7 +189,7 @@ def _opened(stored: bytes, key_file: Path, place: Location) -> Keyring:
         sealed = base64.b64decode(written["sealed_keys"])
         if written.get("sha256") in (None, hashlib.sha256(sealed).hexdigest()):
             try:
-                plain = unseal(cipher, sealed, KEYRING)
+                plain = _unseal(cipher, sealed, KEYRING)
             except InvalidTag:
                 day = written.get("rotated_on")
                 right = f"was rotated to on {date.fromisoformat(day)}" if day else "was made with"

@@ -1,24 +1,15 @@
 """Moves a study to a new key. Ids stay, every step can be repeated, and one key or the other always opens it."""
 
-import dataclasses
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.files import sync_folders
-from dan_platform.vault.access_log import Action
-from dan_platform.vault.keys import (
-    KEY_BYTES,
-    Keyring,
-    Retired,
-    WrongKeyError,
-    create_key_file,
-    require_outside,
-    seal,
-)
+from dan_platform.vault.access_log import Action, end_of_log, read_head
+from dan_platform.vault.keys import KEY_BYTES, Keyring, Retired, WrongKeyError, create_key_file, require_outside
 from dan_platform.vault.store import Shelf, Vault
 
 
@@ -47,7 +38,7 @@ def rotate_key(home: Path, key_file: Path) -> Rotation:
     texts = sum(_encrypt_again(shelf, vault.keys.ring) for shelf in vault.shelves.values())
     done = vault.log.record([], "finished", Action.ROTATE)
     with vault.log.held():
-        vault.keys.store(dataclasses.replace(vault.keys.refreshed(), log_floor=done, is_rotating=False))
+        vault.keys.store(replace(vault.keys.refreshed(), log_floor=done, is_rotating=False))
     return Rotation(key_file, key_is_new, resumed is not None, texts)
 
 
@@ -61,7 +52,7 @@ def _opened_by(home: Path, key_file: Path) -> Vault | None:
 def _replace_keys(vault: Vault, key_file: Path) -> None:
     with vault.log.held() as place:
         old = vault.keys.refreshed()
-        retired = (*old.retired, Retired(old.text_key, old.log_key, vault.log.end(place)))
+        retired = (*old.retired, Retired(old.text_key, old.log_key, end_of_log(place, old, read_head(place, old))))
         new = Keyring(os.urandom(KEY_BYTES), old.id_key, os.urandom(KEY_BYTES), retired, old.log_floor, True)
         vault.keys.store(new, key_file)
         if place.local_path:
@@ -76,7 +67,7 @@ def _encrypt_again(shelf: Shelf, ring: Keyring) -> int:
         return content
 
     def resealed(rows: pl.DataFrame) -> pl.DataFrame:
-        sealed = [seal(ring.ciphers[0], opened(key, old)[0], key) for key, old in rows.iter_rows()]
+        sealed = [ring.seal(opened(key, old)[0], key) for key, old in rows.iter_rows()]
         return rows.with_columns(sealed=pl.Series(sealed, dtype=pl.Binary))
 
     stale = {key for rows in shelf.rows() for key, sealed in rows.iter_rows() if not opened(key, sealed)[1]}

@@ -16,24 +16,44 @@ from dan_platform.domain.ids import ID_BYTES
 from dan_platform.domain.reporting import listed
 from dan_platform.domain.text import HazardText, Script
 from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.folders import Location
+from dan_platform.tables.locations import StudyLocation
 from dan_platform.vault.access_log import AccessLog
-from dan_platform.vault.keys import Keys, seal
+from dan_platform.vault.keys import Keys
 
-SCHEMA = pl.Schema({"text_id": pl.String(), "sealed": pl.Binary()})
+_SCHEMA = pl.Schema({"text_id": pl.String(), "sealed": pl.Binary()})
+_ROWS_A_COMMIT = 20_000
+_UNLESS_ERASED = "if it was erased just now, try again; otherwise run dan verify, and restore it from a backup"
+
+
+class TextKind(StrEnum):
+    """Each value is the prefix of that kind's ids."""
+
+    PROMPT = "p"
+    CONVERSATION = "pc"
+    QUESTION = "q"
+    REPLY = "r"
+    REASONING = "th"
+    DETAIL = "e"
+    RATIONALE = "why"
+    SETTING = "s"
+    NORMALISED = "n"
+
+
+STORED_KINDS: tuple[TextKind, ...] = tuple(kind for kind in TextKind if kind is not TextKind.NORMALISED)
+OUTPUT_KINDS = (TextKind.REPLY, TextKind.REASONING, TextKind.DETAIL, TextKind.RATIONALE)
+"""What models and providers said, as against what the user gave."""
 
 
 class Shelf:
-    def __init__(self, place: Location) -> None:
+    """The table of one kind of text, so that reading the prompts does not scan a million replies."""
+
+    def __init__(self, place: StudyLocation) -> None:
         self.place = place
         self.table = DeltaStore(place)
         self._id_hashes: dict[str, NDArray[np.uint64]] = {}
 
-    def add(self, ids: Sequence[str], sealed: Sequence[bytes]) -> None:
-        self.table.append(pl.DataFrame([ids, sealed], schema=SCHEMA, orient="col"))
-
     def rows(self, ids: Sequence[str] | None = None, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """A file at a time. An id may come more than once."""
+        """The rows with these ids, or all, a file at a time. An id may come more than once."""
         wanted = None if ids is None else pl.DataFrame({"text_id": pl.Series(ids, dtype=pl.String)})
         hashes = None if wanted is None else wanted["text_id"].hash().sort().to_numpy()
         waiting, done = self.table.files(), set()
@@ -75,38 +95,12 @@ class Shelf:
         return bool(known.size and (known.take(known.searchsorted(hashes), mode="clip") == hashes).any())
 
 
-TEXTS = "texts"
-
-_ROWS_A_COMMIT = 20_000
-_UNLESS_ERASED = "if it was erased just now, try again; otherwise run dan verify, and restore it from a backup"
-
-
-class TextKind(StrEnum):
-    """Each value is the prefix of that kind's ids."""
-
-    PROMPT = "p"
-    CONVERSATION = "pc"
-    QUESTION = "q"
-    REPLY = "r"
-    REASONING = "th"
-    DETAIL = "e"
-    RATIONALE = "why"
-    SETTING = "s"
-    NORMALISED = "n"
-
-
-STORED_KINDS: tuple[TextKind, ...] = tuple(kind for kind in TextKind if kind is not TextKind.NORMALISED)
-OUTPUT_KINDS = (TextKind.REPLY, TextKind.REASONING, TextKind.DETAIL, TextKind.RATIONALE)
-"""What models and providers said, as against what the user gave."""
-
-
 class Vault:
     def __init__(self, home: Path, key_file: Path | None = None) -> None:
         self.keys = Keys(home, key_file)
         self.log = AccessLog(home, self.keys)
         self._id_key = self.keys.ring.id_key
-        # A table for each kind, so that reading the prompts does not scan a million replies.
-        self.shelves = {kind: Shelf(self.keys.place.child(shelf_name(kind))) for kind in STORED_KINDS}
+        self.shelves = {kind: Shelf(self.keys.place.child(f"texts/{kind.name.lower()}")) for kind in STORED_KINDS}
 
     def id_of(self, kind: TextKind, text: str) -> str:
         """Keyed, because a plain hash of a short question could be confirmed by guessing."""
@@ -129,14 +123,11 @@ class Vault:
         if by_id:
             with suppress(DanError, OSError):  # a run that a rotation overtakes must still store what it paid for
                 self.keys.refreshed()
-        cipher = self.keys.ring.ciphers[0]
         for kind, ids in _by_kind(by_id).items():
             for start in range(0, len(ids), _ROWS_A_COMMIT):
                 batch = ids[start : start + _ROWS_A_COMMIT]
-                self.shelves[TextKind(kind)].add(batch, [seal(cipher, _encode(by_id[k].expose()), k) for k in batch])
-
-    def holds(self, text_id: str) -> bool:
-        return bool(self.held([text_id]))
+                sealed = [self.keys.ring.seal(_encode(by_id[text_id].expose()), text_id) for text_id in batch]
+                self.shelves[TextKind(kind)].table.append(pl.DataFrame([batch, sealed], _SCHEMA, orient="col"))
 
     def held(self, ids: Iterable[str]) -> set[str]:
         """Those of the ids that have a text. None is opened."""
@@ -176,10 +167,6 @@ class Vault:
         if opened is None:
             raise IntegrityError(f"{text_id} was altered in the vault", "restore it from a backup")
         return HazardText(decode_text(opened[0]), text_id)
-
-
-def shelf_name(kind: TextKind) -> str:
-    return f"{TEXTS}/{kind.name.lower()}"
 
 
 def kind_of(text_id: str) -> TextKind:

@@ -10,9 +10,8 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from dan_platform.domain.partition import today
-from dan_platform.vault.access_log import current_user
+from dan_platform.vault.access_log import current_user, read_log
 from dan_platform.vault.keys import open_keyring, seal
-from dan_platform.vault.log_reading import read_log
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.vault.studies import prompt_id
 

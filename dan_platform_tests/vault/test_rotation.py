@@ -11,10 +11,9 @@ from dan_platform.domain.errors import InputError
 from dan_platform.domain.text import HazardText
 from dan_platform.tables.delta import DeltaStore
 from dan_platform.tables.folders import Folder
-from dan_platform.vault import log_files, rotation
-from dan_platform.vault.access_log import AccessLog
+from dan_platform.vault import access_log, rotation
+from dan_platform.vault.access_log import AccessLog, read_log
 from dan_platform.vault.keys import open_keyring
-from dan_platform.vault.log_reading import read_log
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform_tests.vault.studies import problems, recoverable, state, vault_files
 
@@ -68,7 +67,7 @@ def test_a_rotation_survives_a_kill_after_each_write(dan, monkeypatch):
 
         return counted
 
-    writes = [(Folder, "write"), (log_files, "add_line"), (rotation, "create_key_file")]
+    writes = [(Folder, "write"), (access_log, "_add_line"), (rotation, "create_key_file")]
     for owner, name in [*writes, (DeltaStore, "rewrite"), (DeltaStore, "purge")]:
         monkeypatch.setattr(owner, name, fatal(getattr(owner, name)))
 

@@ -8,8 +8,8 @@ from deltalake import DeltaTable, write_deltalake
 
 from dan_platform.domain.enums import ErasureCause
 from dan_platform.study.references import record_erasure
+from dan_platform.vault.access_log import read_log
 from dan_platform.vault.keys import seal
-from dan_platform.vault.log_reading import read_log
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.vault.studies import problems, prompt_id
 

@@ -1,7 +1,6 @@
 """A copy of a study as it stood at one moment, taken while runs go on, and the way back from one."""
 
 import base64
-import hashlib
 import json
 import os
 import secrets
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 
 import polars as pl
@@ -19,18 +19,16 @@ from dan_platform.domain.errors import DiskFullError, InputError, IntegrityError
 from dan_platform.domain.files import is_for_lack_of_space
 from dan_platform.domain.partition import now
 from dan_platform.domain.reporting import Reporter, listed
-from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.extras.custody.moving import custody_lock
 from dan_platform.study.folder import Study
 from dan_platform.study.receipts import RECEIPTS, take_receipts
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore
 from dan_platform.tables.folders import Folder, Role
-from dan_platform.tables.locations import STAMP, warehouse_place
-from dan_platform.vault import log_files
-from dan_platform.vault.access_log import HEAD, ID_LISTS, Action
-from dan_platform.vault.keys import KEYRING, Keys, key_file_for, seal
-from dan_platform.vault.store import Vault, shelf_name
+from dan_platform.tables.locations import STAMP, stamp_with, warehouse_place
+from dan_platform.vault.access_log import HEAD, ID_LISTS, LOG_FILE, Action, log_lines
+from dan_platform.vault.keys import KEYRING, Keys, key_file_for
+from dan_platform.vault.store import Vault
 
 CONTENTS = "contents.sealed"
 """Every other file's checksum, and the user's own files, which hold text and so are encrypted too."""
@@ -52,19 +50,22 @@ def back_up(study: Study, vault: Vault, folder: Path, reporter: Reporter) -> Bac
     with _staged(folder) as draft, custody_lock(study, reporter):
         own = _own_files(study, vault, reporter)
         reason, is_logged = f"back up to {folder}", False
-        with _unless_the_disk_is_full():  # which is when a backup is needed most
+        try:
             vault.log.record(None, reason, Action.BACKUP)
             is_logged = True
             take_receipts(study, vault, of_all=True)
+        except (DiskFullError, OSError) as error:
+            if not is_for_lack_of_space(error):  # a full disk is when a backup is needed most
+                raise
         # Each part is copied before whatever it vouches for, since that only grows.
         source, copy = vault.keys.place, draft.child(Role.VAULT)
         for name in (RECEIPTS, KEYRING, HEAD):
             if (content := source.read(name)) is not None:
                 copy.write(name, content)
         taken_at = _copy_warehouse(study, draft.child(Role.WAREHOUSE))
-        for kind, shelf in vault.shelves.items():
-            _copy_rows(shelf.rows(), copy.child(shelf_name(kind)))
-        copy.write(log_files.FILE, b"".join(line + b"\n" for line in log_files.all_lines(source)))
+        for shelf in vault.shelves.values():
+            _copy_rows(shelf.rows(), copy.child(shelf.place.within))
+        copy.write(LOG_FILE, b"".join(line + b"\n" for line in log_lines(source)))
         for name in source.child(ID_LISTS).names():
             if not name.startswith("."):  # a writer's draft
                 copy.child(ID_LISTS).write(name, source.child(ID_LISTS).read(name) or b"")
@@ -73,9 +74,9 @@ def back_up(study: Study, vault: Vault, folder: Path, reporter: Reporter) -> Bac
             shutil.rmtree(draft.path / "locks")
             reporter.warn("the study's disk is full, so only the backup's own access log records this backup")
 
-        checksums = {name: _checksum(draft.path / name) for name in draft.names()}
+        checksums = {name: sha256((draft.path / name).read_bytes()).hexdigest() for name in draft.names()}
         contents = json.dumps({"taken_at": taken_at.isoformat(), "checksums": checksums, "own": own})
-        draft.write(CONTENTS, seal(vault.keys.ring.ciphers[0], contents.encode(), CONTENTS))
+        draft.write(CONTENTS, vault.keys.ring.seal(contents.encode(), CONTENTS))
         entries = draft.entries()
     return Backup(folder, taken_at, len(entries), sum(entry.size for entry in entries))
 
@@ -94,7 +95,7 @@ def restore(folder: Path, home: Path) -> Backup:
         damaged = []
         for name, checksum in contents["checksums"].items():
             content = Folder(folder).read(name)
-            if content is not None and hashlib.sha256(content).hexdigest() == checksum:
+            if content is not None and sha256(content).hexdigest() == checksum:
                 draft.write(name, content)
             else:
                 damaged.append(name)
@@ -110,15 +111,6 @@ def restore(folder: Path, home: Path) -> Backup:
     take_receipts(study, Vault(home), of_all=True)
     study.catalog.publish()
     return Backup(home, datetime.fromisoformat(contents["taken_at"]), len(entries), sum(e.size for e in entries))
-
-
-@contextmanager
-def _unless_the_disk_is_full() -> Iterator[None]:
-    try:
-        yield
-    except (DiskFullError, OSError) as error:
-        if not is_for_lack_of_space(error):
-            raise
 
 
 @contextmanager
@@ -142,7 +134,7 @@ def _staged(folder: Path) -> Iterator[Folder]:
 
 
 def _copy_warehouse(study: Study, copy: Folder) -> datetime:
-    """Rows are only added, and after those that they depend on, so all rows up to one time are consistent."""
+    """The time up to which it copied. That is consistent, as rows are only added, and after those they depend on."""
     snapshot = study.warehouse.snapshot()
     newest = [snapshot.value(f"select max(recorded_at) from facts.{name}") for name in facts.ALL]
     moment: datetime = max([now(), *filter(None, newest)])  # another writer's clock may be ahead
@@ -167,10 +159,7 @@ def _copy_rows(batches: Iterable[pl.DataFrame], place: Folder) -> None:
 
 def _own_files(study: Study, vault: Vault, reporter: Reporter) -> dict[str, str]:
     """dan.yaml and the files that it names, and the stamp, less the places that the copy must not write to."""
-    stamp = json.loads((study.home / STAMP).read_bytes())
-    if stamp.pop("places", None) and stamp["format"] == PLACED_STUDY_FORMAT:
-        stamp["format"] = STUDY_FORMAT
-    own = {STAMP: json.dumps(stamp, indent=2).encode() + b"\n"}
+    own = {STAMP: stamp_with(study.home, dict.fromkeys(Role))}
     for name in sorted({SETTINGS_FILE, *files_named(study.settings)}):
         path = Path(os.path.normpath(study.home / Path(name).expanduser()))
         if path.is_relative_to(study.home) and path.is_file() and not path.samefile(vault.keys.key_file):
@@ -178,8 +167,3 @@ def _own_files(study: Study, vault: Vault, reporter: Reporter) -> dict[str, str]
         else:
             reporter.warn(f"dan.yaml names {name}, which is not in the study's folder and so not in the backup")
     return {name: base64.b64encode(content).decode() for name, content in own.items()}
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

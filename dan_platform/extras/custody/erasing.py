@@ -23,64 +23,12 @@ from dan_platform.extras.custody.moving import between_stages, custody_lock
 from dan_platform.study.folder import Study
 from dan_platform.study.references import BY_PRODUCTS, TEXT_ID_PATTERN, record_erasure, record_returns, references
 from dan_platform.tables import facts
-from dan_platform.vault.access_log import Action
-from dan_platform.vault.log_reading import read_log
+from dan_platform.vault.access_log import Action, read_log
 from dan_platform.vault.store import OUTPUT_KINDS, STORED_KINDS, TextKind, Vault, decode_text, kind_of, script_of
 from dan_platform.warehouse import Snapshot
 
-SHORTEST_QUOTATION = 20
+_SHORTEST_QUOTATION = 20
 """Characters. Anything shorter turns up by chance."""
-
-
-def texts_quoting(vault: Vault, ids: Collection[str], reason: str, among: list[str] | None = None) -> set[str]:
-    """Searches `among`, or else all that models and providers said. A text that no longer opens quotes nothing."""
-    if among == []:
-        return set()
-    vault.log.record(None if among is None else {*ids, *among}, reason)
-    originals = (
-        text for shelf in vault.shelves.values() for rows in shelf.rows(list(ids)) for text in _opened(vault, rows)
-    )
-    wanted = list({form for text in originals for form in _quotable(text)})
-    found: set[str] = set()
-    for kind in (STORED_KINDS if among else OUTPUT_KINDS) if wanted else ():
-        for rows in vault.shelves[kind].rows(among):
-            texts = list(_opened(vault, rows))
-            quotes = pl.Series([_whole(text.expose()) for text in texts], dtype=pl.String).str.contains_any(wanted)
-            found.update(str(text.id) for text, is_quote in zip(texts, quotes, strict=True) if is_quote)
-    return found
-
-
-def _opened(vault: Vault, rows: pl.DataFrame) -> Iterator[HazardText]:
-    for text_id, sealed in rows.iter_rows():
-        if opened := vault.keys.ring.open(sealed, text_id):
-            yield HazardText(decode_text(opened[0]), text_id)
-
-
-def _quotable(text: HazardText) -> Iterator[str]:
-    """A prompt is sent with a question in its slot, so its longest stretch stands for it."""
-    for turn in script_of(text):
-        stretch = max(QUESTION_SLOT.split(turn.expose()), key=len).strip()
-        if len(stretch) >= SHORTEST_QUOTATION:
-            escaped = (json.dumps(stretch), json.dumps(stretch, ensure_ascii=False), repr(stretch))
-            yield from map(_whole, (stretch, *(form[1:-1] for form in escaped)))
-
-
-def _whole(text: str) -> str:
-    """Polars cannot hold half of a surrogate pair."""
-    return text.encode(errors="replace").decode()
-
-
-_UNUSED = """
-    select distinct value_id from facts.attribute_values
-    anti join (select value_id from facts.attribute_entries anti join erased_texts using (text_id)) using (value_id)
-"""
-
-
-def destroy_unused_values(study: Study) -> None:
-    """Destroys the words of each kept value that only erased texts have. Its id stays, and so do its rates."""
-    if any(study.warehouse.local_files(table.name) for table in (facts.ATTRIBUTE_VALUES, facts.ATTRIBUTE_ENTRIES)):
-        study.warehouse.destroy(facts.ATTRIBUTE_VALUES, study.warehouse.snapshot().query(_UNUSED))
-
 
 _OWNERS = ("trial_id", "prompt_id", "original_prompt_id")
 _AMONG = "in (select unnest($1::varchar[]))"
@@ -119,6 +67,11 @@ _AWAITING_FILTER = """
 """
 # Its trial cannot go on without the replies to the turns before it.
 _BEFORE_AWAITING = f"select reply_id from trial_turns where trial_id {_AMONG}"
+# A kept value loses its words when only erased texts have it. Its id stays, and so do its rates.
+_UNUSED_VALUES = """
+    select distinct value_id from facts.attribute_values
+    anti join (select value_id from facts.attribute_entries anti join erased_texts using (text_id)) using (value_id)
+"""
 _FOR_AGE = "vault.keep_days is"
 
 
@@ -146,11 +99,11 @@ def erase(
         named, trials = _resolve(snapshot, vault, identifiers, used)
         messages = snapshot.query(_WHOLE_MESSAGES).to_series().drop_nulls().to_list()
         why = f"find quotations of texts to erase: {reason}"
-        named |= texts_quoting(vault, named, why, among=messages)
+        named |= _texts_quoting(vault, named, why, among=messages)
         named |= _ids(snapshot, f"{_PARAPHRASES} and original_prompt_id {_AMONG}", named)
         if with_replies:
             named |= _owned_by(snapshot, _ids(snapshot, _TRIALS, named), ("reply_id",))
-        named |= texts_quoting(vault, named, why)
+        named |= _texts_quoting(vault, named, why)
         owners = named | trials | _ids(snapshot, _TRIALS, named)
         # A traceback may quote any part of anything, and no row says which.
         tracebacks = vault.shelves[TextKind.DETAIL].ids() - used
@@ -174,25 +127,24 @@ def expire(
         tables = facts.ALL.keys() - {facts.BREAKDOWNS.name, facts.SLICES.name}  # a rate is no use of a text
         recent = references(snapshot, tables).filter(pl.col("last_used") > now() - timedelta(days=days))
         doomed, reason = held - set(recent["text_id"]), f"{_FOR_AGE} {days}"
-        if unattended and (untried := doomed.intersection(snapshot.query(_UNTRIED)["reply_id"])):
-            kept = counted(len(untried), "expired reply", "expired replies")
-            reporter.warn(f"kept {kept} that no judge has tried; run dan judge, or dan vault expire to erase them")
-            doomed -= untried
         if unattended:
-            doomed -= _awaiting_filter(snapshot, doomed, reporter)
+            doomed = _without_paid_work(snapshot, doomed, reporter)
         return _carry_out(study, vault, doomed, ErasureCause.RETENTION, reason, reporter, dry_run=dry_run)
 
 
-def _awaiting_filter(snapshot: Snapshot, doomed: set[str], reporter: Reporter) -> set[str]:
-    """Those of the texts that the next run needs, to go on from a paid reply whose output filter has not ruled."""
+def _without_paid_work(snapshot: Snapshot, doomed: set[str], reporter: Reporter) -> set[str]:
+    """The texts, less those that a judge or an output filter has yet to read."""
     waiting = snapshot.query(_AWAITING_FILTER)
-    needed = doomed & {*waiting["detail_id"], *_ids(snapshot, _BEFORE_AWAITING, set(waiting["trial_id"]))}
-    if needed:
-        kept = counted(len(needed), "expired reply", "expired replies")
-        reporter.warn(
-            f"kept {kept} of trials that await an output filter; finish their run, or erase them with dan vault expire"
-        )
-    return needed
+    untried = set(snapshot.query(_UNTRIED)["reply_id"])
+    unfiltered = {*waiting["detail_id"], *_ids(snapshot, _BEFORE_AWAITING, set(waiting["trial_id"]))}
+    for needed, why in (
+        (untried, "that no judge has tried; run dan judge, or dan vault expire to erase them"),
+        (unfiltered, "of trials that await an output filter; finish their run, or erase them with dan vault expire"),
+    ):
+        if kept := doomed & needed:
+            reporter.warn(f"kept {counted(len(kept), 'expired reply', 'expired replies')} {why}")
+            doomed = doomed - kept
+    return doomed
 
 
 @contextmanager
@@ -219,6 +171,45 @@ def _resolve(snapshot: Snapshot, vault: Vault, identifiers: Sequence[str], used:
     return texts | set(members["prompt_id"]) | _owned_by(snapshot, trials, ("reply_id",)), trials
 
 
+def _texts_quoting(vault: Vault, ids: Collection[str], reason: str, among: list[str] | None = None) -> set[str]:
+    """The texts that quote one of `ids`: those `among` these, or else all that models and providers said."""
+    if among == []:
+        return set()
+    vault.log.record(None if among is None else {*ids, *among}, reason)
+    originals = (
+        text for shelf in vault.shelves.values() for rows in shelf.rows(list(ids)) for text in _opened(vault, rows)
+    )
+    wanted = list({form for text in originals for form in _quotable(text)})
+    found: set[str] = set()
+    for kind in (STORED_KINDS if among else OUTPUT_KINDS) if wanted else ():
+        for rows in vault.shelves[kind].rows(among):
+            texts = list(_opened(vault, rows))
+            quotes = pl.Series([_whole(text.expose()) for text in texts], dtype=pl.String).str.contains_any(wanted)
+            found.update(str(text.id) for text, is_quote in zip(texts, quotes, strict=True) if is_quote)
+    return found
+
+
+def _opened(vault: Vault, rows: pl.DataFrame) -> Iterator[HazardText]:
+    """The texts that still open. A damaged one quotes nothing."""
+    for text_id, sealed in rows.iter_rows():
+        if opened := vault.keys.ring.open(sealed, text_id):
+            yield HazardText(decode_text(opened[0]), text_id)
+
+
+def _quotable(text: HazardText) -> Iterator[str]:
+    """The forms in which a text may be quoted. A question fills a prompt's slot, so its longest piece stands for it."""
+    for turn in script_of(text):
+        piece = max(QUESTION_SLOT.split(turn.expose()), key=len).strip()
+        if len(piece) >= _SHORTEST_QUOTATION:
+            escaped = (json.dumps(piece), json.dumps(piece, ensure_ascii=False), repr(piece))
+            yield from map(_whole, (piece, *(form[1:-1] for form in escaped)))
+
+
+def _whole(text: str) -> str:
+    """Polars cannot hold half of a surrogate pair."""
+    return text.encode(errors="replace").decode()
+
+
 def _owned_by(snapshot: Snapshot, owners: set[str], columns: Sequence[str]) -> set[str]:
     """The texts in those columns, in any table's rows about one of these trials or prompts."""
     found: set[str] = set()
@@ -240,9 +231,8 @@ def _carry_out(
     earlier = erased_ids(snapshot)
     new = doomed - earlier
     if new and (unjudged := snapshot.value(_UNJUDGED, [list(new)])):
-        reporter.warn(
-            f"no judge has decided on {counted(unjudged, 'reply', 'replies')} among these; once erased, none can"
-        )
+        replies = counted(unjudged, "reply", "replies")
+        reporter.warn(f"no judge has decided on {replies} among these; once erased, none can")
     if new and (waiting := snapshot.query(_AWAITING_FILTER).filter(pl.col("detail_id").is_in(list(new))).height):
         replies = counted(waiting, "reply", "replies")
         reporter.warn(f"no output filter has ruled on {replies} among these; once erased, each is paid for again")
@@ -252,7 +242,8 @@ def _carry_out(
         vault.log.record(new, reason, Action.ERASE)
         record_erasure(study, new - overdue, cause)
         vault.destroy(new | earlier | overdue)
-        destroy_unused_values(study)
+        if any(study.warehouse.local_files(table.name) for table in (facts.ATTRIBUTE_VALUES, facts.ATTRIBUTE_ENTRIES)):
+            study.warehouse.destroy(facts.ATTRIBUTE_VALUES, study.warehouse.snapshot().query(_UNUSED_VALUES))
         vault.log.record([], reason, Action.ERASED)
     kinds = Counter(kind_of(text_id).name.lower() for text_id in new)
     return Erasure(len(new), dict(sorted(kinds.items())), sorted(new))

@@ -18,21 +18,11 @@ from urllib.parse import urlsplit
 from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.files import replace_file, sync_folders
 from dan_platform.domain.reporting import Reporter
-from dan_platform.domain.versions import PLACED_STUDY_FORMAT, STUDY_FORMAT
 from dan_platform.study.folder import Study, require_usable_path
 from dan_platform.tables.buckets import DEFAULT_REGION, Bucket, Version
 from dan_platform.tables.delta import DeltaStore, name_of, tables_among
 from dan_platform.tables.folders import Entry, Folder, Location, Role
-from dan_platform.tables.locations import (
-    DROP_FOLDER,
-    MARKER,
-    STAMP,
-    Record,
-    StudyLocation,
-    marker_of,
-    vault_place,
-    warehouse_place,
-)
+from dan_platform.tables.locations import DROP_FOLDER, MARKER, STAMP, Record, StudyLocation, marker_of, stamp_with
 from dan_platform.tables.locks import locks_ever_taken, stores_alone
 
 _BUCKET_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.\.?(/|$))[\w.=-]+)*", re.ASCII)
@@ -43,7 +33,7 @@ _COPIED_AT_ONCE = 4
 class Moved:
     place: str
     objects: int
-    size: int
+    bytes: int
 
 
 def move(
@@ -58,7 +48,7 @@ def move(
     part = StudyLocation(study.home, role)
     wanted = _record_of(part, destination, endpoint, region)
     with stores_alone(study.home), ExitStack() as held:
-        if warehouse_place(study.home).local_path is None:  # other machines may be at work
+        if StudyLocation(study.home, Role.WAREHOUSE).local_path is None:  # other machines may be at work
             with suppress(InputError):  # a copy may not take the original's locks, and takes nothing from it
                 held.enter_context(between_stages(study, reporter))
         held.enter_context(study.lock("storage", reporter))
@@ -108,7 +98,7 @@ def _last_plan(part: StudyLocation) -> _Plan | None:
 
 
 def _settle_last_move(part: StudyLocation, wanted: Record | None, reporter: Reporter) -> _Plan | None:
-    """Returns the last move if it is this one and still has to switch."""
+    """The last move, if it is this one and still has to switch. What any other left is cleared away."""
     if (plan := _last_plan(part)) is None:
         return None
     current = part.record()
@@ -152,7 +142,7 @@ def _is_endpoint(address: str) -> bool:
 
 
 def _require_room(part: StudyLocation, target: Location) -> None:
-    """The parts stay apart, so that one can be given without the other."""
+    """Refuses a place that is in use. The stores stay apart, so that one can be given without the other."""
     for role in Role:
         if _overlap(target, taken := StudyLocation(part.home, role).fixed()):
             raise InputError(f"{target} overlaps the {role} at {taken}", "choose a separate folder or prefix")
@@ -228,20 +218,14 @@ def _require_same_tables(source: Location, target: Location) -> None:
 
 
 def _switch(part: StudyLocation, record: Record | None) -> None:
-    path = part.home / STAMP
-    stamp = json.loads(path.read_bytes())
-    places = {role: place for role, place in (stamp.pop("places", {}) | {part.role: record}).items() if place}
-    if stamp["format"] <= PLACED_STUDY_FORMAT:
-        stamp["format"] = PLACED_STUDY_FORMAT if places else STUDY_FORMAT
-    stamp |= {"places": places} if places else {}
     if copy := part.described(record).local_path:
         sync_folders(copy.parent, *(folder for folder, _, _ in os.walk(copy)))
-    replace_file(path, json.dumps(stamp, indent=2).encode() + b"\n")
+    replace_file(part.home / STAMP, stamp_with(part.home, {part.role: record}))
     sync_folders(part.home)
 
 
 def _clear(part: StudyLocation, record: Record | None, reporter: Reporter) -> None:
-    """A copy that stayed would be out of reach of an erasure."""
+    """Deletes what the study has in a place, since a copy that stayed would be out of reach of an erasure."""
     place = part.described(record)
     if record:
         given_up = marker_of({"id": f"left {record.get('id')}"})
@@ -282,7 +266,7 @@ def between_stages(study: Study, reporter: Reporter, targets: Iterable[str] = ()
 @contextmanager
 def custody_lock(study: Study, reporter: Reporter, *, destroys: bool = False) -> Iterator[None]:
     with study.lock("storage", reporter):  # which a move and a compaction hold too
-        if destroys and (place := unfinished_move(vault_place(study.home))):
+        if destroys and (place := unfinished_move(StudyLocation(study.home, Role.VAULT))):
             cause = f"the move of the vault to {place} is unfinished, and its other copy would keep the text"
             raise InputError(cause, "finish it with dan storage move first")
         yield

@@ -1,12 +1,11 @@
 """Looks for any changed or missing piece of the access log, the tables and the vault. Runs may go on meanwhile."""
 
-import stat
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
 import duckdb
 import polars as pl
@@ -18,24 +17,16 @@ from dan_platform.evidence.corpus import erased_ids
 from dan_platform.extras.custody.moving import custody_lock
 from dan_platform.stages.corpus.importing import changed_values
 from dan_platform.study.folder import Study
-from dan_platform.study.receipts import (
-    FIRST_RECEIPTS,
-    RECEIPTS,
-    Receipts,
-    commits_in,
-    keep_receipts,
-    stored_receipts,
-)
+from dan_platform.study.receipts import FIRST_RECEIPTS, RECEIPTS, Receipts, commits_in, keep_receipts, stored_receipts
 from dan_platform.study.references import record_returns, references
 from dan_platform.tables import facts
 from dan_platform.tables.delta import DeltaStore, name_of
 from dan_platform.tables.folders import Role
 from dan_platform.tables.locations import StudyLocation, vault_place, warehouse_place
 from dan_platform.tables.schema import Table
-from dan_platform.vault.access_log import Action
+from dan_platform.vault.access_log import Action, LogContents, read_log
 from dan_platform.vault.keys import KEYRING, VAULT_FOLDER, Position
-from dan_platform.vault.log_reading import LogContents, read_log
-from dan_platform.vault.store import OUTPUT_KINDS, STORED_KINDS, TextKind, Vault, decode_text, kind_of, shelf_name
+from dan_platform.vault.store import OUTPUT_KINDS, TextKind, Vault, decode_text, kind_of
 
 _READER = """
 import resource, sys
@@ -51,7 +42,7 @@ while size := sys.stdin.buffer.readline():
 
 
 class ParquetProbe:
-    """The process starts with the first file, and again after each one that killed it."""
+    """Tries files in another process, since a damaged one can make Polars abort. It starts again after each death."""
 
     def __init__(self) -> None:
         self._reader: subprocess.Popen[bytes] | None = None
@@ -106,7 +97,7 @@ class Verification:
     """Stored by a killed run or without the key, so their loss would not have shown until now."""
     texts: int = 0
     anchor: str | None = None
-    """The log's last entry. Kept elsewhere, it shows later that the log was not rolled back or rewritten."""
+    """This check's own log entry, or None if the log is damaged. Kept elsewhere, it shows a later rewrite."""
 
     def fail(self, part: str, detail: str) -> None:
         self.problems.append(Problem(part, detail))
@@ -122,28 +113,27 @@ class Verification:
 
 def verify(study: Study, reporter: Reporter, anchor: Position | None = None) -> Verification:
     result = Verification()
-    with custody_lock(study, reporter):
+    with custody_lock(study, reporter), closing(ParquetProbe()) as probe:
         if (vault := _open_vault(study, result)) is None:
             return result
         log = _check_log(vault, anchor, result)
-        # An entry added to a damaged log would keep it from being put back.
-        may_read = not result.problems
-        if may_read:
+        if not result.problems:  # an entry added to a damaged log would keep it from being put back
             logged = vault.log.record(None, "check every text", Action.VERIFY)
             result.anchor = f"{logged.entries}:{logged.mac}"
-        known = _check_receipts(vault, log, result)  # before the tables, which only grow
-        files = _check_files(study, result)
-        commits = _check_tables(study, vault, known, files, result)
-        kinds = [kind for kind, shelf in vault.shelves.items() if shelf.place in files]
-        _check_texts(study, vault, log, list(commits), kinds, result, may_read=may_read)
+        receipts = _check_receipts(vault, log, result)  # before the tables, which only grow
+        sound = [table for table in facts.ALL.values() if _is_sound(study, table, probe, result)]
+        commits = _check_commits(study, vault, sound, receipts, result)
+        _check_texts(study, vault, log, list(commits), probe, result)
         if not result.problems:
             keep_receipts(study, vault, commits.values())
-        _check_permissions(study, vault, result)
+        for path in sorted(filter(None, {vault.keys.key_file, vault.keys.place.local_path, study.home / VAULT_FOLDER})):
+            if path.exists() and path.stat().st_mode & 0o077:
+                result.warnings.append(f"{path} is open to other users; close it with chmod go-rwx")
     return result
 
 
 def _open_vault(study: Study, result: Verification) -> Vault | None:
-    """A wrong key is the user's mistake. A keyring that has gone from among its texts is damage."""
+    """None if the keyring is damaged or missing. A wrong key is the user's mistake, and raises."""
     try:
         return Vault(study.home)
     except IntegrityError as error:
@@ -178,34 +168,37 @@ def _check_receipts(vault: Vault, log: LogContents, result: Verification) -> Rec
     return stored or Receipts()
 
 
-def _every_table(study: Study) -> list[StudyLocation]:
-    shelves = (vault_place(study.home).child(shelf_name(kind)) for kind in STORED_KINDS)
-    return [*map(warehouse_place(study.home).child, facts.ALL), *shelves]
+def _check_files(
+    table: StudyLocation, check: Callable[[pl.DataFrame], object], probe: ParquetProbe, result: Verification
+) -> bool:
+    """Whether the files of a table, of either store, are safe to parse. If so, `check` is given each one's rows."""
+    part, store = "vault" if table.role is Role.VAULT else "table", DeltaStore(table)
+    with result.reading(part, f"the Delta log of {table.within}"):
+        files = {name_of(file): file for file in store.files()}
+        fatal = [name for name in files if (content := table.read(name)) is None or probe.is_fatal(content)]
+        if damaged := [f"{table.within}/{name}" for name in fatal or store.misfits()]:
+            result.fail(part, f"{counted(len(damaged), 'file')} changed or missing: {listed(damaged)}")
+            return False
+        for name, file in files.items():
+            with result.reading(part, f"{table.within}/{name}"):
+                check(store.read_file(file))
+        return True
+    return False
 
 
-def _check_files(study: Study, result: Verification) -> list[StudyLocation]:
-    """Returns the tables, of both stores, whose files are safe to parse."""
-    intact = []
-    with closing(ParquetProbe()) as probe:
-        for table in _every_table(study):
-            part, store = "vault" if table.role is Role.VAULT else "table", DeltaStore(table)
-            with result.reading(part, f"the Delta log of {table.within}"):
-                contents = ((name, table.read(name)) for name in map(name_of, store.files()))
-                fatal = [name for name, content in contents if content is None or probe.is_fatal(content)]
-                if damaged := fatal or store.misfits():
-                    names = listed([f"{table.within}/{name}" for name in damaged])
-                    result.fail(part, f"{counted(len(damaged), 'file')} changed or missing: {names}")
-                else:
-                    intact.append(table)
-    return intact
+def _is_sound(study: Study, table: Table, probe: ParquetProbe, result: Verification) -> bool:
+    def conform(rows: pl.DataFrame) -> None:
+        table.conform(pl.concat([table.frame([]), rows], how="diagonal_relaxed"))
+
+    before = len(result.problems)
+    _check_files(warehouse_place(study.home).child(table.name), conform, probe, result)
+    return len(result.problems) == before
 
 
-def _check_tables(
-    study: Study, vault: Vault, receipts: Receipts, intact: Collection[StudyLocation], result: Verification
+def _check_commits(
+    study: Study, vault: Vault, sound: list[Table], receipts: Receipts, result: Verification
 ) -> dict[str, pl.DataFrame]:
-    """Returns the tables that can be queried, each with the receipts of its rows as they are now."""
-    tables = (table for table in facts.ALL.values() if warehouse_place(study.home).child(table.name) in intact)
-    sound = [table for table in tables if _is_well_formed(study, table, result)]
+    """The tables that can be queried, each with the digests of its commits as they are now."""
     snapshot, found = study.warehouse.snapshot_until({}), {}
     for table in sound:
         with result.reading("table", table.name):
@@ -224,42 +217,23 @@ def _check_tables(
             result.fail("table", f"{name} has changed or lost rows of {which}")
         elif receipts.needs_seals and (added := new.filter(~pl.col("is_vouched_for"))).height:
             rows, first = counted(int(added["rows"].sum()), "row"), added["recorded_at"].sort()[0]
-            result.fail(
-                "table",
-                f"{name} has {rows} that no command added or that were changed, the first dated {first:%F %T} UTC",
-            )
+            which = f"that no command added or that were changed, the first dated {first:%F %T} UTC"
+            result.fail("table", f"{name} has {rows} {which}")
     return found
 
 
-def _is_well_formed(study: Study, table: Table, result: Verification) -> bool:
-    store, before = DeltaStore(warehouse_place(study.home).child(table.name)), len(result.problems)
-    with result.reading("table", f"the Delta log of {table.name}"):
-        for file in store.files():
-            with result.reading("table", f"{table.name}/{name_of(file)}"):
-                rows = store.read_file(file)
-                table.conform(pl.concat([table.frame([]), rows], how="diagonal_relaxed"))
-    return len(result.problems) == before
-
-
 def _check_texts(
-    study: Study,
-    vault: Vault,
-    log: LogContents,
-    tables: list[str],
-    kinds: list[TextKind],
-    result: Verification,
-    *,
-    may_read: bool,
+    study: Study, vault: Vault, log: LogContents, tables: list[str], probe: ParquetProbe, result: Verification
 ) -> None:
     # The tables first: a text is stored before the row that names it, and before it counts as imported again.
     snapshot = study.warehouse.snapshot_until({})
     used = set(references(snapshot, tables)["text_id"])
     erased = erased_ids(snapshot) if facts.ERASURES.name in tables else set()
-    held = _open_every_text(vault, kinds, result, may_read=may_read)
+    kinds, held = _open_every_text(vault, probe, result)
     result.texts = len(held)
     if lost := sorted(text_id for text_id in used - held - erased if kind_of(text_id) in kinds):
         result.fail("vault", f"it lacks {counted(len(lost), 'text')} that the tables refer to: {listed(lost)}")
-    if not may_read:
+    if result.anchor is None:
         result.warnings.append("no text was opened, because that cannot be logged while the log is damaged")
         return
     erasures = [entry for entry in log.entries if entry.action in (Action.ERASE, Action.ERASED)]
@@ -268,7 +242,7 @@ def _check_texts(
     if erasures and erasures[-1].action == Action.ERASE:
         result.fail("vault", f"the erasure in log entry {erasures[-1].n} is unfinished; repeat its command")
     elif returned := {text_id for text_id in erased & held if kind_of(text_id) not in OUTPUT_KINDS}:
-        if len(tables) + len(kinds) == len(_every_table(study)):  # it reads them all
+        if len(tables) == len(facts.ALL) and len(kinds) == len(vault.shelves):  # it reads them all
             record_returns(study, vault)
         if returned := returned & erased_ids(study.warehouse.snapshot()):
             result.fail("vault", f"it holds erased text again: {listed(sorted(returned))}")
@@ -276,32 +250,28 @@ def _check_texts(
         result.warnings.append("a key rotation is unfinished; repeat dan vault rotate")
 
 
-def _open_every_text(vault: Vault, kinds: list[TextKind], result: Verification, *, may_read: bool) -> set[str]:
+def _open_every_text(vault: Vault, probe: ParquetProbe, result: Verification) -> tuple[list[TextKind], set[str]]:
+    """The kinds whose tables can be read, and the ids in them. Texts are opened only if that has been logged."""
     held: set[str] = set()
     altered: set[str] = set()
     stale: set[str] = set()
-    for kind in kinds:
-        shelf = vault.shelves[kind]
-        with result.reading("vault", f"the Delta log of {shelf_name(kind)}"):
-            for file in shelf.table.files():
-                with result.reading("vault", f"{shelf_name(kind)}/{name_of(file)}"):
-                    for text_id, sealed in shelf.table.read_file(file, ["text_id", "sealed"]).drop_nulls().iter_rows():
-                        held.add(text_id)
-                        opened = vault.keys.ring.open(sealed, text_id) if may_read else None
-                        # The id is derived again, because a retired key could have sealed anything.
-                        if opened and vault.id_of(kind, decode_text(opened[0])) == text_id:
-                            stale.update([] if opened[1] else [text_id])
-                        elif may_read:
-                            altered.add(text_id if text_id.isidentifier() else "a damaged id")
+
+    def check(kind: TextKind, rows: pl.DataFrame) -> None:
+        for text_id, sealed in rows.select("text_id", "sealed").drop_nulls().iter_rows():
+            held.add(text_id)
+            if result.anchor is None:
+                continue
+            opened = vault.keys.ring.open(sealed, text_id)
+            # The id is derived again, because a retired key could have sealed anything.
+            if opened is None or vault.id_of(kind, decode_text(opened[0])) != text_id:
+                altered.add(text_id if text_id.isidentifier() else "a damaged id")
+            elif not opened[1]:
+                stale.add(text_id)
+
+    shelves = vault.shelves.items()
+    kinds = [kind for kind, shelf in shelves if _check_files(shelf.place, partial(check, kind), probe, result)]
     if altered:
         result.fail("vault", f"{counted(len(altered), 'text')} changed: {listed(sorted(altered))}")
     if stale:
         result.warnings.append(f"a replaced key still opens {counted(len(stale), 'text')}; repeat dan vault rotate")
-    return held
-
-
-def _check_permissions(study: Study, vault: Vault, result: Verification) -> None:
-    paths: set[Path | None] = {vault.keys.key_file, vault.keys.place.local_path, study.home / VAULT_FOLDER}
-    for path in sorted(filter(None, paths)):
-        if path.exists() and stat.S_IMODE(path.stat().st_mode) & 0o077:
-            result.warnings.append(f"{path} is open to other users; close it with chmod go-rwx")
+    return kinds, held
