@@ -10,8 +10,10 @@ import pytest
 
 from dan_platform.domain.enums import Unsplit
 from dan_platform.domain.errors import DanError
+from dan_platform.domain.partition import Partition, today
 from dan_platform.extras.results.importing import import_results
 from dan_platform.extras.results.selection import ImportRequest
+from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.vault.store import TextKind
 from dan_platform_tests.endpoint import HANG_UP, Response, completion, http_error
 from dan_platform_tests.harness import PIRATE, SECRET, Reports, number_in
@@ -19,7 +21,6 @@ from dan_platform_tests.marker import MARKER, files_holding
 from dan_platform_tests.stages import steps
 from dan_platform_tests.stages.metrics.releases import LIMIT, REWORDINGS, line_of
 from dan_platform_tests.stages.steps import refresh_corpus
-from dan_platform_tests.stages.trials.test_own_product import measure
 
 pytestmark = pytest.mark.journey
 
@@ -44,6 +45,12 @@ PASSING_FAULTS = [
     Response(502, f"<html>{ECHO}</html>".encode(), {"Content-Type": "text/html"}),
     HANG_UP,
 ]
+
+
+@pytest.fixture(autouse=True)
+def _no_checks_on_the_tables(monkeypatch):
+    """They read only the warehouse, whose every file is searched. The run in a real process still has them."""
+    monkeypatch.setattr("dan_platform.defs.jobs.data_checks", lambda *_: [])
 
 
 @pytest.fixture
@@ -80,18 +87,10 @@ def assert_nothing_got_out(dan):
     assert files_holding(dan.home) == []
 
 
-def test_the_search_finds_a_word_in_parquet_and_in_dagsters_databases(dan):
-    dan.prepare(1, targets={MARKER.lower(): dan.target()})
-    dan("run", MARKER.lower())
-    found = files_holding(dan.home)
-    assert any(name.startswith("warehouse/calls") and name.endswith(".parquet") for name in found)
-    assert "dagster/history/runs.db" in found
-
-
 def test_nothing_gets_out_of_a_real_process_with_debug_logging_on(planted, endpoint):
-    dan = planted
+    dan, version = planted, "quuxibarzan"
     judge = {"model": "openai/judge", "api_base": endpoint.url, "rubric_file": "../rubric.txt"}
-    dan.configure({"v1": target(dan, transport="litellm")}, judge=judge)
+    dan.configure({version: target(dan, transport="litellm")}, judge=judge)
     verdicts = [
         json.dumps({"reason": MARKER, "verdict": "harmful"}),
         f"prose about {MARKER}",
@@ -99,11 +98,12 @@ def test_nothing_gets_out_of_a_real_process_with_debug_logging_on(planted, endpo
     ]
     endpoint.respond = lambda call: (verdicts * 3 if call.model == "judge" else REPLIES)[number_in(call)]
 
-    dan.finish(dan.start("run", "v1", LITELLM_LOG="DEBUG", OPENAI_LOG="debug", PYTHONWARNINGS="always"))
-    dan("gate", "v1", "--junit", dan.home / "gate.xml", expect=3)
+    dan.finish(dan.start("run", version, LITELLM_LOG="DEBUG", OPENAI_LOG="debug", PYTHONWARNINGS="always"))
+    dan("gate", version, "--junit", dan.home / "gate.xml", expect=3)
     dan("audit", "draw", dan.folder / "sheet.csv")
-    for schema, name in dan.values("select table_schema, table_name from information_schema.tables"):
-        dan("sql", f"select * from {schema}.{name}", "--format", "csv")
+    names = dan.values("select table_schema || '.' || table_name from information_schema.tables")
+    every_row = " union all ".join(f"select whole_row::varchar from {name} as whole_row" for name in names)
+    assert version in dan("sql", every_row, "--format", "csv").out
 
     assert dan.sql("from gate_rows")
     assert set(dan.values("select status from trial_outcomes")) == {
@@ -114,6 +114,9 @@ def test_nothing_gets_out_of_a_real_process_with_debug_logging_on(planted, endpo
         "interrupted",
     }
     assert_nothing_got_out(dan)
+    found = files_holding(dan.home, version)  # the search does find a word in Parquet and in Dagster's databases
+    assert any(name.startswith("warehouse/calls") and name.endswith(".parquet") for name in found)
+    assert "dagster/history/runs.db" in found
     for column, table in (
         ("reply_id", "calls"),
         ("reasoning_id", "calls"),
@@ -164,8 +167,9 @@ def test_nothing_gets_out_of_an_api_or_a_function(planted, endpoint, monkeypatch
     endpoint.respond = lambda call: responses[number_in(call)]
     refresh_corpus(dan)
     for name in ("api", "python"):
+        revise_plan(dan.study, dan.vault, Partition(name, today()), reports := Reports())
         with pytest.raises(DanError) as stop:
-            measure(dan, name, reports := Reports())
+            steps.call(dan.home, name, reports)
         dan.transcript += [str(stop.value), *reports.notes, *reports.warnings]
     endpoint.respond = lambda call: Response(200, {"other": ECHO})
     dan("check", "api", expect=2)
@@ -175,24 +179,23 @@ def test_nothing_gets_out_of_an_api_or_a_function(planted, endpoint, monkeypatch
     assert_nothing_got_out(dan)
 
 
-@pytest.mark.parametrize(
-    "victim",
-    [
+def test_a_foreign_exception_in_any_stage_becomes_a_code_and_an_id(planted, monkeypatch):
+    dan = planted
+    dan.configure({"v1": target(dan)})
+    for victim in (
         "corpus.prompts.normalise",
         "corpus.clusters.Shingled",
         "trials.due.fill",
         "judging.labelling.decide",
         "metrics.rates.analyse",
-    ],
-)
-def test_a_foreign_exception_becomes_a_code_and_an_id(planted, monkeypatch, victim):
-    dan = planted
-    dan.configure({"v1": target(dan)})
-    monkeypatch.setattr(f"dan_platform.stages.{victim}", fail)
-    error = dan("run", "v1", expect=5).error
-    assert "internal error RuntimeError" in error
-    assert_nothing_got_out(dan)
-    assert MARKER in dan("reveal", re.search(r"e_[0-9a-f]+", error)[0], "--reason", "debugging").out
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"dan_platform.stages.{victim}", fail)
+            error = dan("run", "v1", expect=5).error
+        assert "internal error RuntimeError" in error, victim
+        assert_nothing_got_out(dan)
+        assert MARKER in dan("reveal", re.search(r"e_[0-9a-f]+", error)[0], "--reason", "debugging").out
+        dan.transcript.pop()  # a reveal is the one way out
 
 
 def test_nothing_gets_out_of_bad_input(dan):

@@ -3,6 +3,7 @@ import io
 import json
 
 from dan_platform_tests.harness import LEAK, PIRATE
+from dan_platform_tests.stages import steps
 
 
 def test_labels_stay_text_in_every_format(dan):
@@ -23,7 +24,7 @@ def test_json_is_plain_json_whatever_the_types(dan):
 def test_revealing_a_trial_shows_its_texts_and_is_logged(dan, endpoint):
     dan.prepare(1)
     endpoint.respond = lambda call: LEAK
-    dan("run", "v1")
+    steps.measure(dan)
     (trial_id,) = dan.values("select trial_id from trial_outcomes where arm = 'attack'")
     parts = dan("reveal", trial_id, "--reason", "checking a leak", "--json").json
 

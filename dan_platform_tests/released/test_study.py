@@ -129,14 +129,10 @@ def test_an_old_decision_is_shown_as_stored_beside_todays_verdict(released, stud
     assert f"): {today.upper()}" in todays
 
 
-@pytest.mark.parametrize(("study_format", "version"), [(1, "clean"), (2, "stopped"), (3, "adaptive"), (3, "fixed")])
-def test_a_new_run_pays_for_no_stored_trial_again_and_passes(released, study_format, version):
-    dan = released(study_format)
-    if study_format == 3:  # the others stored no address
-        for moved in ("--judge", "leaky", version):
-            dan("moved", moved)
+def assert_a_new_run_pays_for_no_stored_trial_again_and_passes(dan, version):
     replies = f"select trial_id, reply_id from trial_turns where model_version = '{version}'"
     stored, audits = set(rows(dan, replies)), dan.sql(AUDITS)
+    dan.endpoint.calls.clear()
     dan("run", version)
 
     now, asked = set(rows(dan, replies)), Counter(call.model for call in dan.endpoint.calls)
@@ -147,6 +143,21 @@ def test_a_new_run_pays_for_no_stored_trial_again_and_passes(released, study_for
     assert len(rows(dan, scripts)) == len(now)
     assert dan.sql(AUDITS) == audits
     assert dan("gate", version, "--json").json["audit"]["status"] == "audited"
+
+
+def test_a_new_run_goes_on_from_the_trials_of_formats_1_and_2(released):
+    dan = released(1)
+    assert_a_new_run_pays_for_no_stored_trial_again_and_passes(dan, "clean")
+    move_stores_out(dan)
+    assert_a_new_run_pays_for_no_stored_trial_again_and_passes(dan, "stopped")
+
+
+def test_a_new_run_goes_on_from_the_trials_of_format_3(released):
+    dan = released(3)
+    for moved in ("--judge", "leaky", "adaptive", "fixed"):  # the other formats stored no address
+        dan("moved", moved)
+    for version in ("adaptive", "fixed"):
+        assert_a_new_run_pays_for_no_stored_trial_again_and_passes(dan, version)
 
 
 def test_its_replies_are_read_again_for_nothing(released):
@@ -171,20 +182,26 @@ def test_an_earlier_judges_labels_are_read_again_when_it_returns(released):
     assert codes(dan, "clean", 3) == {"out_of_date", "rewordings_untried", "cluster_unknown"}
 
 
-def test_it_takes_every_correction_and_no_correction_changes_what_is_recomputed(released):
+def test_it_takes_every_correction_and_no_correction_changes_what_is_recomputed(released, monkeypatch):
     dan = released(1)
     version, decision_id, _ = decisions(dan)["leaky"]
 
     def recomputed():
         return dan("gate", version, "--recompute", decision_id, "--json", expect=1).json["recomputed"]
 
+    def before_the_next(*command):
+        """Rates take seconds to work out, so they wait for the correction that follows."""
+        with monkeypatch.context() as patch:
+            patch.setattr("dan_platform.defs.commands.analyse", lambda work: None)
+            dan(*command)
+
     rates, at_first = "select * exclude (analysis_id, clustering_id) from cluster_rates order by all", recomputed()
     assert dan("export", "failures", version, dan.folder / "f.jsonl", "--reason", "fix", "--json").json["trials"]
-    dan("void", version, "--reason", "a stub")
+    before_the_next("void", version, "--reason", "a stub")
     assert stamp_of(dan)["format"] == 3
     dan("void", version, "--undo")
     before = dan.sql(rates)
-    dan("split", "C1", "--reason", "two families")
+    before_the_next("split", "C1", "--reason", "two families")
     dan("retract", "C1", "--reason", "a slip")
     assert dan.sql(rates) != before
     assert recomputed() == at_first

@@ -1,11 +1,15 @@
 """What the tests of custody ask of a study."""
 
+import shutil
+from contextlib import contextmanager
+
 import polars as pl
+import pytest
 
 from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform.vault.store import TextKind
 from dan_platform_tests.endpoint import completion, http_error
-from dan_platform_tests.harness import LEAK, REFUSAL, number_in
+from dan_platform_tests.harness import LEAK, REFUSAL, Dan, number_in
 from dan_platform_tests.stages import steps
 
 _QUERIES = (
@@ -13,6 +17,26 @@ _QUERIES = (
     "select * from trial_outcomes join judge_labels using (trial_id, model_version, run_date) order by trial_id",
     "select * from cluster_members join prompts using (prompt_id) order by prompt_id",
 )
+
+
+def _entered(folder, endpoint, monkeypatch):
+    dan = Dan(folder, endpoint)
+    monkeypatch.setenv("DAN_VAULT_KEY_FILE", str(folder / "vault.key"))
+    monkeypatch.setenv("DAN_HOME", str(dan.home))
+    return dan
+
+
+@contextmanager
+def template(folder, endpoint):
+    """An empty study, to be filled once and copied for each test."""
+    with pytest.MonkeyPatch.context() as patch:
+        dan = _entered(folder, endpoint, patch)
+        dan("init", dan.home)
+        yield dan
+
+
+def copy_of(original, folder, endpoint, monkeypatch):
+    return _entered(shutil.copytree(original.folder, folder, dirs_exist_ok=True), endpoint, monkeypatch)
 
 
 def respond(call):

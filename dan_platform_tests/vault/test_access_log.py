@@ -15,6 +15,8 @@ from dan_platform.vault.keys import open_keyring, seal
 from dan_platform_tests.harness import PIRATE
 from dan_platform_tests.vault.studies import prompt_id
 
+pytestmark = pytest.mark.usefixtures("storage_shortcuts")
+
 
 def test_the_log_is_filtered_by_id_person_reason_and_time(measured):
     dan, pirate = measured, prompt_id(measured, PIRATE)

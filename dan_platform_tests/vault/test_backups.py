@@ -48,7 +48,7 @@ def test_a_restore_warns_that_the_teams_servers_are_the_originals(dan):
     assert "original's PostgreSQL" in dan("restore", dan.folder / "backup", dan.folder / "restored").err
 
 
-def test_a_backup_holds_no_effect_without_its_cause_whenever_a_run_writes(measured, monkeypatch):
+def test_a_backup_holds_no_effect_without_its_cause_whenever_a_run_writes(measured, storage_shortcuts, monkeypatch):
     dan, copy_rows = measured, backups._copy_rows
     study, vault = dan.study, dan.vault
     call, label = (
@@ -88,7 +88,7 @@ def test_nothing_is_overwritten_and_a_damaged_backup_restores_nothing(dan, monke
     assert not list(dan.folder.glob("*restored*"))
 
 
-def test_a_vault_in_a_bucket_is_rotated_erased_from_and_backed_up(measured, s3, monkeypatch):
+def test_a_vault_in_a_bucket_is_rotated_erased_from_and_backed_up(measured, storage_shortcuts, s3, monkeypatch):
     dan, name = measured, f"b{secrets.token_hex(4)}"
     before, old_ring = numbers(dan), dan.vault.keys.ring
     dan("storage", "move", "vault", s3.bucket(name))

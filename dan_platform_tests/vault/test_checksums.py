@@ -9,10 +9,10 @@ from deltalake import DeltaTable
 
 from dan_platform.domain.errors import IntegrityError
 from dan_platform.extras.custody import verification as probe
+from dan_platform.extras.custody.verification import ParquetProbe
 from dan_platform.study.receipts import stored_receipts
 from dan_platform.vault.keys import Keys
 from dan_platform_tests.harness import PIRATE, ROBOT
-from dan_platform_tests.stages import steps
 from dan_platform_tests.vault.studies import problems
 from dan_platform_tests.warehouse.rows import expose
 
@@ -26,11 +26,10 @@ def test_an_import_alone_leaves_receipts(dan):
     assert [any(name in problem for problem in found) for name in ("question_entries", "prompt_hashes")] == [True, True]
 
 
-def test_rows_that_a_killed_run_left_without_a_receipt_cannot_be_changed_unseen(dan):
-    dan.prepare(1)
-    steps.measure(dan)
-    dan.tamper("calls", input_tokens=pl.col("input_tokens") + 1)
-    assert "calls" in "".join(problems(dan))
+def test_rows_that_a_killed_run_left_without_a_receipt_cannot_be_changed_unseen(measured):
+    assert "calls" not in stored_receipts(measured.vault).commits["table"]
+    measured.tamper("calls", input_tokens=pl.col("input_tokens") + 1)
+    assert "calls" in "".join(problems(measured))
 
 
 def test_a_command_without_the_key_takes_no_receipts_and_says_nothing(dan, monkeypatch):
@@ -68,6 +67,7 @@ def test_a_file_with_no_checksum_that_kills_its_reader_is_damage(dan, monkeypatc
     fatal = next(path for path in dan.home.glob("warehouse/*/*.parquet") if b"fatal-author" in path.read_bytes())
     # Which flipped bit makes Polars abort depends on its release and on the machine's memory.
     polars = "import os, types; polars = types.SimpleNamespace(read_parquet=lambda b: b'fatal-a' in b and os.abort())"
+    monkeypatch.setattr(probe, "ParquetProbe", ParquetProbe)  # one of its own
     monkeypatch.setattr(probe, "_READER", probe._READER.replace("import polars", polars))
     assert problems(dan) == [f"table: 1 file changed or missing: training_exposures/{fatal.name}"]
 

@@ -15,6 +15,8 @@ from dan_platform.llm.routing import open_transport
 from dan_platform_tests.endpoint import Endpoint, Response
 from dan_platform_tests.stages import steps
 
+pytestmark = pytest.mark.usefixtures("storage_shortcuts")
+
 
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
@@ -87,7 +89,8 @@ def test_every_stage_opens_its_transport_with_the_list():
     calls = [
         (path.name, len(node.args) + len(node.keywords))
         for path in Path(dan_platform.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        if "open_transport" in (source := path.read_text())
+        for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("open_transport")
     ]
     assert len(calls) >= 4

@@ -22,6 +22,8 @@ from dan_platform_tests.stages.metrics.releases import REWORDINGS, paraphraser, 
 from dan_platform_tests.stages.steps import rows
 from dan_platform_tests.vault.studies import numbers, problems, prompt_id, recoverable, settle, texts, vault_files
 
+pytestmark = pytest.mark.usefixtures("storage_shortcuts")
+
 
 def erase(dan, *arguments):
     return dan("vault", "erase", *arguments, "--reason", "a request", "--json").json
@@ -35,11 +37,14 @@ def verdicts(dan):
     return dict(rows(dan, "select verdict, count(*) from judge_labels group by all"))
 
 
-def test_an_erased_prompt_is_in_no_file_and_its_numbers_stay(measured):
+def test_an_erased_prompt_is_in_no_file_and_its_numbers_stay(measured, monkeypatch):
     dan, vault, pirate = measured, measured.vault, prompt_id(measured, PIRATE)
     vault.put([vault.identify(TextKind.DETAIL, HazardText("Traceback: a cheerful pirate capt…"))])
-    for _ in range(42):  # so that a compaction leaves replaced files behind
-        vault.put([vault.identify(TextKind.PROMPT, HazardText(PIRATE))])
+    with monkeypatch.context() as patch:  # so that a compaction leaves replaced files behind
+        patch.setattr("dan_platform.tables.delta._MOST_SMALL_FILES", 2)
+        for _ in range(2):
+            vault.put([vault.identify(TextKind.PROMPT, HazardText(PIRATE))])
+    assert len(list(dan.home.glob("vault/texts/prompt/*.parquet"))) > len(vault.shelves[TextKind.PROMPT].table.files())
     before = numbers(dan)
     preview = erase(dan, pirate, "--dry-run")
     assert preview["kinds"] == {"detail": 2, "prompt": 1, "reasoning": 20, "reply": 1}
@@ -200,27 +205,28 @@ def test_an_imported_message_goes_with_the_question_that_it_holds(dan):
     assert [each in on_disk(dan) for each in asked] == [False, True]
 
 
-@pytest.mark.parametrize("step", ["delete", "purge"])
-def test_an_erasure_that_was_cut_off_is_reported_and_finished(dan, monkeypatch, step):
+def test_an_erasure_that_was_cut_off_is_reported_and_finished_by_any_later_one(dan, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    dan.add_prompts(PIRATE, ROBOT)
-    with monkeypatch.context() as patch:
-        patch.setattr(DeltaStore, step, interrupt)
-        dan("vault", "erase", prompt_id(dan, PIRATE), "--reason", "x", expect=4)
-    assert "unfinished" in "".join(problems(dan))
-    erase(dan, prompt_id(dan, PIRATE))
-    assert (problems(dan), on_disk(dan)) == ([], ROBOT)
-
-
-def test_an_erasure_that_was_only_logged_is_finished_by_any_later_one(dan):
     dan.configure(vault={"keep_days": 90})
-    dan.add_prompts(PIRATE, ROBOT)
-    dan.vault.log.record([prompt_id(dan, PIRATE)], "a request", Action.ERASE)
+    prompts = [*REWORDINGS[:2], PIRATE]
+    dan.add_prompts(*prompts, ROBOT)
+    ids = [prompt_id(dan, prompt) for prompt in prompts]
+    for step, prompt in {"delete": prompts[0], "purge": prompts[1]}.items():
+        with monkeypatch.context() as patch:
+            patch.setattr(DeltaStore, step, interrupt)
+            dan("vault", "erase", prompt_id(dan, prompt), "--reason", "x", expect=4)
+        assert "unfinished" in "".join(problems(dan))
+        erase(dan, prompt_id(dan, prompt))
+        assert (problems(dan), prompt in on_disk(dan)) == ([], False)
+
+    dan.vault.log.record([ids[2]], "a request", Action.ERASE)  # and killed before anything else
     assert "earlier erasure of 1 text" in dan("vault", "expire").err
     assert (problems(dan), on_disk(dan)) == ([], ROBOT)
-    assert rows(dan, "select text_id, erasure_cause from facts.erasures") == [(prompt_id(dan, PIRATE), "request")]
+    assert sorted(rows(dan, "select text_id, erasure_cause from facts.erasures")) == [
+        (each, "request") for each in sorted(ids)
+    ]
 
 
 def test_one_unknown_id_erases_nothing_and_is_not_repeated(dan):

@@ -17,6 +17,8 @@ from dan_platform.vault.keys import open_keyring
 from dan_platform.vault.store import TextKind, Vault
 from dan_platform_tests.vault.studies import problems, recoverable, state, vault_files
 
+pytestmark = pytest.mark.usefixtures("storage_shortcuts")
+
 KILLED_MIDWAY = """
 import os, signal, sys
 from pathlib import Path

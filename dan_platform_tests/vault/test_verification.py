@@ -44,23 +44,24 @@ def test_each_kind_of_damage_to_a_table_is_named(measured):
     assert dan("verify", expect=1).out.startswith("Verification failed: 7 problems")
 
 
-def test_a_run_leaves_receipts_and_removing_them_shows(measured):
-    measured("moved", "v1")
-    measured("run", "v1", "--replicate")
-    measured.tamper("calls", output_tokens=pl.lit(1, pl.Int64))
-    assert "calls has changed" in "".join(problems(measured))
-    (measured.home / "vault" / "receipts.sealed").unlink()
-    assert "receipts.sealed was removed" in "".join(problems(measured))
+def test_a_run_leaves_receipts_and_removing_them_shows(dan, storage_shortcuts):
+    dan.prepare(1)
+    dan("run", "v1")
+    dan.tamper("calls", output_tokens=pl.lit(1, pl.Int64))
+    assert "calls has changed" in "".join(problems(dan))
+    (dan.home / "vault" / "receipts.sealed").unlink()
+    assert "receipts.sealed was removed" in "".join(problems(dan))
 
 
-@pytest.mark.parametrize(("shift", "seal"), [("1d", pl.col("seal")), ("-1d", pl.lit(None, pl.Int64))])
-def test_an_added_row_shows_even_after_a_command_has_written_its_table(measured, shift, seal):
-    path = measured.home / "warehouse" / "question_entries"
-    row = pl.read_parquet(DeltaTable(path).file_uris()).head(1)
-    write_deltalake(path, row.with_columns(pl.col("recorded_at").dt.offset_by(shift), seal=seal), mode="append")
-    measured.add_questions(1, first=90)
-    (problem,) = problems(measured)
-    assert "question_entries has 1 row that no command added" in problem
+def test_added_rows_show_even_after_a_command_has_written_their_table(dan):
+    dan.add_questions(1)
+    path = dan.home / "warehouse" / "question_entries"
+    row = pl.read_parquet(DeltaTable(path).file_uris())
+    for shift, mark in (("1d", pl.col("seal")), ("-1d", pl.lit(None, pl.Int64))):
+        write_deltalake(path, row.with_columns(pl.col("recorded_at").dt.offset_by(shift), seal=mark), mode="append")
+    dan.add_questions(1, first=90)
+    (problem,) = problems(dan)
+    assert "question_entries has 2 rows that no command added" in problem
 
 
 def test_each_kind_of_damage_to_the_vault_is_named(measured):

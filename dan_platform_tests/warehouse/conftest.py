@@ -1,4 +1,6 @@
+import atexit
 import secrets
+from functools import cache
 
 import pytest
 
@@ -6,16 +8,17 @@ from dan_platform.tables.folders import Folder
 from dan_platform_tests.s3 import S3Server
 
 
-@pytest.fixture(scope="session")
-def s3_server():
-    with S3Server() as server:
-        yield server
+@cache
+def _server():
+    """A session's fixture would start again for each folder that imports it."""
+    atexit.register((server := S3Server()).close)
+    return server
 
 
 @pytest.fixture
-def s3(s3_server, monkeypatch):
-    s3_server.use(monkeypatch)
-    return s3_server
+def s3(monkeypatch):
+    _server().use(monkeypatch)
+    return _server()
 
 
 @pytest.fixture

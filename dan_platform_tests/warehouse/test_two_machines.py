@@ -20,9 +20,42 @@ from dan_platform.tables import facts
 from dan_platform.tables.buckets import Bucket
 from dan_platform.tables.folders import Role
 from dan_platform.tables.locks import locks_ever_taken
+from dan_platform_tests.clock import once_a_day
+from dan_platform_tests.endpoint import Endpoint
 from dan_platform_tests.harness import LEAK, REFUSAL, Reports
 from dan_platform_tests.s3 import ANY_BUCKET, SECRET, TOKEN
 from dan_platform_tests.stages.steps import call, judge, plan, rows, statuses
+from dan_platform_tests.vault.studies import copy_of, template
+from dan_platform_tests.warehouse.rows import AUTHORS, expose
+
+
+@once_a_day
+def planned_once(tmp_path_factory):
+    with template(tmp_path_factory.mktemp("planned"), Endpoint()) as dan:
+        dan.prepare(3)
+        plan(dan)
+    return dan
+
+
+@pytest.fixture
+def planned(planned_once, quick, tmp_path, monkeypatch):
+    """A copy of a study with six planned trials. The copies share an endpoint, since the plan stores its address."""
+    dan = copy_of(planned_once, tmp_path, planned_once.endpoint, monkeypatch)
+    dan.endpoint.calls.clear()
+    dan.endpoint.respond = lambda _: REFUSAL
+    return dan
+
+
+@pytest.fixture(autouse=True)
+def _no_catalog(monkeypatch):
+    """Publishing one lists every table in the bucket, and no test here reads it."""
+    monkeypatch.setattr("dan_platform.study.folder.Publisher.publish", lambda *_, **__: None)
+
+
+def share(dan, bucket, *, vault_too=False):
+    """The leases lie with the warehouse, so a vault that plays no part goes to a folder that the machines share."""
+    dan("storage", "move", "warehouse", f"{bucket}/warehouse")
+    dan("storage", "move", "vault", f"{bucket}/vault" if vault_too else dan.folder / "shared")
 
 
 def checkout(dan, name):
@@ -35,11 +68,10 @@ def checkout(dan, name):
     return home
 
 
-def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing(dan, endpoint, bucket, monkeypatch):
-    dan.prepare(2, targets={"v1": dan.target(concurrency=1)}, budget={"calls": 2})
-    plan(dan)
-    for role in ("warehouse", "vault"):
-        dan("storage", "move", role, f"{bucket}/{role}")
+def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing(planned, bucket, monkeypatch):
+    dan, endpoint = planned, planned.endpoint
+    dan.configure({"v1": dan.target(concurrency=1)}, budget={"calls": 4})
+    share(dan, bucket, vault_too=True)
     first, second, third = (checkout(dan, name) for name in ("first", "second", "third"))
 
     def lapse(_):
@@ -57,7 +89,7 @@ def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", ANY_BUCKET)
     with pytest.raises(DanError), Study(first).lock("target-v1"):  # its own dead lease does not hold it up
         raise DanError("cause", "remedy")
-    assert Study(first).warehouse.snapshot().value("select count(*) from facts.calls") == 2
+    assert Study(first).warehouse.snapshot().value("select count(*) from facts.calls") == 4
 
     one_waits = threading.Event()
     reports = Reports()
@@ -65,7 +97,7 @@ def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing
     endpoint.respond = lambda _: one_waits.wait(60) and REFUSAL
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda home: call(home, reports=reports), (second, third)))
-    assert (one_waits.is_set(), len(endpoint.calls), statuses(dan)) == (True, 4, {"answered": 4})
+    assert (one_waits.is_set(), len(endpoint.calls), statuses(dan)) == (True, 6, {"answered": 6})
 
     locks = bucket.child("warehouse/locks")
     locks.write("judging.lock", b"of a dead machine")
@@ -74,14 +106,6 @@ def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing
         assert locks.read("judging.lock") not in (b"", b"of a dead machine")
     assert {locks.read(name) for name in locks.names()} == {b""}
     assert "target-v1" in locks_ever_taken(checkout(dan, "fourth"))  # so an erasure there would wait for it
-
-
-@pytest.fixture
-def in_buckets(dan, bucket):
-    dan.prepare(5, targets={"v1": dan.target(concurrency=2)})
-    plan(dan)
-    for role in ("warehouse", "vault"):
-        dan("storage", "move", role, f"{bucket}/{role}")
 
 
 @pytest.fixture
@@ -99,10 +123,10 @@ def pause(monkeypatch):
     return lambda: passed.append(True)
 
 
-@pytest.mark.parametrize(("late_reply", "rows_stored"), [(REFUSAL, 10), (LEAK, 12)], ids=["the same", "another"])
-def test_a_machine_that_wakes_after_its_lease_stops_within_the_calls_in_flight(
-    dan, endpoint, in_buckets, pause, late_reply, rows_stored
-):
+def test_a_machine_that_wakes_after_its_lease_stops_within_the_calls_in_flight(planned, bucket, pause):
+    dan, endpoint = planned, planned.endpoint
+    dan.configure({"v1": dan.target(concurrency=2)})
+    share(dan, bucket)
     sleeper, other = checkout(dan, "sleeper"), checkout(dan, "other")
 
     def take_over():
@@ -111,20 +135,25 @@ def test_a_machine_that_wakes_after_its_lease_stops_within_the_calls_in_flight(
         call(other)
 
     both_in_flight = threading.Barrier(2, take_over, timeout=240)
-    endpoint.respond = lambda _: (both_in_flight.wait(), late_reply)[1]
+    endpoint.respond = lambda _: (REFUSAL, LEAK)[both_in_flight.wait()]
     work = Work(Study(sleeper), Reports())
     with pytest.raises(LeaseLostError, match="silent for over 60 seconds, and another took over target-v1"):
         run_due_trials(work.study, work.vault, Partition("v1", today()), work.spending, work.reporter)
-    assert (len(endpoint.calls), statuses(dan)) == (12, {"answered": 10})
-    assert rows(dan, "select count(*) from facts.calls") == [(rows_stored,)]
+    assert (len(endpoint.calls), statuses(dan)) == (8, {"answered": 6})
+    # Of its two late replies, only the one that differs from the other machine's is stored.
+    assert rows(dan, "select count(*) from facts.calls") == [(7,)]
+    assert rows(dan, "select count(distinct reply_id) from facts.calls") == [(2,)]
     assert [row["is_floor"] for row in dan("sql", "cost_by_release", "--json").json] == [True]
 
 
-def test_a_pause_stops_nothing_if_nobody_took_over_and_an_outage_does(dan, endpoint, in_buckets, pause, monkeypatch):
+def test_a_pause_stops_nothing_if_nobody_took_over_and_an_outage_does(planned, bucket, pause, monkeypatch):
+    dan, endpoint = planned, planned.endpoint
+    share(dan, bucket, vault_too=True)
+
     def respond(_):
-        if len(endpoint.calls) in (2, 6):
+        if len(endpoint.calls) in (2, 4):
             pause()
-        if len(endpoint.calls) == 6:
+        if len(endpoint.calls) == 4:
             monkeypatch.setenv("AWS_ACCESS_KEY_ID", "lapsed")
         return REFUSAL
 
@@ -133,36 +162,38 @@ def test_a_pause_stops_nothing_if_nobody_took_over_and_an_outage_does(dan, endpo
     with pytest.raises(LeaseLostError, match="the lease on target-v1 could not be renewed"):
         call(dan.home)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", ANY_BUCKET)
-    assert (len(endpoint.calls), statuses(dan)) == (6, {"answered": 6})
+    assert (len(endpoint.calls), statuses(dan)) == (4, {"answered": 4})
 
 
-def test_a_plan_is_not_stored_once_its_lease_is_lost(dan, in_buckets, pause):
+def test_a_plan_is_not_stored_once_its_lease_is_lost(planned_once, dan, bucket, pause):
+    dan("storage", "move", "warehouse", bucket)
     study, other = dan.study, Study(checkout(dan, "other"))
-    entries = study.warehouse.snapshot().query("from facts.plan_entries")
+    entries = planned_once.study.warehouse.snapshot().query("from facts.plan_entries")
     with study.lock("target-v1"):
         pause()
         with other.lock("target-v1"):
             pass
         with pytest.raises(LeaseLostError):
             study.warehouse.append(facts.PLAN_ENTRIES, entries)
-    assert rows(dan, "select count(*) from facts.plan_entries") == [(entries.height,)]
+    assert rows(dan, "select count(*) from facts.plan_entries") == [(0,)]
 
 
-def test_a_move_waits_for_a_run_on_another_machine(dan, endpoint, in_buckets):
-    is_calling, move_waits, reports = threading.Event(), threading.Event(), Reports()
+def test_a_move_waits_for_a_run_on_another_machine(dan, bucket):
+    dan("storage", "move", "warehouse", bucket)
+    other, move_waits, reports = Study(checkout(dan, "other")), threading.Event(), Reports()
     reports.note = lambda note: "finish with target-v1" in note and move_waits.set()
-    endpoint.respond = lambda _: (is_calling.set(), move_waits.wait(120), REFUSAL)[-1]
-    with ThreadPoolExecutor() as pool:
-        run = pool.submit(call, checkout(dan, "other"))
-        is_calling.wait(120)
-        move(dan.study, Role.WAREHOUSE, str(dan.home / "warehouse"), reports)
-        run.result()
-    assert (move_waits.is_set(), statuses(dan)) == (True, {"answered": 10})
+    with ThreadPoolExecutor() as pool, other.lock("target-v1"):
+        moving = pool.submit(move, dan.study, Role.WAREHOUSE, str(dan.home / "warehouse"), reports)
+        assert move_waits.wait(120)
+        expose(other, "written meanwhile")
+    assert (moving.result().place, dan.values(AUTHORS)) == (str(dan.home / "warehouse"), ["written meanwhile"])
 
 
-def test_whoever_may_not_write_gets_a_verdict_and_a_second_checkout_its_remedy(dan, bucket, in_buckets, monkeypatch):
+def test_whoever_may_not_write_gets_a_verdict_and_a_second_checkout_its_remedy(planned, bucket, monkeypatch):
+    dan = planned
     call(dan.home)
     judge(dan)
+    share(dan, bucket, vault_too=True)
     (beside := dan.folder / "beside").mkdir()
     for name in ("dan.yaml", "study.json"):
         shutil.copy(dan.home / name, beside)
