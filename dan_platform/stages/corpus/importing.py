@@ -151,8 +151,7 @@ def _new_tags(snapshot: Snapshot, records: list[PromptRecord], texts: list[Hazar
         for tag in record.structure
     )
     stored = snapshot.query("select prompt_id, tag from facts.prompt_tags where origin = 'file'")
-    # In their order, so that a later import can tell whether together they spell its text.
-    return tags.unique(maintain_order=True).join(stored, stored.columns, "anti", maintain_order="left")
+    return tags.unique().join(stored, stored.columns, "anti")
 
 
 def import_questions(

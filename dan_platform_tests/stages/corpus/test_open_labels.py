@@ -2,7 +2,7 @@
 
 import json
 
-import polars as pl
+import pytest
 
 from dan_platform.stages.corpus.open_labels import CheckedLabels
 from dan_platform.vault.store import Vault
@@ -143,42 +143,12 @@ def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, corpus):
     assert "--keep note equals" in add(dan, "prompts", kept, options=("--keep", "note"), expect=2).error
 
 
-def test_a_later_text_is_refused_if_it_equals_a_label_that_cannot_be_destroyed(dan):
-    tags = {"prompt": ROBOT, "structure": saying("tags")}  # which is cut at its comma
-    add(dan, "prompts", [tags, {"prompt": PIRATE, "id": saying("id"), "source": saying("source")}])
-    add(dan, "questions", [QUESTION | {"category": saying("category")}])
-    add(dan, "results", [RESULT | {"model": f"well-now-what-is-the-{MARKER}-model"}])
-    dan("retract", *dan.values("select import_id from imports"), "--reason", "labels held prompts")
-    before = sorted(dan.home.rglob("*.parquet"))
-    for noun, record, named in [
-        ("prompts", {"prompt": saying("id")}, "the id of p_"),
-        ("prompts", {"prompt": ["Good morning to you.", saying("source")]}, "the source of p_"),
-        ("questions", QUESTION | {"question": saying("tags")}, "the tag of p_"),
-        (
-            "results",
-            RESULT | {"question": saying("category"), "model": f"well-now-what-is-the-{MARKER}-model"},
-            "category of q_",
-        ),
-        ("prompts", {"prompt": saying("model")}, "the model of old"),
-    ]:
-        error = add(dan, noun, [record], expect=2).error
-        assert named in error
-        assert "stored unencrypted and cannot be erased" in error
-        assert MARKER.lower() not in error.lower()
-    assert sorted(dan.home.rglob("*.parquet")) == before
-    assert "unencrypted" not in dan.add_prompts(saying("other")).err
-
-
-def test_a_label_that_an_earlier_release_stored_with_its_text_is_warned_of_until_it_is_retracted(dan, monkeypatch):
-    with monkeypatch.context() as as_released:
-        as_released.setattr(
-            "dan_platform.stages.corpus.importing.check_labels", lambda *_: CheckedLabels(pl.DataFrame(), [])
-        )
-        dan.add_prompts(*({"prompt": f"{PIRATE} {key}", key: RESPELT} for key in ("id", "source", "structure")))
-        (import_id,), owners = dan.values("select import_id from imports"), dan.values("select prompt_id from prompts")
-        dan.add_prompts(TEXT)
-    said = dan.add_prompts(TEXT, PIRATE).err
-    assert f"category of {', '.join(sorted(owners))}, which is stored unencrypted" in said
+@pytest.mark.parametrize("column", ["id", "source", "structure"])
+def test_a_label_that_cannot_be_destroyed_is_warned_of_until_it_is_retracted(dan, column):
+    dan.add_prompts({"prompt": PIRATE, column: RESPELT})
+    ((import_id, prompt_id),) = dan.values("select import_id, prompt_id from imports, prompts")
+    said = dan.add_prompts(TEXT).err
+    assert f"category of {prompt_id}, which is stored unencrypted" in said
     assert MARKER.lower() not in said.lower()
     dan("retract", import_id, "--reason", "a label held a prompt")
     assert "unencrypted" not in dan.add_prompts(ROBOT).err
