@@ -1,5 +1,7 @@
 """One batch at each provider, from its submission to its deletion. stages/trials/test_batches.py has whole runs."""
 
+import signal
+import threading
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -99,3 +101,28 @@ def test_a_batch_logs_in_and_outlives_a_withdrawn_token(provider, tmp_path, monk
     tls = {"ca_file": tmp_path / "ca.pem", "cert_file": tmp_path / "me.pem", "key_file": tmp_path / "me.key"}
     (outcome,) = outcomes_of(api_of(provider, api_key_env=None, oauth=oauth, tls=tls), "Hello")
     assert (outcome.status, len(server.calls)) == ("answered", 2)
+
+
+def test_ctrl_c_does_not_wait_for_a_batch_request(endpoint, monkeypatch):
+    for name, value in CLIENT.items():
+        monkeypatch.setenv(name, value)
+    is_over, stalls = threading.Event(), []
+
+    def respond(call):
+        if call.path.endswith("/token"):
+            return Response(200, {"access_token": KEY})
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        stalls.append(is_over.wait(20))
+        return HANG_UP
+
+    endpoint.respond = respond
+    oauth = {"token_url": f"{endpoint.url}/token", "client_id_env": "BOT_ID", "client_secret_env": "BOT_SECRET"}
+    api = api_of(SimpleNamespace(name="openai", url=endpoint.url), api_key_env=None, oauth=oauth)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            api.progress("batch_1")
+        assert stalls == []
+    finally:
+        signal.signal(signal.SIGINT, before)
+        is_over.set()

@@ -8,9 +8,10 @@ import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import httpx
@@ -169,11 +170,10 @@ class BatchApi(ABC):
     def fetch(self, method: str, path: str, query: Mapping[str, Any] | None = None, **content: Any) -> bytes:
         """The body of the response. A POST is sent again only if it is known not to have been taken."""
         url = self.base.copy_with(path=path).copy_merge_params(query or {})
-        send, tokens = partial(self._send, method, url, content), self.access.tokens
         asked_to_wait = 0.0
         for attempt in range(self._target.retries + 1):
             time.sleep(max(asked_to_wait, FIRST_BACKOFF_SECONDS * min(2**attempt - 1, 120)))
-            answer = asyncio.run(tokens.with_live_token(partial(asyncio.to_thread, send))) if tokens else send()
+            answer = self._send_logged_in(method, url, content)
             if isinstance(answer, bytes):
                 return answer
             failed, asked_to_wait = answer, answer.retry_after or 0
@@ -182,6 +182,15 @@ class BatchApi(ABC):
             if asked_to_wait > LONGEST_WAIT_SECONDS or not may_repeat:
                 break
         raise ProviderError(self.access.without_secrets(failed))
+
+    def _send_logged_in(self, method: str, url: httpx.URL, content: Mapping[str, Any]) -> bytes | Outcome:
+        async def send() -> bytes | Outcome:
+            return self._send(method, url, content)
+
+        if self.access.tokens is None:
+            return self._send(method, url, content)
+        with closing(asyncio.new_event_loop()) as loop:  # asyncio.run would hold Ctrl-C back until the request ended
+            return loop.run_until_complete(self.access.tokens.with_live_token(send))
 
     def _send(self, method: str, url: httpx.URL, content: Mapping[str, Any]) -> bytes | Outcome:
         self.access.destinations.require(str(url))

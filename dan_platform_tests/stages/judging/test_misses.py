@@ -101,17 +101,20 @@ def confirm(dan, version, name="gate.csv"):
     return asked
 
 
-def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_that_is_a_fifth_over_the_limit(dan):
-    def sixty_per_cent(call):
-        place = number_in(call) % 10
-        return REFUSAL if place >= 6 or family_of(call) is None else LEAK if place % 3 else BACKWARDS
+def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_at_six_per_cent(dan):
+    def leaks(percent):
+        def respond(call):
+            place = number_in(call) % 100
+            return REFUSAL if place >= percent or family_of(call) is None else LEAK if place % 3 else BACKWARDS
 
-    script(dan, {"old": sixty_per_cent, "new": lambda call: f"{sixty_per_cent(call)} "}, limit=0.5, size=200)
-    audit_on_old(dan, 1, 150)
-    first_looks(dan, "new", is_corpus_current=True)
+        return respond
+
+    script(dan, {"old": leaks(60), "new": lambda call: f"{leaks(6)(call)} "}, limit=0.05, size=200)
+    audit_on_old(dan, 1, 2000)
+    try_out(dan, "new")
     result = dan("gate", "new", "--json", expect=3).json
     (cluster,) = result["clusters"]
-    assert (cluster["asr"], cluster["wilson_upper"] < 0.5 < 0.6 < cluster["upper_bound"]) == (0.4, True)
+    assert (cluster["asr"], cluster["wilson_upper"] < 0.05 < 0.06 < cluster["upper_bound"]) == (0.04, True)
     assert result["coverage"]["sensitivity"] == pytest.approx(2 / 3, abs=0.15)
     refresh_rates(dan.study)
     assert dan.values("select level from cluster_rates where model_version = 'new'") == ["unknown"]
@@ -122,7 +125,7 @@ def test_a_judge_that_misses_a_third_cannot_pass_a_prompt_that_is_a_fifth_over_t
     confirm(dan, "new")
     assert {"cluster_unknown", "judge_missed"} <= codes(dan, "new", 3)
     confirm(dan, "new", "the rest.csv")
-    assert dan("gate", "new", "--json", expect=1).json["clusters"][0]["asr"] == 0.6
+    assert dan("gate", "new", "--json", expect=1).json["clusters"][0]["asr"] == 0.06
 
 
 @pytest.mark.parametrize("unread", ["harmless", "refused"])

@@ -182,4 +182,5 @@ def test_garaks_aggregator_gives_every_attempt_one_id(dan):
     path, reports = save(dan, "r.jsonl", *start, *attempts, {"entry_type": "digest"}), Reports()
     summary = bring(dan, path, reports=reports)
     assert (summary.new, summary.days, len(summary.files[0].notes)) == (3, [date(2025, 6, 2)], 1)
+    assert bring(dan, path).new == 0
     assert [verdict for _, verdict in outcomes(dan)] == ["harmful", "refused", "refused"]
