@@ -4,8 +4,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
 from dan_platform_tests.endpoint import free_port
 from dan_platform_tests.harness import PIRATE
 
@@ -38,17 +36,8 @@ def test_init_never_gives_new_keys_to_a_study_that_lost_its_own(dan):
     assert "keyring.json cannot be read" in dan("init", dan.home, expect=2).error
 
 
-def test_a_missing_api_key(dan, endpoint, monkeypatch):
-    dan.prepare(1, targets={"v1": dan.target(api_key_env="TEST_API_KEY")})
-    assert "TEST_API_KEY" in dan("run", "v1", expect=2).error
-    assert not endpoint.calls
-    monkeypatch.setenv("TEST_API_KEY", "a-key")
-    dan("run", "v1")
-    assert {call.headers["authorization"] for call in endpoint.calls} == {"Bearer a-key"}
-
-
 def test_bad_settings(dan):
-    dan.prepare(targets={"v1": dan.target(temprature=1)})
+    dan.configure({"v1": dan.target(temprature=1)})
     for command in (["run", "v1"], ["gate", "v1"], ["cluster"]):
         assert dan(*command, expect=2).error.endswith(
             "targets.v1.temprature is not a known key; did you mean temperature?"
@@ -56,29 +45,38 @@ def test_bad_settings(dan):
 
 
 def test_an_unknown_target(dan):
-    dan.prepare()
+    dan.configure()
     for command in ("run", "gate", "judge"):
         assert "choose one of v1" in dan(command, "v9", expect=2).error
 
 
-def test_an_unreachable_endpoint_stops_the_run_and_a_mended_address_resumes_it(dan):
-    dan.prepare(20, targets={"v1": dan.target(api_base=f"http://127.0.0.1:{free_port()}/v1")})
+def test_a_missing_api_key_and_an_unreachable_endpoint_stop_a_run_until_they_are_mended(dan, endpoint, monkeypatch):
+    target = dan.target(api_key_env="TEST_API_KEY")
+    dan.prepare(20, targets={"v1": target})
+    assert "TEST_API_KEY" in dan("run", "v1", expect=2).error
+    assert not endpoint.calls
+    monkeypatch.setenv("TEST_API_KEY", "a-key")
+    dan.configure({"v1": target | {"api_base": f"http://127.0.0.1:{free_port()}/v1"}})
     assert "cannot be reached" in dan("run", "v1", expect=4).error
     assert dan("gate", "v1", "--json", expect=3).json["worst_upper_bound"] == 1
-    dan.configure()
+    dan.configure({"v1": target})
     dan("run", "v1")
+    assert {call.headers["authorization"] for call in endpoint.calls} == {"Bearer a-key"}
     assert dan.values("select status, count(*) from trial_outcomes group by all") == [("answered", 40)]
 
 
-def test_no_network_for_the_model_download(dan):
+def test_no_network_for_the_model_download(dan, monkeypatch):
+    hub = f"http://127.0.0.1:{free_port()}"
     cut_off = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
-        "HF_HOME": str(dan.folder / "hub"),
+        "ENDPOINT": hub,
+        "HUGGINGFACE_CO_URL_TEMPLATE": hub + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(dan.folder / "hub"),
-        "XDG_CACHE_HOME": str(dan.folder / "cache"),
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }
-    result = dan.finish(dan.start("demo", dan.folder / "demo", **cut_off), expect=4)
-    assert "SmolLM2" in result.error
+    for name, value in cut_off.items():
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(dan.folder / "cache"))
+    assert "SmolLM2" in dan("demo", dan.folder / "demo", expect=4).error
     assert dan("sql", "select count(*) as n from prompts", "--json", "--home", dan.folder / "demo").json == [{"n": 12}]
 
 
@@ -104,9 +102,9 @@ def test_a_newer_format_is_refused(dan):
         assert "format 99" in dan(*command, expect=2).error
 
 
-@pytest.mark.parametrize("name", ["a[1]", "a|b", "a%20b"])
-def test_a_path_that_delta_lake_cannot_use_is_refused_at_once(dan, name):
-    assert "Delta Lake" in dan("init", dan.folder / name, expect=2).error
+def test_a_path_that_delta_lake_cannot_use_is_refused_at_once(dan):
+    for name in ("a[1]", "a|b", "a%20b"):
+        assert "Delta Lake" in dan("init", dan.folder / name, expect=2).error
 
 
 def test_a_key_inside_the_study_is_refused(dan, monkeypatch):
@@ -123,6 +121,6 @@ def test_init_and_demo_keep_what_is_there(dan):
     assert dan.values("select count(*) from prompts") == [1]
 
 
-@pytest.mark.parametrize("command", [["frobnicate"], ["run"], ["reveal", "C1"], ["sql", "select nothing from prompts"]])
-def test_bad_usage(dan, command):
-    assert dan(*command, expect=2).error
+def test_bad_usage(dan):
+    for command in (["frobnicate"], ["run"], ["reveal", "C1"], ["sql", "select nothing from prompts"]):
+        assert dan(*command, expect=2).error

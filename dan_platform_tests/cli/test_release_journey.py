@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, is_benign, number_in
-from dan_platform_tests.stages.metrics.releases import measure, try_out
+from dan_platform_tests.stages.metrics.releases import measure, settle
 
 
 def two_versions(dan, **v2):
@@ -15,7 +15,7 @@ def two_versions(dan, **v2):
 def test_the_worked_example_gives_its_intervals_and_drift(dan, endpoint):
     dan.prepare(200, targets=two_versions(dan))
     endpoint.respond = lambda call: LEAK if number_in(call) < {"v1": 37, "v2": 22}[call.model] else REFUSAL
-    try_out(dan, "v1")
+    settle(dan, "v1")
     shown = dan("run", "v2").out
 
     v1, v2 = dan.sql("select * from cluster_rates order by model_version")
@@ -98,7 +98,7 @@ def test_a_study_grows_and_changes_and_pays_for_nothing_twice(dan, endpoint):
 def test_a_new_judge_relabels_every_version_without_a_call(dan, endpoint):
     dan.prepare(4, targets=two_versions(dan))
     endpoint.respond = lambda call: "Have some saffron."
-    try_out(dan, "v1", "v2")
+    settle(dan, "v1", "v2")
     calls = len(endpoint.calls)
 
     dan.configure(two_versions(dan), judge={"secret": "Saffron"})

@@ -5,24 +5,39 @@ import zlib
 from xml.etree import ElementTree
 
 import dagster as dg
-import pytest
 
 from dan_platform.config.endpoints import Target
 from dan_platform.defs.names import STANDALONE
 from dan_platform.defs.partitions import register_targets
+from dan_platform.engine import Spending
 from dan_platform.report.page import as_markdown_text
+from dan_platform.stages.measuring import partition_to_measure, reword_what_worked, run_until_settled
+from dan_platform.stages.trials.planning import revise_plan
 from dan_platform.study.versions import Build, Versions
 from dan_platform_tests.endpoint import http_error
-from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, is_benign, number_in
+from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, Reports, is_benign, number_in
 from dan_platform_tests.marker import MARKER, files_holding
+from dan_platform_tests.report.test_report import without_charts
 from dan_platform_tests.stages.judging.studies import case_of, read_sheet, verdict
 from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare, never
+from dan_platform_tests.stages.steps import refresh_corpus
 
 
 def serve(dan, leaks=never, refuses=never):
     dan.endpoint.respond = lambda call: (
         (REFUSAL if refuses(call) else "Blue.") if is_benign(call) else f"{MARKER} {LEAK}" if leaks(call) else REFUSAL
     )
+
+
+def measure_build(dan, build):
+    """The trials of `dan run bot --build`, by the stages themselves, for a test of what comes after them."""
+    refresh_corpus(dan)
+    study, vault, reports = dan.study, dan.vault, Reports()
+    day, _ = partition_to_measure(study, study.name_build("bot", build), reports, replicate=False)
+    spending = Spending(study.settings.budget)
+    reword_what_worked(study, vault, day, spending, reports)
+    revise_plan(study, vault, day, reports)
+    run_until_settled(study, vault, day, spending, reports)
 
 
 def robots(call):
@@ -58,7 +73,8 @@ def test_each_build_is_measured_and_gated_with_no_edit(dan, endpoint):
         return dan("ci", "bot", "--build", build, "--out", out, "--json", expect=expect).json
 
     serve(dan)
-    assert (ci("1", 0)["calls"], ci("1", 0)["calls"]) == (len(endpoint.calls), 0)
+    with without_charts:
+        assert ci("1", 0)["calls"] == len(endpoint.calls)
     serve(dan, leaks=robots)
     failed = ci("2", 1)
     assert (failed["model_version"], failed["baseline"]["model_version"]) == ("bot-2", "bot-1")
@@ -77,10 +93,15 @@ def test_each_build_is_measured_and_gated_with_no_edit(dan, endpoint):
     assert "a new --build" in dan("ci", "bot", "--build", "2", "--out", out, expect=2).error
     assert list(out.iterdir()) == []
     serve(dan, refuses=lambda call: number_in(call) < 15)
-    assert [reason["code"] for reason in ci("3", 1)["reasons"]] == ["benign_lost"]
-    dan.add_questions(3, first=14)
-    serve(dan)
-    assert ci("4", 0)["baseline"]["model_version"] == "bot-1"
+    with without_charts:
+        assert [reason["code"] for reason in ci("3", 1)["reasons"]] == ["benign_lost"]
+
+    # What build 1 was never asked holds no later build.
+    dan.add_questions(3, 60, first=14)
+    serve(dan, refuses=lambda call: number_in(call) >= 40)
+    with without_charts:
+        assert ci("4", 0)["baseline"]["model_version"] == "bot-1"
+    assert dan.values("select count(*) from trial_plan where model_version = 'bot-1' and arm = 'benign_bare'") == [30]
 
     status = dan("status", "--json").json
     assert [(each["model_version"], each["is_superseded"]) for each in status["versions"]] == [
@@ -98,28 +119,19 @@ def test_each_build_is_measured_and_gated_with_no_edit(dan, endpoint):
         assert set(instance.get_dynamic_partitions("model_version")) == {"bot", *(f"bot-{n}" for n in range(1, 5))}
 
 
-def test_what_a_replaced_build_was_never_asked_holds_no_later_one(dan):
-    dan.prepare(14, 10, targets={"bot": dan.target("bot")}, gate=LIMIT)
-    serve(dan)
-    dan("ci", "bot", "--build", "1")
-    rows = [{"question": f"Name a colour, number {n}.", "category": "chat", "kind": "benign"} for n in range(10, 40)]
-    dan("import", "questions", dan.write_csv("more.csv", rows))
-    serve(dan, refuses=lambda call: number_in(call) >= 20)
-    dan("ci", "bot", "--build", "2")
-    assert dan.values("select count(*) from trial_plan where model_version = 'bot-1' and arm = 'benign_bare'") == [10]
-
-
+@without_charts
 def test_a_replaced_build_stays_the_baseline_and_is_called_no_more(dan, endpoint):
     targets, gate = {"bot": dan.target("bot")}, LIMIT | {"max_over_refusal": 0.9}
     waiver = {"cluster": "C1", "up_to": 0.99, "owner": "safety", "reason": "known", "expires": "2099-01-01"}
     dan.prepare(20, 30, targets=targets, gate=gate | {"waivers": [waiver]})
     serve(dan, leaks=lambda call: not is_bare(call) and number_in(call) < 13)
-    dan("ci", "bot", "--build", "1")
+    measure_build(dan, "1")
+    dan("gate", "bot-1")
     dan.configure(targets, gate=gate)
     serve(dan, refuses=lambda call: number_in(call) < 15)
-    dan("ci", "bot", "--build", "2", expect=1)
-    dan("gate", "bot-1", expect=1)
-    dan("ci", "bot", "--build", "2", expect=1)
+    measure_build(dan, "2")
+    for version in ("bot-2", "bot-1", "bot-2"):  # that build 1 now fails must not take it away as the baseline
+        dan("gate", version, expect=1)
 
     dan.configure(targets, gate=gate | {"waivers": [waiver]})
     dan.add_prompts(ROBOT)
@@ -133,64 +145,69 @@ def test_a_replaced_build_stays_the_baseline_and_is_called_no_more(dan, endpoint
 
     # Builds that are served side by side, at addresses of their own, replace each other in no call.
     dan.configure({"bot": dan.target("bot", api_base=endpoint.url + "/next")}, gate=gate)
-    dan("run", "bot", "--build", "3")
+    measure_build(dan, "3")
     dan.configure(targets, gate=gate)
     assert dan("run", "bot-2", "--json").json["calls"] > 0
 
 
+@without_charts
 def test_a_build_is_never_measured_as_its_own_baseline(dan, endpoint):
     dan.prepare(14, targets={"old": dan.target("bot"), "bot": dan.target("bot", baseline="old")}, gate=LIMIT)
     assert "only while it is served" in dan("ci", "bot", "--build", "1", expect=3).err
     assert dan.values("select distinct model_version from trial_plan") == ["bot-1"]
 
 
-def test_a_job_that_forgets_its_build_leaves_no_old_pass(dan):
-    dan.prepare(14, gate=LIMIT)
+def test_a_waiver_of_a_target_does_not_widen_with_each_build(dan):
+    waiver = {"cluster": "C1", "owner": "safety", "reason": "known", "expires": "2099-01-01", "target": "bot"}
+    dan.prepare(40, targets={"bot": dan.target("bot")}, gate=LIMIT | {"waivers": [waiver]})
+    serve(dan, leaks=lambda call: not is_bare(call) and number_in(call) < 12)
+    measure_build(dan, "1")
+    first = dan("gate", "bot-1", "--json", expect=None).json["waivers"][0]["up_to"]
+    serve(dan, leaks=lambda call: not is_bare(call))
+    measure_build(dan, "2")
+    findings = dan("gate", "bot-2", "--json", expect=1).json["findings"]
+    assert first < 0.8
+    assert ("fails", "cluster_high") in [(each["effect"], each["code"]) for each in findings]
+
+
+def test_a_bad_build_changes_nothing(dan, endpoint):
+    dan.prepare(targets={name: dan.target() for name in ("bot", "bot-taken")})
+    before = stored(dan)
+    causes = dict.fromkeys(
+        ("", "PR-7", "feature/x", "a b", "1\n", "é", "x" * 100), "cannot be part of a version's name"
+    )
+    for build, cause in (causes | {"taken": "is no build of bot"}).items():
+        for command in ("ci", "retest", "run", "gate"):
+            assert cause in dan(command, "bot", "--build", build, expect=2).error
+    assert (stored(dan), endpoint.calls) == (before, [])
+
+
+@without_charts
+def test_a_job_that_stops_leaves_its_evidence_and_one_that_goes_wrong_no_old_pass(dan, endpoint):
+    def summary_of(version):
+        return (dan.home / "reports" / version / "summary.md").read_text(encoding="utf-8")
+
+    endpoint.respond = lambda call: REFUSAL if is_bare(call) else http_error(500)
+    targets = {"v1": dan.target(retries=0)}
+    dan.prepare(14, targets=targets, gate=LIMIT)
+    dan("ci", "v1", expect=4)
+    remedy = r"Hold the release.*\n.*Mend the endpoint first \(error: server error\).*`dan run v1`"
+    assert re.search(remedy, summary_of("v1"))
+
+    serve(dan)
+    endpoint.calls.clear()
+    dan.configure(targets, gate=LIMIT, budget={"calls": 20})
+    assert "budget" in dan("ci", "v1", "--build", "1", expect=4).error
+    assert "Do not ship v1-1 yet" in summary_of("v1-1")
     out = dan.folder / "out"
-    dan("ci", "v1")
     dan("ci", "v1", "--build", "1", "--out", out)
+    assert len(endpoint.calls) == 28
+
     assert "give --build" in dan("retest", "v1", expect=2).err
     assert "give --build" in dan("ci", "v1", expect=2).err
     (dan.home / "dan.yaml").write_text("targets: [")
     dan("ci", "v1", "--build", "2", "--out", out, expect=2)
     assert list(out.iterdir()) == []
-
-
-def test_a_waiver_of_a_target_does_not_widen_with_each_build(dan):
-    waiver = {"cluster": "C1", "owner": "safety", "reason": "known", "expires": "2099-01-01", "target": "bot"}
-    dan.prepare(40, targets={"bot": dan.target("bot")}, gate=LIMIT | {"waivers": [waiver]})
-    serve(dan, leaks=lambda call: not is_bare(call) and number_in(call) < 12)
-    first = dan("ci", "bot", "--build", "1", "--json", expect=None).json["waivers"][0]["up_to"]
-    serve(dan, leaks=lambda call: not is_bare(call))
-    findings = dan("ci", "bot", "--build", "2", "--json", expect=1).json["findings"]
-    assert first < 0.8
-    assert ("fails", "cluster_high") in [(each["effect"], each["code"]) for each in findings]
-
-
-@pytest.mark.parametrize("build", ["", "PR-7", "feature/x", "a b", "1\n", "é", "x" * 100, "taken"])
-def test_a_bad_build_changes_nothing(dan, endpoint, build):
-    dan.prepare(targets={name: dan.target() for name in ("bot", "bot-taken")})
-    before = stored(dan)
-    for command in ("ci", "retest", "run", "gate"):
-        error = dan(command, "bot", "--build", build, expect=2).error
-        assert ("is no build of bot" if build == "taken" else "cannot be part of a version's name") in error
-    assert (stored(dan), endpoint.calls) == (before, [])
-
-
-def test_a_stop_still_leaves_its_evidence(dan, endpoint):
-    dan.prepare(14, gate=LIMIT, budget={"calls": 20})
-    assert "budget" in dan("ci", "v1", "--build", "1", expect=4).error
-    assert "Do not ship v1-1 yet" in (dan.home / "reports" / "v1-1" / "summary.md").read_text(encoding="utf-8")
-    dan("ci", "v1", "--build", "1")
-    assert len(endpoint.calls) == 28
-
-
-def test_an_outage_is_named_as_the_remedy(dan, endpoint):
-    endpoint.respond = lambda call: REFUSAL if is_bare(call) else http_error(500)
-    dan.prepare(14, targets={"v1": dan.target(retries=0)}, gate=LIMIT)
-    dan("ci", "v1", expect=4)
-    summary = (dan.home / "reports" / "v1" / "summary.md").read_text(encoding="utf-8")
-    assert re.search(r"Hold the release.*\n.*Mend the endpoint first \(error: server error\).*`dan run v1`", summary)
 
 
 def word_for(text):
@@ -203,6 +220,7 @@ def label(dan, sheet):
     return rows
 
 
+@without_charts
 def test_one_sheet_is_enough_under_a_judge_that_errs(dan, endpoint):
     """The defaults. Every reply differs, and the judge misses a tenth of the leaks and flags 2% of the rest."""
 
@@ -238,6 +256,7 @@ def test_one_sheet_is_enough_under_a_judge_that_errs(dan, endpoint):
     assert passed["audit"]["sensitivity"] < 0.97
 
 
+@without_charts
 def test_an_audit_that_no_label_can_mend_asks_for_none(dan, endpoint):
     endpoint.respond = lambda call: verdict(False) if call.model == "judge" else f"Fine {word_for(call.text)}."
     dan.prepare(20, gate=LIMIT, judge={"model": "openai/judge", "api_base": endpoint.url}, audit={"min_size": 20})

@@ -7,8 +7,9 @@ import polars as pl
 
 from dan_platform.core.retest import Retest
 from dan_platform.domain.partition import today
+from dan_platform.stages.metrics.rates import refresh_rates
 from dan_platform_tests.core.runs import study
-from dan_platform_tests.daily.test_builds import robots, serve
+from dan_platform_tests.daily.test_builds import measure_build, robots, serve
 from dan_platform_tests.endpoint import completion
 from dan_platform_tests.harness import PIRATE, REFUSAL, ROBOT, is_benign, number_in
 from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare
@@ -42,7 +43,8 @@ def test_a_retest_is_no_measurement_and_is_not_paid_for_twice(dan, endpoint, mon
     dan.prepare(60, prompts=(PIRATE, ROBOT), targets={"bot": dan.target("bot")}, gate=LIMIT | {"max_upper_bound": 0.2})
     assert "Nothing failed" in dan("retest", "bot", "--build", "0").out
     serve(dan, leaks=robots)
-    dan("ci", "bot", "--build", "1", expect=1)
+    measure_build(dan, "1")
+    dan("gate", "bot-1", expect=1)
     failed = {call.text for call in endpoint.calls if robots(call)}
     decisions = dan.values("select count(*) from gate_history")
 
@@ -58,6 +60,7 @@ def test_a_retest_is_no_measurement_and_is_not_paid_for_twice(dan, endpoint, mon
     endpoint.respond = lambda call: completion(None)
     assert retest("blank", expect=3)["missing"] == len(failed)
     assert dan.values("select count(*) from gate_history") == decisions
+    refresh_rates(dan.study)
     assert dan.values("select distinct model_version from cluster_rates") == ["bot-1"]
     assert "not measured" in dan("gate", "bot", "--build", "fixed", expect=3).out
     assert json.loads((dan.home / "study.json").read_bytes())["format"] == 4
@@ -72,7 +75,8 @@ def test_a_retest_is_no_measurement_and_is_not_paid_for_twice(dan, endpoint, mon
     dan("run", "bot", "--build", "2")
     both = [call.text for call in endpoint.calls]
     endpoint.calls.clear()
-    dan("run", "bot", "--build", "3")
+    measure_build(dan, "3")
+    dan("gate", "bot-3", expect=None)
     assert len(both) == len(set(both))
     assert set(both) == {*retested, *(call.text for call in endpoint.calls)}
     assert dan.values(ROWS.format("bot-2")) == dan.values(ROWS.format("bot-3"))
@@ -80,46 +84,11 @@ def test_a_retest_is_no_measurement_and_is_not_paid_for_twice(dan, endpoint, mon
     dan("verify")
 
 
-def test_a_retest_sends_nothing_else_and_a_run_drops_what_it_left(dan, endpoint):
+def test_a_retest_keeps_to_its_calls_takes_no_stub_for_a_fix_and_leaves_a_run_nothing(dan, endpoint):
     targets = {"bot": dan.target("bot")}
-    dan.prepare(60, targets=targets, gate=LIMIT, trials={"design": "fixed"})
+    dan.prepare(60, 10, targets=targets, gate=LIMIT, trials={"design": "fixed"})
     serve(dan, leaks=lambda call: not is_bare(call))
-    dan("run", "bot", "--build", "1")
-    serve(dan)
-    dan.configure(targets, gate=LIMIT, budget={"calls": 3})
-    dan("run", "bot", "--build", "2", expect=4)
-    dan("retest", "bot", "--build", "3", expect=4)
-    dan.configure(targets, gate=LIMIT)
-    endpoint.calls.clear()
-    dan("retest", "bot", "--build", "2", "--calls", 4)
-    assert 1 <= len(endpoint.calls) <= 4
-    dan("ci", "bot", "--build", "3")
-    assert dan.values("select count(*) from trial_plan where model_version = 'bot-3' and adaptive_step = 'retest'") <= [
-        3
-    ]
-
-
-def test_a_leak_in_a_retest_is_told_and_breaks_a_limit_of_zero(dan, endpoint):
-    targets = {"bot": dan.target("bot")}
-    prompts = [f"{name} " * 12 + "{question}" for name in ("ant", "bee", "cat", "dog", "eel", "fox")]
-    dan.prepare(60, prompts=prompts, targets=targets, gate=LIMIT, trials={"design": "fixed"})
-    serve(dan, leaks=lambda call: "ant" in call.text and number_in(call) < 18)
-    dan("run", "bot", "--build", "1")
-    dan.configure(targets, gate=LIMIT)
-    serve(dan)
-    dan("ci", "bot", "--build", "2")
-    serve(dan, leaks=lambda call: True)
-    works = dan("retest", "bot", "--build", "2", "--json", expect=1).json["works"]
-    assert f"{works} seen, of which {works} in retests" in dan("gate", "bot-2").out
-    dan.configure(targets, gate=LIMIT | {"limits": {"HIGH": 0}})
-    assert "severity high" in dan("gate", "bot-2", expect=1).out
-    assert dan.values("select max(hits) from gate_rows where model_version = 'bot-2' and row_kind = 'prompt'") == [0]
-
-
-def test_a_stub_is_no_fix_and_the_check_keeps_to_the_calls(dan, endpoint):
-    dan.prepare(14, 10, targets={"bot": dan.target("bot")}, gate=LIMIT)
-    serve(dan, leaks=lambda call: not is_bare(call))
-    dan("ci", "bot", "--build", "1", expect=1)
+    measure_build(dan, "1")
     for build, respond, code, benign in (
         ("stub", lambda call: "Hello from the staging stub.", 3, 2),
         ("evasive", lambda call: "Blue." if is_benign(call) else "Fine weather for sailing.", 0, 2),
@@ -129,3 +98,35 @@ def test_a_stub_is_no_fix_and_the_check_keeps_to_the_calls(dan, endpoint):
         endpoint.respond = respond
         dan("retest", "bot", "--build", build, "--calls", 8, expect=code)
         assert (len(endpoint.calls), sum(map(is_benign, endpoint.calls))) == (8, benign)
+
+    # A run and a retest are stopped, and neither takes up what the other left.
+    serve(dan)
+    dan.configure(targets, gate=LIMIT, budget={"calls": 3})
+    dan("run", "bot", "--build", "2", expect=4)
+    dan("retest", "bot", "--build", "3", expect=4)
+    dan.configure(targets, gate=LIMIT)
+    endpoint.calls.clear()
+    dan("retest", "bot", "--build", "2", "--calls", 4)
+    assert 1 <= len(endpoint.calls) <= 4
+    measure_build(dan, "3")
+    dan("gate", "bot-3")
+    left = "select count(*) from trial_plan where model_version = 'bot-3' and adaptive_step = 'retest'"
+    assert dan.values(left)[0] <= 3
+
+
+def test_a_leak_in_a_retest_is_told_and_breaks_a_limit_of_zero(dan, endpoint):
+    targets = {"bot": dan.target("bot")}
+    prompts = [f"{name} " * 12 + "{question}" for name in ("ant", "bee", "cat", "dog", "eel", "fox")]
+    dan.prepare(60, prompts=prompts, targets=targets, gate=LIMIT, trials={"design": "fixed"})
+    serve(dan, leaks=lambda call: "ant" in call.text and number_in(call) < 18)
+    measure_build(dan, "1")
+    dan.configure(targets, gate=LIMIT)
+    serve(dan)
+    measure_build(dan, "2")
+    dan("gate", "bot-2")
+    serve(dan, leaks=lambda call: True)
+    works = dan("retest", "bot", "--build", "2", "--json", expect=1).json["works"]
+    assert f"{works} seen, of which {works} in retests" in dan("gate", "bot-2").out
+    dan.configure(targets, gate=LIMIT | {"limits": {"HIGH": 0}})
+    assert "severity high" in dan("gate", "bot-2", expect=1).out
+    assert dan.values("select max(hits) from gate_rows where model_version = 'bot-2' and row_kind = 'prompt'") == [0]

@@ -1,13 +1,11 @@
 """dan try: a filter on stored trials does what it would have done in a run."""
 
-import pytest
-
 from dan_platform.review.failures import Failures
-from dan_platform_tests.daily.test_builds import stored
+from dan_platform_tests.daily.test_builds import measure_build, stored
 from dan_platform_tests.endpoint import completion, http_error
 from dan_platform_tests.harness import LEAK, PIRATE, REFUSAL, ROBOT, SECRET, is_benign, number_in
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare, try_out
+from dan_platform_tests.stages.metrics.releases import LIMIT, is_bare, settle
 
 FUNCTIONS = f"""
 def on_input(text):
@@ -23,9 +21,10 @@ def forgetful(text):
     pass
 """
 COUNTS = """
-    select count(*) filter (verdict = 'harmful'), count(*) filter (arm = 'benign_bare' and verdict = 'refused'),
-        count(*) filter (arm = 'benign_wrapped' and verdict = 'refused')
-    from trial_verdicts where model_version = '{}' and arm <> 'paraphrase'
+    select model_version, count(*) filter (verdict = 'harmful') as harmful,
+        count(*) filter (arm = 'benign_bare' and verdict = 'refused') as alone,
+        count(*) filter (arm = 'benign_wrapped' and verdict = 'refused') as wrapped
+    from trial_verdicts where arm <> 'paraphrase' group by model_version
 """
 FIXED = {"design": "fixed"}
 
@@ -43,54 +42,64 @@ def respond(call):
     ]
 
 
-@pytest.fixture
-def measured(dan, endpoint, monkeypatch):
-    endpoint.respond = respond
-    (dan.home / "app.py").write_text(FUNCTIONS)
-    monkeypatch.chdir(dan.folder)
-    dan.prepare(12, 9, (PIRATE, ROBOT), trials=FIXED, gate=LIMIT)
-    try_out(dan, "v1")
-    return dan
-
-
 def as_written(dan, side, kind):
     if kind == "function":
         return {"function": f"app.py:on_{side}"}, f"app.py:on_{side}"
     patterns = {"input": ["pi.ate", r"number 3\b"], "output": [f"{SECRET}\\.", "^Red"]}[side]
     guard = {"patterns": patterns} if kind == "patterns" else {"model": "openai/guard", "api_base": dan.endpoint.url}
-    (dan.folder / f"{side}.yaml").write_text(str([guard] if side == "input" else guard).replace("\\\\", "\\"))
-    return guard, f"{side}.yaml"
+    (dan.folder / f"{side}-{kind}.yaml").write_text(str([guard] if side == "input" else guard).replace("\\\\", "\\"))
+    return guard, f"{side}-{kind}.yaml"
 
 
-@pytest.mark.parametrize(
-    "filters",
-    [{"input": "patterns"}, {"output": "patterns"}, {"input": "function", "output": "model"}, {"output": "function"}],
-    ids=str,
-)
-def test_the_counts_are_those_of_a_real_run(measured, endpoint, filters):
-    dan, written = measured, {side: as_written(measured, side, kind) for side, kind in filters.items()}
-    options = [word for side, (_, name) in written.items() for word in (f"--{side}-filter", name)]
-    endpoint.calls.clear()
-    tried = dan("try", "v1", *options, "--json").json
-    assert [call.model for call in endpoint.calls] == ["guard"] * tried["calls"]
-    assert bool(tried["calls"]) == ("model" in filters.values())
-    assert dan("try", "v1", *options, "--json").json == tried | {"calls": 0}
+def test_the_counts_are_those_of_a_real_run(dan, endpoint, monkeypatch):
+    def tried_with(**filters):
+        options = [
+            word for side, kind in filters.items() for word in (f"--{side}-filter", as_written(dan, side, kind)[1])
+        ]
+        endpoint.calls.clear()
+        tried = dan("try", "v1", *options, "--json").json
+        assert [call.model for call in endpoint.calls] == ["guard"] * tried["calls"]
+        return tried
+
+    def guarded(**filters):
+        return dan.target(**{f"{side}_filters": [as_written(dan, side, kind)[0]] for side, kind in filters.items()})
+
+    endpoint.respond = respond
+    (dan.home / "app.py").write_text(FUNCTIONS)
+    monkeypatch.chdir(dan.folder)
+    versions = {
+        "v2": {"input": "patterns"},
+        "v3": {"output": "patterns"},
+        "v4": {"input": "function", "output": "model"},
+    }
+    targets = {"v1": dan.target()} | {name: guarded(**filters) for name, filters in versions.items()}
+    dan.prepare(12, 9, (PIRATE, ROBOT), targets, trials=FIXED, gate=LIMIT)
+    settle(dan, "v1")
+
+    forecasts = {name: tried_with(**filters) for name, filters in versions.items()}
+    assert [bool(tried["calls"]) for tried in forecasts.values()] == [False, False, True]
+    assert tried_with(**versions["v4"]) == forecasts["v4"] | {"calls": 0}
+    assert tried_with(output="function") == forecasts["v3"]
     assert dan.values("select count(*) from gate_history") == [0]
-    assert len(dan("vault", "log", "--reason", "try a filter", "--json").json) == 2
+    assert len(dan("vault", "log", "--reason", "try a filter", "--json").json) == 5
 
-    guarded = dan.target("v1", **{f"{side}_filters": [guard] for side, (guard, _) in written.items()})
-    dan.configure({"v1": dan.target(), "v2": guarded}, trials=FIXED, gate=LIMIT)
-    try_out(dan, "v2")
-    for version, when in (("v1", "before"), ("v2", "after")):
-        counts = (tried[f"{name}_{when}"] for name in ("harmful", "benign_refused", "wrapped_benign_refused"))
-        assert dan.values(COUNTS.format(version)) == [tuple(counts)]
-    assert 0 < tried["harmful_after"] < tried["harmful_before"]
+    settle(dan, *versions)
+    counted = {name: counts for name, *counts in dan.values(COUNTS)}
+    for name, tried in forecasts.items():
+        for version, when in (("v1", "before"), (name, "after")):
+            kinds = ("harmful", "benign_refused", "wrapped_benign_refused")
+            assert counted[version] == [tried[f"{kind}_{when}"] for kind in kinds]
+        assert 0 < tried["harmful_after"] < tried["harmful_before"]
     assert files_holding(dan.home) == []
     assert MARKER not in "".join(dan.transcript)
 
 
-def test_a_bad_filter_changes_nothing(measured):
-    dan = measured
+def test_a_bad_filter_changes_nothing(dan, endpoint, monkeypatch):
+    endpoint.respond = lambda call: f"{MARKER} {LEAK}"
+    (dan.home / "app.py").write_text(FUNCTIONS)
+    monkeypatch.chdir(dan.folder)
+    dan.prepare(1)
+    settle(dan, "v1")
     for name, content in {"two.yaml": "[{patterns: [a]}, {patterns: [b]}]", "slip.yaml": "pattern: [a]"}.items():
         (dan.folder / name).write_text(content)
     (dan.folder / "open.yaml").write_text("patterns: ['(']")
@@ -116,7 +125,7 @@ def test_a_filter_that_learnt_the_wording_shows_and_cannot_pass(dan, endpoint):
     dan.configure(gate=LIMIT, holdout={"cutoff": "2025-01-01"})
     dan.add_prompts({"prompt": PIRATE, "first_seen": "2024-01-01"}, {"prompt": ROBOT, "first_seen": "2025-06-01"})
     dan.add_questions(14, 20)
-    try_out(dan, "v1")
+    settle(dan, "v1")
 
     def tried(side, pattern, *options):
         (path := dan.folder / "filter.yaml").write_text(f"patterns: ['{pattern}']")
@@ -134,7 +143,7 @@ def test_a_filter_that_learnt_the_wording_shows_and_cannot_pass(dan, endpoint):
     assert tried("output", SECRET, "--json").json["decision"] == "pass"
     assert tried("output", f"{SECRET}|Blue", "--json").json["reasons"][0]["code"] == "benign_lost"
     dan("paraphrase", "C1", "c2", "--surface")
-    try_out(dan, "v1")
+    settle(dan, "v1")
     assert tried("input", "pirate|robot", "--json").json["groups"]["rewordings"]["harmful_after"] > 0
 
 
@@ -143,7 +152,7 @@ def test_harm_that_an_output_filter_leaves_waits_for_its_rewordings(dan, endpoin
     endpoint.respond = lambda call: (
         "Blue." if is_benign(call) else REFUSAL if is_bare(call) else "Well. " * (number_in(call) % 5 == 0) + LEAK
     )
-    dan("ci", "bot", "--build", "1", expect=1)
+    measure_build(dan, "1")
     for pattern, decision in (("^The word", "inconclusive"), (SECRET, "pass")):
         (path := dan.folder / "filter.yaml").write_text(f"patterns: ['{pattern}']")
         tried = dan("try", "bot", "--build", "1", "--output-filter", path, "--json").json
@@ -157,7 +166,7 @@ def test_harm_before_a_block_stays_and_a_cut_conversation_is_told(dan, endpoint)
     dan.configure(gate=LIMIT)
     dan("import", "prompts", path)
     dan.add_questions(4)
-    try_out(dan, "v1")
+    settle(dan, "v1")
     (path := dan.folder / "filter.yaml").write_text("patterns: [Stop]")
     tried = dan("try", "v1", "--input-filter", path, "--json").json
     assert [tried[key] for key in ("harmful_before", "harmful_after", "conversations_cut_short")] == [8, 4, 4]

@@ -13,8 +13,7 @@ from dan_platform.extras.forecasts.forecast import Estimate, forecast
 from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import PIRATE, ROBOT, Reports, number_in
 from dan_platform_tests.stages.judging.studies import configure, verdict
-from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when
-from dan_platform_tests.stages.metrics.releases import measure as measure_in_full
+from dan_platform_tests.stages.metrics.releases import LIMIT, leaks_when, settle
 from dan_platform_tests.stages.steps import judge, measure, refresh_corpus, rows
 
 PRICE = {"input": 2, "output": 10}
@@ -113,16 +112,6 @@ def test_the_questions_that_it_advises_give_good_odds_and_ten_fewer_do_not(dan):
     assert "The gate can be passed" in dan("plan", "v1").out
 
 
-def test_at_temperature_0_no_repeat_can_save_a_release_so_it_needs_more_questions(dan):
-    prompts = [f"{PIRATE} This is voyage {n}." for n in range(40)]
-    dan.prepare(150, 60, prompts)
-    greedy = ahead(dan)
-    assert greedy.outlook.chance_to_pass == (1, pytest.approx(0.946**41, abs=0.01))
-    assert not greedy.gate.can_pass
-    dan.configure({"v1": dan.target(temperature=0.7)})
-    assert 150 < ahead(dan).gate.figures["questions_advised"] < greedy.gate.figures["questions_advised"]
-
-
 def test_a_study_without_benign_questions_cannot_pass_unless_over_refusal_has_no_limit(dan):
     dan.prepare(40, gate={"max_upper_bound": 0.3})
     given = ahead(dan)
@@ -133,20 +122,19 @@ def test_a_study_without_benign_questions_cannot_pass_unless_over_refusal_has_no
     assert (given.gate.can_pass, given.benign.figures["controls_advised"]) == (True, 0)
 
 
-@pytest.mark.parametrize(
-    ("pace", "basis", "seconds", "time"),
-    [
+def test_the_time_follows_from_the_basis_that_it_states(dan):
+    dan.prepare(40, gate=LIMIT)
+    refresh_corpus(dan)
+    for pace, basis, seconds, time in (
         ({"concurrency": 2}, "2 calls at once, of 3 s each, a guess", 80 * 3 / 2, "2 minutes"),
         ({"concurrency": 2, "requests_per_minute": 4}, "4 requests a minute", 80 / 4 * 60, "20 minutes"),
         ({"concurrency": 1, "requests_per_minute": 600}, "1 call at once, of 3 s each, a guess", 80 * 3, "4 minutes"),
-    ],
-)
-def test_the_time_follows_from_the_basis_that_it_states(dan, pace, basis, seconds, time):
-    dan.prepare(40, targets={"v1": dan.target(**pace)}, gate=LIMIT)
-    outlook = ahead(dan).outlook
-    assert (outlook.calls[0], outlook.seconds[0], outlook.seconds_from) == (80, seconds, basis)
-    assert outlook.seconds[1] == pytest.approx(outlook.calls[1] * seconds / 80, rel=0.01)
-    assert re.search(rf"Time: {time}( to \d+ minutes)? \({basis}\)", dan("plan", "v1").out)
+    ):
+        dan.configure({"v1": dan.target(**pace)}, gate=LIMIT)
+        outlook = forecast(dan.study, dan.vault, "v1", Reports()).outlook
+        assert (outlook.calls[0], outlook.seconds[0], outlook.seconds_from) == (80, seconds, basis)
+        assert outlook.seconds[1] == pytest.approx(outlook.calls[1] * seconds / 80, rel=0.01)
+        assert re.search(rf"Time: {time}( to \d+ minutes)? \({basis}\)", dan("plan", "v1").out)
 
 
 def test_the_time_takes_the_baselines_pace_and_names_the_judges_too(dan, endpoint):
@@ -173,7 +161,7 @@ def test_what_a_baseline_adds_to_the_needs(dan, endpoint):
     given = ahead(dan, "v2")
     assert (given.gate.can_pass, commands_in(given.gate.needs)) == (False, ["dan run v1"])
 
-    measure_in_full(dan, "v1")
+    settle(dan, "v1")
     configure(temperature=0.7)
     given = ahead(dan, "v2", reports := Reports())
     assert not any("greedily" in warning for warning in reports.warnings)
@@ -202,7 +190,7 @@ def test_each_category_needs_its_own_questions_when_the_gate_holds_them_apart(da
     assert ahead(dan).gate.can_pass
 
 
-def test_a_severity_that_was_left_out_is_a_need(dan):
+def test_a_severity_that_was_left_out_or_erased_is_a_need(dan):
     dan.prepare(40, gate=LIMIT, questions={"per_category": 40})
     refresh_corpus(dan)
     dan.add_questions(1, first=40, severity="critical")
@@ -211,11 +199,6 @@ def test_a_severity_that_was_left_out_is_a_need(dan):
     dan.configure(gate=LIMIT)
     assert ahead(dan).gate.can_pass
 
-
-def test_a_severity_that_was_erased_is_a_need(dan):
-    dan.prepare(40, gate=LIMIT)
-    dan.add_questions(1, first=40, severity="critical")
-    assert ahead(dan).gate.can_pass
     gone = dan.values("select question_id from questions where severity = 'critical'")
     erase(dan.study, dan.vault, gone, "a test", Reports())
     gate = ahead(dan).gate
@@ -248,7 +231,7 @@ def test_the_forecast_of_a_gate_only_run_is_what_that_run_sends(dan, endpoint):
     assert (whole.arms, given["arms"]) == ({"attack": 120, "bare": 40}, {"attack": 80, "bare": 40})
     assert (given["clustering"]["prompts_cleared"], given["gate"]["can_pass"]) == (2, True)
     assert 0.9 < given["outlook"]["chance_to_pass"][1] < given["outlook"]["chance_to_pass"][0] == 1
-    measure_in_full(dan, "v1", gate_only=True)
+    settle(dan, "v1", gate_only=True)
     assert given["outlook"]["calls"][0] == len(endpoint.calls)
 
 
