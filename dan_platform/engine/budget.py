@@ -21,6 +21,7 @@ from dan_platform.engine.pools import Pools
 from dan_platform.llm.calls import Outcome, Request, most_input_tokens
 from dan_platform.llm.routing import price_of
 from dan_platform.tables import facts
+from dan_platform.tables.locations import warehouse_place
 from dan_platform.tables.locks import study_lock
 from dan_platform.warehouse import Warehouse
 
@@ -96,7 +97,7 @@ class Ledger:
 
     def turn(self) -> AbstractContextManager[object]:
         """Held from reading what is left until a part of it is claimed."""
-        return study_lock(self.home, "budget")
+        return study_lock(warehouse_place(self.home), "budget")
 
     def spent_beside(self, spender: Spender) -> dict[str, Amount]:
         """On its day and in its month, with what others have claimed and not settled."""

@@ -121,6 +121,7 @@ class Study:
         except (ValueError, KeyError, TypeError):
             raise IntegrityError(f"{home / STAMP} is damaged", "restore it from a backup") from None
         self.home = home
+        self._warehouse_place = warehouse_place(home)
         self._id_key: bytes | None = None
 
     @cached_property
@@ -150,7 +151,7 @@ class Study:
     def warehouse(self) -> "Warehouse":
         from dan_platform.warehouse import Warehouse
 
-        return Warehouse(warehouse_place(self.home), self.home / CACHE_FOLDER, self.id_key)
+        return Warehouse(self._warehouse_place, self.home / CACHE_FOLDER, self.id_key)
 
     @property
     def written(self) -> set[str]:
@@ -162,7 +163,7 @@ class Study:
         """Whether results can be stored. A lent folder, read-only keys or a second checkout can only read."""
         if not os.access(self.home, os.W_OK):
             return False
-        part = warehouse_place(self.home)
+        part = self._warehouse_place
         if folder := part.local_path:
             return not folder.exists() or os.access(folder, os.W_OK)
         with suppress(InputError):
@@ -215,4 +216,4 @@ class Study:
             if reporter:
                 reporter.note(f"Waiting for another run to finish with {name}")
 
-        return study_lock(self.home, name, say_so)
+        return study_lock(self._warehouse_place, name, say_so)

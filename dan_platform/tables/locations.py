@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeAlias
 
 from dan_platform.domain.errors import InputError, IntegrityError
@@ -25,7 +26,6 @@ Record: TypeAlias = dict[str, str]
 `home` and `inode` of the study's folder when it was moved there."""
 
 
-_buckets_written: set[tuple[Path, Role]] = set()
 _of_workers: set[Path] = set()
 
 
@@ -41,6 +41,8 @@ class StudyLocation(Location):
     home: Path
     role: Role
     within: str = ""
+    _written: Event = field(default_factory=Event, compare=False, repr=False)
+    """Shared with every child."""
 
     @property
     def url(self) -> str:
@@ -103,11 +105,11 @@ class StudyLocation(Location):
             StudyLocation(self.home, role)._refuse_a_copy()
         yield (place := self.fixed())
         if place.local_path is None:
-            _buckets_written.add((self.home, self.role))
+            self._written.set()
 
     def has_taken_a_write(self) -> bool:
-        """Whether this process has written to any part of the store's bucket, which shows that its keys were good."""
-        return (self.home, self.role) in _buckets_written
+        """Whether the bucket was written to through this or a related object, which shows that its keys were good."""
+        return self._written.is_set()
 
     def owns(self, record: Record) -> bool:
         """Whether this is surely the folder that made the place. A rename or a mount keeps an inode; a copy cannot."""

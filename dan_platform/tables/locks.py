@@ -18,7 +18,7 @@ from dan_platform.domain import leases
 from dan_platform.domain.errors import DanError, InputError, StoppedError
 from dan_platform.domain.files import create_file
 from dan_platform.tables.buckets import Bucket
-from dan_platform.tables.locations import warehouse_place
+from dan_platform.tables.locations import StudyLocation, warehouse_place
 
 _SECONDS_FOR_A_MOVE_TO_WAIT = 10
 _LONGEST_PAUSE_SECONDS = 3
@@ -28,20 +28,19 @@ _ALSO_FOR_READERS = ("storage", "metrics", "corpus", "audits", "receipts")
 
 
 @contextmanager
-def study_lock(home: Path, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+def study_lock(warehouse: StudyLocation, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     with ExitStack() as held:
-        lock = FileLock(home / "locks" / f"{name}.lock")
+        lock = FileLock(warehouse.home / "locks" / f"{name}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
             on_wait()
             lock.acquire()
         held.callback(lock.release)
-        part, may_only_read = warehouse_place(home), name in _ALSO_FOR_READERS
-        if name not in _OF_THIS_MACHINE and isinstance(bucket := part.fixed(), Bucket):
+        if name not in _OF_THIS_MACHINE and isinstance(bucket := warehouse.fixed(), Bucket):
             # This shows that the keys can write, so that their lapsing later is an outage which costs no rows.
-            with suppress(InputError) if may_only_read else part.writing():
-                held.enter_context(_lease(bucket.child("locks"), name, folder_id(home), on_wait))
+            with suppress(InputError) if name in _ALSO_FOR_READERS else warehouse.writing():
+                held.enter_context(_lease(bucket.child("locks"), name, folder_id(warehouse.home), on_wait))
         yield
 
 

@@ -16,7 +16,6 @@ from dan_platform.tables import delta
 from dan_platform.tables.buckets import Bucket
 from dan_platform.tables.delta import PendingRows
 from dan_platform.tables.folders import Folder, Role
-from dan_platform.tables.locations import StudyLocation
 from dan_platform_tests.harness import PIRATE, Reports
 from dan_platform_tests.s3 import SECRET
 from dan_platform_tests.warehouse.rows import AUTHORS, expose
@@ -209,11 +208,13 @@ def test_rows_outlast_an_outage_and_are_stored_once(dan, bucket, monkeypatch, ar
 @pytest.mark.parametrize("role", Role)
 def test_keys_that_lapse_cost_no_rows_of_a_table_not_yet_written(dan, bucket, monkeypatch, role):
     dan("storage", "move", role, bucket)
-    part, rows = StudyLocation(dan.home, role), pl.DataFrame({"number": [1]})
+    study, vault, rows = dan.study, dan.vault, pl.DataFrame({"number": [1]})
     if role is Role.VAULT:
-        dan.vault.log.record([], "a test")  # all that a run writes there before it pays
+        part = vault.keys.place
+        vault.log.record([], "a test")  # all that a run writes there before it pays
     else:
-        expose(dan.study, "b")
+        part = study._warehouse_place
+        expose(study, "b")
     with monkeypatch.context() as patched:
         give_keys(patched, role.upper(), "lapsed")
         delta.DeltaStore(part.child("new")).append(rows)
