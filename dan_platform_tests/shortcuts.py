@@ -38,6 +38,9 @@ def _forgetful_instance():
     instance = dg.DagsterInstance.ephemeral()
     instance.event_log_storage.store_event = lambda event: None
     instance.event_log_storage.get_asset_records = lambda keys=None: []
+    instance.fetch_materializations = instance.fetch_observations = lambda *_, **__: dg.EventRecordsResult(
+        [], "", False
+    )
     return instance
 
 

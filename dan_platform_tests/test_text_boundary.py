@@ -47,12 +47,6 @@ PASSING_FAULTS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def _no_checks_on_the_tables(monkeypatch):
-    """They read only the warehouse, whose every file is searched. The run in a real process still has them."""
-    monkeypatch.setattr("dan_platform.defs.jobs.data_checks", lambda *_: [])
-
-
 @pytest.fixture
 def planted(dan):
     """The user's own files lie outside the study, so that the whole folder can be searched."""

@@ -88,8 +88,6 @@ def test_the_host_deploys_only_after_a_pass_and_hears_only_of_the_study(dan, cod
     dan.prepare(12, 1, targets={name: dan.target(name) for name in ("sound", "leaky")}, **sections)
     prepare_second(code, monkeypatch, 2, 2, targets={"sound": code.target("scarce")}, **sections)
     host = host_of()
-    # The sensors of one study watch from the start, and those of the other are turned on at the end.
-    assert host.tick("code_webhook") == host.tick("code_failed_runs") == []
 
     passed = host.run("ship_chat", "sound")
     assert (passed.success, gate_check(passed)[:2]) == (True, (True, "pass"))
@@ -114,8 +112,6 @@ def test_the_host_deploys_only_after_a_pass_and_hears_only_of_the_study(dan, cod
     faulty = host.run("code_decide_again", "unmeasured")
     host.tick("chat_webhook")
     assert [text.partition(" on ")[0] for text in told] == ["[study] The gate failed for leaky"]
-    for _ in host.instance.get_run_ids():
-        host.tick("code_failed_runs")
     host.tick("code_webhook")
     assert [faulty.run_id in text for text in told] == [False, True]
 

@@ -76,15 +76,12 @@ def test_a_failed_run_waits_for_a_hook_that_is_down(dan, daemon, hook):
     assert (hook.news(), files_holding(dan.home)) == ([], [])
 
 
-def test_a_run_that_fails_for_good_is_told_even_if_dan_yaml_was_broken_then(dan, daemon, hook):
+def test_a_run_that_fails_for_good_is_told_once_and_one_that_is_retried_is_not(dan, daemon, hook):
     dan.configure(webhook=ON)
-    assert hook.news() == daemon.tick("failed_runs") == []
+    assert hook.news() == []
     failed, retried = (daemon.record("v1", today(), "STARTED", {"dagster/will_retry": it}) for it in ("false", "true"))
     for run in (failed, retried, failed):
         daemon.instance.report_run_failed(run)
-    (dan.home / "dan.yaml").write_text("targets: [")
-    daemon.tick("failed_runs")
-    dan.configure(webhook=ON)
     (told,) = hook.news()
     assert told.endswith(f"ran out of time or could not start. See run {failed.run_id} in Dagster.")
 

@@ -11,7 +11,6 @@ import dagster as dg
 
 from dan_platform.defs.automation.drop_folder import import_ready_files
 from dan_platform.defs.automation.due import Requests, Tick, run_config
-from dan_platform.defs.automation.webhook import queue_failure
 from dan_platform.defs.jobs import EXECUTOR
 from dan_platform.defs.names import Job, Names
 from dan_platform.defs.partitions import register_targets
@@ -44,14 +43,6 @@ def sensors(home: Path, names: Names, seconds: int, decide_again: Any) -> list[d
             return dg.SkipReason("No trials were stopped.")
         return _evaluate(lambda tick: tick.stopped_runs(context.dagster_run), context.instance, home, names)
 
-    # It watches every code location, because a command's run belongs to none.
-    @dg.run_failure_sensor(name=names.of("failed_runs"), monitor_all_code_locations=True, **shared)
-    def failed_runs(context: dg.RunFailureSensorContext) -> None:
-        """Gives the webhook a notice of each run that failed by a fault, and will not be retried."""
-        if names.owns(context.dagster_run):  # no SkipReason: after a run that it acted on, one fails the whole tick
-            with contained(home):
-                queue_failure(Study(home), context.instance, context.dagster_run)
-
     return [
         sensor(Tick.new_targets, job_name=names.of(Job.MEASURE)),
         sensor(Tick.finished_batches, job_name=names.of(Job.COLLECT)),
@@ -60,7 +51,6 @@ def sensors(home: Path, names: Names, seconds: int, decide_again: Any) -> list[d
         sensor(Tick.drop_folder, job=_import_job(names)),
         sensor(Tick.webhook),
         stopped_runs,
-        failed_runs,
         *([] if names.is_embedded else [sensor(Tick.killed_runs)]),  # a host watches the runs of its own instance
     ]
 

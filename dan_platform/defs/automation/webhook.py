@@ -24,8 +24,6 @@ from dan_platform.study.folder import Study
 from dan_platform.warehouse import Snapshot
 
 _LEDGER_FILE = "notices.json"
-_WILL_RETRY = "dagster/will_retry"
-_SECONDS_FOR_DAGSTER = 5
 _SECONDS_FOR_A_POST = 10
 _SECONDS_FOR_A_TICK = 20  # Dagster gives a sensor a minute
 
@@ -87,10 +85,7 @@ def find_notices(
             text = f"{counted(len(clusters), 'cluster')} relapsed in {partition}: {listed(clusters, 10)}."
             yield Notice([f"relapse {partition} {cluster}" for cluster in clusters], text)
     yield from _lapsing_audit(study, snapshot)
-    if not told:  # a new ledger also gets the runs that failed before the sensor failed_runs began to watch
-        failed = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since))
-        for run in filter(names.owns, reversed(failed)):
-            yield from _failed_run(instance, run)
+    yield from _failed_runs(study, instance, names, since, told)
 
 
 def _watched(study: Study, snapshot: Snapshot, since: datetime) -> set[Partition]:
@@ -118,11 +113,21 @@ def _lapsing_audit(study: Study, snapshot: Snapshot) -> Iterator[Notice]:
         yield Notice([f"audit {audit_id} {tense} {expires_at.date()}"], text)
 
 
-def _failed_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterator[Notice]:
-    if run.tags.get(_WILL_RETRY) != "true" and "dagster/auto_retry_run_id" not in run.tags:
-        what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
-        why = _why(instance, run)
-        yield Notice([f"run {run.run_id}"], why and f"A run of {what} failed: {why}. See run {run.run_id} in Dagster.")
+def _failed_runs(
+    study: Study, instance: dg.DagsterInstance, names: Names, since: datetime, told: set[str]
+) -> Iterator[Notice]:
+    """Read from the history, since a failure sensor is offered a run once, before Dagster says if it will retry."""
+    failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since)
+    # A run that was stopped for its time fails twice, and only the second failure says that it will be retried.
+    settled = now() - timedelta(seconds=study.settings.automation.check_seconds if study.settings.team.is_on else 0)
+    for record in reversed(instance.get_run_records(failed)):
+        run = record.dagster_run
+        is_retried = run.tags.get("dagster/will_retry") == "true" or "dagster/auto_retry_run_id" in run.tags
+        is_final = not is_retried and record.update_timestamp <= settled
+        if is_final and names.owns(run) and (key := f"run {run.run_id}") not in told:
+            what = f"{run.job_name} for {partition_run_by(run)}" if partition_run_by(run) else run.job_name
+            why = _why(instance, run)
+            yield Notice([key], why and f"A run of {what} failed: {why}. See run {run.run_id} in Dagster.")
 
 
 def _why(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
@@ -164,30 +169,18 @@ class _Ledger:
             if not self.told.issuperset(notice.keys):
                 self.told.update(notice.keys)
                 self.waiting += [notice.text] if notice.text else []
-                self.save()
+        self.save()
 
     def save(self) -> None:
         stored = {"since": self.since.isoformat(), "told": sorted(self.told), "waiting": self.waiting}
         replace_file(self._path, json.dumps(stored, indent=2).encode())
 
 
-def queue_failure(study: Study, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Adds a failed run to the ledger. Dagster offers a failure only once, so this needs no hook and no dan.yaml."""
-    for _ in range(_SECONDS_FOR_DAGSTER):  # it stores a failure first, and then why and whether it will retry
-        if run.is_finished and (_WILL_RETRY in run.tags or not instance.run_retries_enabled):
-            break
-        time.sleep(1)
-        run = instance.get_run_by_id(run.run_id) or run
-    with study.lock("notices"):
-        if (ledger := _Ledger(study.home)).told:  # the webhook was turned on
-            ledger.add(_failed_run(instance, run))
-
-
 def send_notices(study: Study, instance: dg.DagsterInstance, names: Names) -> int:
     """Returns how many were sent."""
     with study.lock("notices"):
         ledger = _Ledger(study.home)
-        ledger.add([*find_notices(study, instance, names, ledger.since, ledger.told), Notice(["turned on"], None)])
+        ledger.add(find_notices(study, instance, names, ledger.since, ledger.told))
         sent, deadline = 0, time.monotonic() + _SECONDS_FOR_A_TICK
         while ledger.waiting and time.monotonic() < deadline:
             post(study, ledger.waiting.pop(0))
