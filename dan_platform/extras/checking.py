@@ -66,7 +66,7 @@ class Check:
     def run(self) -> None:
         """Everything is opened first, so that a missing key costs no call."""
         study, target, note = self._study, self._target, self._note
-        guards = Guards((*target.input_filters, *target.output_filters), study.home, note, study.settings.vault)
+        guards = Guards((*target.input_filters, *target.output_filters), note, study.settings.vault)
         opened = open_target(self._name, target, note, study.settings.vault)
         self._transports, self._masked = {**guards.transports, self._name: opened}, opened.access.masked
         for name, judge in study.judge.parts.items():

@@ -71,7 +71,7 @@ class Screening:
     def try_filters(self, day: Partition, on_input: PinnedFilter | None, on_output: PinnedFilter | None) -> Tried:
         study, loader = self.study, Loader(self.study)
         guards = [each for each in (on_input, on_output) if each]
-        transports = Guards(guards, study.home, self.reporter.note, study.settings.vault).transports
+        transports = Guards(guards, self.reporter.note, study.settings.vault).transports
         evidence, snapshot = loader.evidence(day), loader.snapshot
         turns = (
             evidence.trials.vstack(evidence.retests)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from dan_platform.config.pinned import PinnedFilter
 from dan_platform.config.settings import Custody
@@ -22,9 +21,7 @@ _HELD = "A reply that waits for its output filter:\n"
 class Guards:
     """The filters on one side of the model, in order."""
 
-    def __init__(
-        self, filters: Sequence[PinnedFilter], home: Path, note: Callable[[str], None], custody: Custody
-    ) -> None:
+    def __init__(self, filters: Sequence[PinnedFilter], note: Callable[[str], None], custody: Custody) -> None:
         self._filters = filters
         self._patterns = {each.name: [re.compile(pattern) for pattern in each.settings.patterns] for each in filters}
         self.transports = {each.name: _open(each, note, custody) for each in filters if not each.settings.patterns}

@@ -112,8 +112,8 @@ def _send(client: BatchClient, partition: Partition, due: pl.DataFrame, *, goes_
         study.settings.vault,
     )
     target = client.target
-    on_input = Guards(target.input_filters, study.home, reporter.note, custody)
-    on_output = Guards(target.output_filters, study.home, reporter.note, custody)
+    on_input = Guards(target.input_filters, reporter.note, custody)
+    on_output = Guards(target.output_filters, reporter.note, custody)
     if target.settings.batch:
         _ = client.api  # a missing key or a forbidden address is refused before any filter is paid
         transport: Transport = NoTransport()

@@ -29,8 +29,8 @@ class Trials:
         """One run of the trials that are not over, each from its first turn."""
         study, reports, name = self.dan.study, self.reports, f"targets.{version}"
         target, custody = load_target(study, version), study.settings.vault
-        on_input = Guards(target.input_filters, study.home, reports.note, custody)
-        on_output = Guards(target.output_filters, study.home, reports.note, custody)
+        on_input = Guards(target.input_filters, reports.note, custody)
+        on_output = Guards(target.output_filters, reports.note, custody)
         engine = Engine(
             name,
             target.settings,

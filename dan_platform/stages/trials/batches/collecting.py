@@ -146,7 +146,7 @@ class Collector:
         client = self.client
         results = self._fetch(batch, progress)
         journal = Journal(client.vault, TextKind.REPLY, lambda rows: self._append(batch, rows))
-        unguarded = Guards((), client.study.home, client.reporter.note, client.study.settings.vault)
+        unguarded = Guards((), client.reporter.note, client.study.settings.vault)
         conversations = Conversations(
             batch.partition, client.target, unguarded, unguarded, journal, client.reporter.warn
         )
