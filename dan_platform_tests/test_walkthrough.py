@@ -45,9 +45,8 @@ def address(dan):
 
 
 @pytest.mark.long
+@pytest.mark.journey
 def test_the_walkthrough_gives_the_output_that_it_shows(dan, address, monkeypatch):
-    # Its tables would count as large, and every query would then work out the views afresh.
-    monkeypatch.setattr("dan_platform.warehouse.snapshot._SMALL_TABLE_BYTES", 10_000_000)
     monkeypatch.delenv("DAN_HOME")
     monkeypatch.chdir(dan.folder)
     output, codes = "", []

@@ -35,8 +35,9 @@ _SETTINGS = SMALL_DATABASE | {
 }
 # Left alone, DuckDB spills only at 80% of the machine's memory, beside whatever the stage holds.
 _WORKING_MEMORY = f"{max(350, 100 * (os.cpu_count() or 1))}MB"
-# DuckDB plans a view, and opens its files, at each mention. Up to this size it costs less to load the rows.
-_SMALL_TABLE_BYTES = 250_000
+# DuckDB plans a view, and opens its files, at each mention. Up to this size, which is about 20,000 calls, it costs less
+# to load the rows. Four times as much saved little more time, and raised the peak of a large run by 40%.
+_SMALL_TABLE_BYTES = 2_000_000
 # These words reach relations that a query does not name.
 _REACHES_ALL = re.compile(r"show|tables|query|query_table|information_schema|export|(duckdb|sqlite|pg|pragma)(_\w+)?")
 _UNCORRECTED = {view.name: f"from facts.{table}" for table, view in views.STANDING.items()}
