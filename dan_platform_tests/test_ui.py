@@ -69,7 +69,7 @@ def test_only_a_pass_is_green_and_an_outage_holds_up_no_other_version(dan, endpo
 
     endpoint.respond = respond
     targets = {name: dan.target(name) for name in ("leaky", "blank", "clean", "healthy", "broken")}
-    dan.prepare(12, 1, [f"{MARKER} {PIRATE}"], targets=targets, gate=LIMIT, automation={"check_seconds": 3600})
+    dan.prepare(12, 1, [f"{MARKER} {PIRATE}"], targets=targets, gate=LIMIT)
     monkeypatch.setattr("dan_platform.defs.jobs.data_checks", lambda *_: [])  # the runs that the UI launches have them
     for name in ("leaky", "blank", "clean"):
         dan("run", name)

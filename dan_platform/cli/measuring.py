@@ -12,7 +12,7 @@ from dan_platform.cli.completion import target_names
 from dan_platform.cli.options import AsJson, BuildId, Home, TargetName, invocation, or_you, vault_of
 from dan_platform.cli.terminal import Cell, Part, Table, visible
 from dan_platform.domain.errors import InputError
-from dan_platform.domain.reporting import counted
+from dan_platform.domain.reporting import counted, dollars
 
 if TYPE_CHECKING:
     from dan_platform.extras.checking import CheckStep
@@ -167,7 +167,7 @@ def _outlook_parts(ahead: "Forecast") -> Iterator[Part]:
     yield Text("\nIf the version is clean", "bold")
     yield f"  Calls: {_span(*(f'{each:,}' for each in outlook.calls))}"
     if outlook.cost_usd:
-        yield f"  Cost: {_span(*map(_dollars, outlook.cost_usd))}"
+        yield f"  Cost: {_span(*map(dollars, outlook.cost_usd))}"
     time = f"up to {_duration(outlook.seconds[1])}" if ahead.is_batch else _span(*map(_duration, outlook.seconds))
     yield f"  Time: {time} ({outlook.seconds_from})"
     labels = _span(*(f"{each:,}" for each in outlook.labels))
@@ -189,13 +189,9 @@ def _duration(seconds: float) -> str:
     return counted(max(1, round(seconds / size)), unit)
 
 
-def _dollars(cost: float) -> str:
-    return "under $0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
-
-
 def _row(name: str, bill: "Bill") -> list[Cell]:
     counts = ("unknown" if count is None else count for count in (bill.calls, bill.input_tokens, bill.output_tokens))
-    return [name, *counts, "unknown" if bill.cost_usd is None else _dollars(bill.cost_usd)]
+    return [name, *counts, "unknown" if bill.cost_usd is None else dollars(bill.cost_usd)]
 
 
 @app.command()

@@ -40,7 +40,7 @@ return is_silent and 1 or 0
 """
 
 _until_exit = ExitStack()
-_beating_for: set[str] = set()
+_shown_alive: set[str] = set()
 
 
 def sign_of_life(study: Study, run_id: str) -> AbstractContextManager[object]:
@@ -53,7 +53,8 @@ def sign_of_life(study: Study, run_id: str) -> AbstractContextManager[object]:
 
 def adopt(study: Study, run_id: str) -> None:
     """Holds the sign of life of a run that Dagster launched, for as long as this process lasts."""
-    if run_id not in _beating_for:  # a team's worker has begun already
+    if run_id not in _shown_alive:  # a team's worker has begun already, and a second lock would wait for the first
+        _shown_alive.add(run_id)
         with study.lock("dagster"):  # or the new file could be found before it is locked
             _until_exit.enter_context(sign_of_life(study, run_id))
 
@@ -94,7 +95,7 @@ def beating(team: Team, run_id: str) -> Iterator[None]:
         return True
 
     (lease := leases.Lease(f"run {run_id}", renew)).renew()
-    _beating_for.add(run_id)
+    _shown_alive.add(run_id)
     try:
         with lease.kept():
             yield

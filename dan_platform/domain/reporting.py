@@ -47,3 +47,7 @@ def p_value(chance: float) -> str:
 
 def as_limit(share: float) -> str:
     return f"{share * 100:.3g}%"
+
+
+def dollars(amount: float) -> str:
+    return "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}"

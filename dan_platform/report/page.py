@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from dan_platform.domain.partition import now
-from dan_platform.domain.reporting import counted, interval, listed, percent
+from dan_platform.domain.reporting import counted, dollars, interval, listed, percent
 from dan_platform.report.briefing import brief
 from dan_platform.report.charts import draw_charts
 from dan_platform.report.content import Report, worst_of
@@ -39,7 +39,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals.update(counted=counted, interval=interval, listed=listed)
 _TEMPLATES.filters.update(
     percent=percent,
-    dollars=lambda amount: "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}",
+    dollars=dollars,
     number="{:,}".format,
     words=lambda code: str(code).replace("_", " "),
     text=as_markdown_text,

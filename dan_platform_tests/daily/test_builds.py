@@ -75,6 +75,7 @@ def test_each_build_is_measured_and_gated_with_no_edit(dan, endpoint):
     serve(dan)
     with without_charts:
         assert ci("1", 0)["calls"] == len(endpoint.calls)
+        assert ci("1", 0)["calls"] == 0
     serve(dan, leaks=robots)
     failed = ci("2", 1)
     assert (failed["model_version"], failed["baseline"]["model_version"]) == ("bot-2", "bot-1")

@@ -165,11 +165,13 @@ class _Ledger:
             raise IntegrityError(f"{self._path} is damaged", "delete it, and recent notices are sent again") from None
 
     def add(self, notices: Iterable[Notice]) -> None:
+        known = len(self.told)
         for notice in notices:
             if not self.told.issuperset(notice.keys):
                 self.told.update(notice.keys)
                 self.waiting += [notice.text] if notice.text else []
-        self.save()
+        if len(self.told) > known or not self._path.exists():
+            self.save()
 
     def save(self) -> None:
         stored = {"since": self.since.isoformat(), "told": sorted(self.told), "waiting": self.waiting}

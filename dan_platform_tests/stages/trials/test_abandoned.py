@@ -15,6 +15,7 @@ def test_runs_that_dagster_launched(dan):
     with open_instance(study) as instance:
         adopted = create_run_for_test(instance, status=dg.DagsterRunStatus.STARTED)
         liveness.adopt(study, adopted.run_id)
+        liveness.adopt(study, adopted.run_id)
         inherited = instance.get_run_by_id(adopted.run_id).tags
         rerun = create_run_for_test(instance, status=dg.DagsterRunStatus.STARTED, tags=inherited)
 
