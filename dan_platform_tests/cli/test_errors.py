@@ -65,18 +65,16 @@ def test_a_missing_api_key_and_an_unreachable_endpoint_stop_a_run_until_they_are
     assert dan.values("select status, count(*) from trial_outcomes group by all") == [("answered", 40)]
 
 
-def test_no_network_for_the_model_download(dan, monkeypatch):
-    hub = f"http://127.0.0.1:{free_port()}"
+def test_no_network_for_the_model_download(dan):
+    """In a process of its own, since this one may have loaded the model for another test."""
     cut_off = {
-        "ENDPOINT": hub,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+        "HF_HOME": str(dan.folder / "hub"),
         "HF_HUB_CACHE": str(dan.folder / "hub"),
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "XDG_CACHE_HOME": str(dan.folder / "cache"),
     }
-    for name, value in cut_off.items():
-        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(dan.folder / "cache"))
-    assert "SmolLM2" in dan("demo", dan.folder / "demo", expect=4).error
+    result = dan.finish(dan.start("demo", dan.folder / "demo", **cut_off), expect=4)
+    assert "SmolLM2" in result.error
     assert dan("sql", "select count(*) as n from prompts", "--json", "--home", dan.folder / "demo").json == [{"n": 12}]
 
 
