@@ -73,7 +73,6 @@ class DeltaStore:
         self._statistics = {} if quotes_values else {"delta.dataSkippingNumIndexedCols": "0"}
         self._opened_at: object = None
         self._table: DeltaTable | None = None
-        self._listed: tuple[int, object, list[str]] | None = None
         self._in_use = threading.Lock()
         self._vacuumed_at = 0.0
         self._has_probed = False
@@ -88,13 +87,15 @@ class DeltaStore:
             self._deliver_pending()
         place = self._place.fixed()
         with self._in_use, _explained(place, "read"):
-            if self._listed and (folder := place.local_path) and _newest(folder, self._listed[0]) == self._listed[1]:
-                return list(self._listed[2])
-            table = self._refreshed(place)
-            files = table.file_uris() if table else []
-            if table and (folder := place.local_path) and (mark := _newest(folder, table.version())):
-                self._listed = table.version(), mark, files
-            return list(files)
+            table = self._table if self._is_newest(place) else self._refreshed(place)
+            return table.file_uris() if table else []
+
+    def _is_newest(self, place: Location) -> bool:
+        """Whether the open table lies in this folder, and has no later commit. Delta takes 20 times as long to tell."""
+        if self._table is None or self._opened_at != (place, None):
+            return False
+        later, own = (f"{place.local_path}/_delta_log/{self._table.version() + n:020}.json" for n in (1, 0))
+        return not os.access(later, os.F_OK) and os.access(own, os.F_OK)  # the log is tidied from its oldest end
 
     def misfits(self) -> list[str]:
         """The names of those of `files()` that are not of the size that the log gives."""
@@ -315,17 +316,6 @@ def _require_room(place: Location, size: int) -> None:
     """Delta Lake prints a panic when the disk fills under it."""
     if place.local_path and shutil.disk_usage(place.local_path).free < size + _BYTES_OF_A_LOG_ENTRY:
         raise full_disk(place.local_path)
-
-
-def _newest(folder: Path, version: int) -> object:
-    """A mark of this commit's file, or None if there may be a later one. Asking Delta takes twenty times as long."""
-    if (folder / f"_delta_log/{version + 1:020}.json").exists():
-        return None
-    try:  # second, since the log is tidied from its oldest end
-        found = (folder / f"_delta_log/{version:020}.json").stat()
-    except OSError:
-        return None
-    return folder, found.st_ino, found.st_size, found.st_ctime_ns
 
 
 def _vacuum(table: DeltaTable, place: Location, grace_hours: int) -> int:
