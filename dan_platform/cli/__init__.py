@@ -111,7 +111,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # the libraries' objects live until exit, and walking them again and again costs seconds
+    # The libraries' objects live until exit, and walking them again and again costs seconds.
+    gc.set_threshold(100_000, 50)
     atexit.register(gc.freeze)
     if os.environ.get("_DAN_COMPLETE"):  # the shell asks what may follow
         app(prog_name="dan")

@@ -45,7 +45,7 @@ _TEXTS_AT_ONCE = 2_000
 _PAIRS_AT_ONCE = 5_000
 _CELLS_AT_ONCE = 4_000_000
 _SEED, _SCHEME = 1, "affine32"
-_BANDS_AT_ONCE = 16  # an index of all bands takes 10 kB a prompt
+_BANDS_AT_ONCE = 8  # an index of all bands takes 10 kB a prompt
 _CROWDED = 32
 """A larger bucket has too many pairs to try one by one."""
 _CENTRE_SAMPLE = 512
@@ -205,10 +205,14 @@ def _similar_pairs(sets: Sets, members: Ints, is_asked: Flags, threshold: float)
 def sign(sets: Sets) -> Signatures:
     from datasketch import MinHash
 
-    # A set goes in as one item that is an array of hashes, which spares a Python call for each shingle.
-    low_bits = ([shingles_of(sets, number).astype(np.uint32)] for number in range(sets.shape[0]))
-    sketches = MinHash.generator(low_bits, num_perm=PERMUTATIONS, seed=_SEED, scheme=_SCHEME, hashfunc=np.asarray)
-    return np.array([sketch.hashvalues for sketch in sketches], np.uint32).reshape(-1, PERMUTATIONS)
+    sketch = MinHash(PERMUTATIONS, _SEED, scheme=_SCHEME, hashfunc=np.asarray)
+    signatures = np.empty((sets.shape[0], PERMUTATIONS), np.uint32)
+    for number, signature in enumerate(signatures):
+        sketch.clear()
+        # A set goes in as one item that is an array of hashes, which spares a Python call for each shingle.
+        sketch.update_batch([shingles_of(sets, number).astype(np.uint32)])
+        signature[:] = sketch.hashvalues
+    return signatures
 
 
 def band_width(threshold: float) -> int | None:
