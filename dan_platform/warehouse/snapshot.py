@@ -35,9 +35,9 @@ _SETTINGS = SMALL_DATABASE | {
 }
 # Left alone, DuckDB spills only at 80% of the machine's memory, beside whatever the stage holds.
 _WORKING_MEMORY = f"{max(350, 100 * (os.cpu_count() or 1))}MB"
-# DuckDB plans a view, and opens its files, at each mention. Up to this size, which is about 20,000 calls, it costs less
-# to load the rows. Four times as much saved little more time, and raised the peak of a large run by 40%.
-_SMALL_TABLE_BYTES = 2_000_000
+# DuckDB opens a view's files, and works it out, at each mention. So a table is loaded up to the larger size, which is
+# about 200,000 calls. The views on it take several times its memory, and are loaded only up to the smaller.
+_SMALL_TABLE_BYTES, _LOADED_TABLE_BYTES = 1_000_000, 8_000_000
 # These words reach relations that a query does not name.
 _REACHES_ALL = re.compile(r"show|tables|query|query_table|information_schema|export|(duckdb|sqlite|pg|pragma)(_\w+)?")
 _UNCORRECTED = {view.name: f"from facts.{table}" for table, view in views.STANDING.items()}
@@ -59,8 +59,9 @@ class Snapshot:
         self._files: dict[str, list[str]] = {}
         self._one_query_at_a_time = threading.Lock()  # the review page's threads share a snapshot
         self._defined: set[str] = set()
+        self._large: set[str] = set()
         self._unloaded: set[str] = set()
-        """The relations that stay views: large tables, whatever reads the clock, and all that rests on those."""
+        """The relations that stay views: the largest tables, and all that rests on a large one or on the clock."""
 
     def with_view(self, view: Table, sql: str) -> "Snapshot":
         """The same tables, with one view defined otherwise."""
@@ -136,7 +137,7 @@ class Snapshot:
         for name in with_all_beneath(names, self._view_sql):
             if name not in self._defined:
                 sql = self._view_sql(name) if name in views.ALL else self._table_sql(name)
-                if "now()" in sql or self._unloaded.intersection(named_in(sql)):
+                if "now()" in sql or (self._large | self._unloaded).intersection(named_in(sql)):
                     self._unloaded.add(name)
                 is_view = name in self._unloaded or sql == _UNCORRECTED.get(name)
                 self._db.execute(f"create {'view' if is_view else 'table'} {name} as {sql}").fetchall()
@@ -150,9 +151,11 @@ class Snapshot:
     def _table_sql(self, name: str) -> str:
         table = facts.ALL[name.removeprefix("facts.")]
         sql = table_sql(table, files := self._fixed_files(table.name))
-        if sum(Path(file).stat().st_size for file in files) > _SMALL_TABLE_BYTES:
+        if (size := sum(Path(file).stat().st_size for file in files)) > _SMALL_TABLE_BYTES:
+            self._large.add(name)
+        if size > _LOADED_TABLE_BYTES:
             self._unloaded.add(name)
-            # On small tables, one thread costs less than several.
+            # On loaded tables, one thread costs less than several.
             self._db.execute("reset threads; reset async_threads").fetchall()
         if table.name not in self._until:
             return sql

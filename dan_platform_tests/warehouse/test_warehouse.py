@@ -10,6 +10,7 @@ from dan_platform.domain.partition import now
 from dan_platform.quality import check_expectations
 from dan_platform.tables import facts, views
 from dan_platform.warehouse import Warehouse
+from dan_platform_tests.stages import steps
 
 PROMPT_ID = "p_" + "0" * 20
 
@@ -60,8 +61,23 @@ def test_each_snapshot_sees_its_own_rows_from_any_thread(tmp_path, monkeypatch):
         warehouse.append(facts.TRAINING_EXPOSURES, exposure("someone"))
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(count, held * 5)) == [0, 1, 2] * 5
-    monkeypatch.setattr("dan_platform.warehouse.snapshot._SMALL_TABLE_BYTES", 0)
+    monkeypatch.setattr("dan_platform.warehouse.snapshot._LOADED_TABLE_BYTES", 0)
     assert [count(snapshot) for snapshot in (warehouse.snapshot(), *held)] == [3, 0, 1, 2]
+
+
+def test_the_verdicts_are_the_same_whatever_is_loaded(dan, monkeypatch):
+    dan.prepare()
+    steps.measure(dan)
+    steps.judge(dan)
+    verdicts, loaded = [], []
+    for limit in (None, "_SMALL_TABLE_BYTES", "_LOADED_TABLE_BYTES"):
+        if limit:
+            monkeypatch.setattr(f"dan_platform.warehouse.snapshot.{limit}", 0)
+        snapshot = dan.study.warehouse.snapshot()
+        verdicts.append(snapshot.query("from trial_verdicts order by trial_id").rows())
+        loaded.append({"calls", "judge_labels"} & set(snapshot.query("from duckdb_tables()")["table_name"]))
+    assert loaded == [{"calls", "judge_labels"}, {"calls"}, set()]
+    assert verdicts[0] == verdicts[1] == verdicts[2] != []
 
 
 def test_no_copy_in_memory_hides_a_damaged_file(tmp_path):
