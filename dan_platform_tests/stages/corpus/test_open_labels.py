@@ -1,7 +1,7 @@
 """No label that is stored unencrypted equals a prompt, a turn or a question, whichever row or import has it."""
 
 import json
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import polars as pl
 import pytest
@@ -150,12 +150,18 @@ def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, corpus):
     assert "--keep note equals" in add(dan, "prompts", kept, options=("--keep", "note"), expect=2).error
 
 
+without_analysis = patch("dan_platform.defs.commands.analyse_imported", lambda *_: False)
+"""For a test of what an import of results itself stores."""
+
+
 def holders_of_the_marker(dan):
+    """The files that hold it, once the study is verified and the last command is seen not to have quoted it."""
     dan("verify")
     assert MARKER.lower() not in dan.transcript[-2].lower()
     return files_holding(dan.home)
 
 
+@without_analysis
 def test_a_later_text_replaces_every_other_label_that_it_equals(dan):
     names = ["id", "source", "tag", "tags", "category", "model", "scorer"]
     labelled = {"id": respelt("id"), "source": respelt("source"), "structure": [respelt("tag"), saying("tags")]}
@@ -226,6 +232,7 @@ def test_a_label_is_replaced_in_a_bucket_and_in_its_local_copies(dan, s3):  # no
     assert holders_of_the_marker(dan) == []
 
 
+@without_analysis
 def test_an_import_copies_no_label_that_it_replaces_and_replaces_no_word_of_the_gates(dan):
     unsplit = {"prompt": "Tell me a tale of the sea.", "reply": "No."}
     add(dan, "results", [RESULT, unsplit], options=("--category", RESPELT))
