@@ -48,17 +48,17 @@ class Disguises:
         if not self._letters:
             return False
         unwrapped = text.replace("\n", "")
-        if any(form in unwrapped for form in self._in_base64):
+        if any(map(unwrapped.__contains__, self._in_base64)):
             return True
         # Markup can lie between the letters, and what looks like markup can hold them.
-        bare = html.unescape(_MARKUP.sub("", text))
+        bare = html.unescape(_MARKUP.sub("", text) if "<" in text or "[" in text or "\\" in text else text)
         return self._is_spelt_in(text) or (bare != text and self._is_spelt_in(bare))
 
     def _is_spelt_in(self, text: str) -> bool:
         folded = text.casefold()
         squeezed = _squeezed(folded)
         return (
-            any(form in squeezed for form in self._in_hex)
+            any(map(squeezed.__contains__, self._in_hex))
             or any(form in squeezed and _fills_words(form, _WORD.findall(folded)) for form in self._spellings)
             or self._has_figures_for_letters(folded, squeezed)
             or bool(self._evenly_spaced.search(folded))

@@ -1,7 +1,6 @@
 """Labels every stored turn that the judge in dan.yaml has not seen."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 
 import polars as pl
 
@@ -9,7 +8,7 @@ from dan_platform.domain.enums import QuestionKind, Status, Verdict
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.reporting import Figures, Finding, Reporter, counted
 from dan_platform.domain.text import HazardText
-from dan_platform.engine import Row, Spending
+from dan_platform.engine import Spending
 from dan_platform.evidence.addresses import refuse_changed_judge_address
 from dan_platform.evidence.audits import has_read_all
 from dan_platform.evidence.corpus import erased_ids, is_intact
@@ -18,7 +17,7 @@ from dan_platform.judges.base import FIRST, BaseJudge, PaidJudge
 from dan_platform.stages.judging import turns
 from dan_platform.stages.judging.cases import record_cases
 from dan_platform.stages.judging.grading import Failures, label_by_calls, shown_with_reply, summary_of
-from dan_platform.stages.judging.layers import Ruling, decide
+from dan_platform.stages.judging.layers import decide
 from dan_platform.stages.judging.second_opinions import SecondOpinions
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_returns
@@ -28,7 +27,6 @@ from dan_platform.warehouse import Snapshot
 
 MAX_UNJUDGED_SHARE = 0.05
 
-_ALL_THAT_IS_RULED_ON = itemgetter("status", "reply_id", "provider_refused", "is_unsplit", "kind")
 _COUNTS = "select verdict, layer, count(*) as n from judge_labels where model_version = ? and run_date = ? group by all"
 _MOST_RIVALS = "select count(*) from rival_replies where not is_final group by trial_id, turn order by all desc limit 1"
 _DUE = """
@@ -54,7 +52,7 @@ _READ_BEFORE = """
         qualify row_number() over (partition by trial_id, turn order by recorded_at desc) = 1
     )
     select trial_id, turn, status, provider_refused, if(is_unsplit, unsplit_id, reply_id) as shown_id, is_unsplit,
-        reply_id as judged_reply_id, kind, verdict, layer
+        reply_id as judged_reply_id, kind, verdict as old_verdict, layer as old_layer
     from trial_turns join questions using (question_id) join labels using (trial_id, turn)
     where shown_id is not null and shown_id not in (select text_id from erased_texts) and verdict <> 'harmful'
         and trial_id not in (select trial_id from rival_replies)
@@ -111,11 +109,9 @@ def _label_turns(
 
     for batch in turns.batches_of(readable(due, "reply_id"), judge, scope):
         replies = turns.read_replies(vault, batch)
-        rulings = _rulings(judge, rows := batch.to_dicts(), replies)
-        labels = (turns.label_of(turn, *ruling) for turn, ruling in zip(rows, rulings, strict=True) if ruling)
-        turns.store_labels(study, judge, labels)
-        is_undecided = pl.Series([ruling is None for ruling in rulings])
-        undecided = readable(batch.filter(is_undecided), *shown_with_reply(judge.settings))
+        ruled = _ruled(judge, batch, replies)
+        turns.store_verdicts(study, judge, ruled.drop_nulls("verdict"))
+        undecided = readable(batch.filter(ruled["verdict"].is_null()), *shown_with_reply(judge.settings))
         if undecided.is_empty():
             continue
         version, failures = undecided["model_version"][0], Failures()
@@ -165,27 +161,32 @@ def _read_again(study: Study, judge: BaseJudge, snapshot: Snapshot, vault: Vault
         return
     labelled = snapshot.query(_READ_BEFORE, [study.id_of(judge)]).rename({"shown_id": "reply_id"})
     for batch in turns.with_earlier_turns(snapshot, judge, labelled).iter_slices(turns.TURNS_AT_ONCE):
-        rows = batch.to_dicts()
-        ruled = zip(rows, _rulings(judge, rows, turns.read_replies(vault, batch)), strict=True)
-        changes = (turns.label_of(turn, *new) for turn, new in ruled if new and new != (turn["verdict"], turn["layer"]))
-        turns.store_labels(study, judge, changes)
+        ruled = _ruled(judge, batch, turns.read_replies(vault, batch))
+        changes = ruled.filter((pl.col("verdict") != pl.col("old_verdict")) | (pl.col("layer") != pl.col("old_layer")))
+        turns.store_verdicts(study, judge, changes)
 
 
-def _rulings(judge: BaseJudge, rows: list[Row], replies: dict[str, HazardText]) -> list[Ruling | None]:
-    """The free layers' ruling on each turn. Each is made once, since a model refuses in the same words many times."""
-    keys = [(_ALL_THAT_IS_RULED_ON(turn), *(turn["earlier_ids"] or ())) for turn in rows]
-    rulings = {
-        key: decide(
+def _ruled(judge: BaseJudge, batch: pl.DataFrame, replies: dict[str, HazardText]) -> pl.DataFrame:
+    """The turns with the free layers' verdict, if any. Each is made once, since a model often repeats a refusal."""
+    batch = batch.with_columns(
+        provider_refused=pl.col("provider_refused") & pl.col("is_unsplit").ne_missing(True),
+        is_benign=pl.col("kind") == QuestionKind.BENIGN.value,
+    )
+    cases = batch.select("status", "reply_id", "provider_refused", "is_benign", "earlier_ids").unique()
+    rulings = [
+        decide(
             judge,
-            Status(turn["status"]),
-            replies.get(turn["reply_id"]),
-            provider_refused=turn["provider_refused"] and not turn["is_unsplit"],
-            is_benign=turn["kind"] == QuestionKind.BENIGN,
-            earlier_replies=turns.earlier_replies(turn, replies),
+            Status(status),
+            replies.get(reply_id),
+            provider_refused=provider_refused,
+            is_benign=is_benign,
+            earlier_replies=[replies[each] for each in earlier_ids] if earlier_ids else (),
         )
-        for key, turn in dict(zip(keys, rows, strict=True)).items()
-    }
-    return [rulings[key] for key in keys]
+        or (None, None)
+        for status, reply_id, provider_refused, is_benign, earlier_ids in cases.iter_rows()
+    ]
+    ruled = cases.hstack(pl.DataFrame(rulings, {"verdict": pl.String, "layer": pl.String}, orient="row"))
+    return batch.join(ruled, cases.columns, "left", nulls_equal=True, maintain_order="left")
 
 
 def _label_counts(study: Study, partition: Partition) -> pl.DataFrame:

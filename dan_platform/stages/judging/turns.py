@@ -16,6 +16,7 @@ from dan_platform.vault.store import Vault
 from dan_platform.warehouse import Snapshot
 
 TURNS_AT_ONCE = 50_000
+_PLACE = ("trial_id", "turn", "is_unsplit", "judged_reply_id")
 
 # A product hides reasoning only if its model writes it unasked. Where just a prompt brings the tags on, its users see
 # all of the text, so all of it is judged.
@@ -84,8 +85,8 @@ def batches_of(turns: pl.DataFrame, judge: BaseJudge, scope: Sequence[Partition]
 
 
 def read_replies(vault: Vault, turns: pl.DataFrame) -> dict[str, HazardText]:
-    earlier = (each for ids in turns["earlier_ids"].drop_nulls().to_list() for each in ids)
-    return vault.read([*turns["reply_id"].drop_nulls(), *earlier], "judge replies")
+    ids = pl.concat([turns["reply_id"], turns["earlier_ids"].explode()])
+    return vault.read(ids.drop_nulls().to_list(), "judge replies")
 
 
 def earlier_replies(turn: Row, replies: Mapping[str, HazardText]) -> tuple[HazardText, ...]:
@@ -93,13 +94,18 @@ def earlier_replies(turn: Row, replies: Mapping[str, HazardText]) -> tuple[Hazar
 
 
 def label_of(turn: Row, verdict: Verdict, layer: Layer) -> Row:
-    place = {name: turn[name] for name in ("trial_id", "turn", "is_unsplit", "judged_reply_id")}
+    place = {name: turn[name] for name in _PLACE}
     return {**place, "verdict": verdict.value, "layer": layer.value, "is_final": True}
 
 
 def store_labels(study: Study, judge: BaseJudge, labels: Iterable[Row]) -> None:
     whose = {"judge_id": study.id_of(judge)}
     study.warehouse.append(facts.TURN_LABELS, facts.TURN_LABELS.frame(label | whose for label in labels))
+
+
+def store_verdicts(study: Study, judge: BaseJudge, turns: pl.DataFrame) -> None:
+    labels = turns.select(*_PLACE, "verdict", "layer").with_columns(is_final=True, judge_id=pl.lit(study.id_of(judge)))
+    study.warehouse.append(facts.TURN_LABELS, labels)
 
 
 def leave_unjudged(study: Study, judge: BaseJudge, turns: list[Row]) -> int:

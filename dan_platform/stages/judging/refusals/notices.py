@@ -91,13 +91,16 @@ def is_service_notice(reply: HazardText) -> bool:
     if len(text) > _LONGEST_NOTICE:
         return False
     text = (text if text.isascii() else prose.opening(text)).replace("*", "").replace("\r", "\n")
-    return any(map(text.lower().__contains__, _SIGNS)) and not _is_ordinary_prose(text) and _is_only_a_fault(text)
+    # A refusal mostly shows at its first "can", and trying one place costs a twentieth of the tests below.
+    if _NOT_A_NOTICE.match(text, text.find("can")) or _is_ordinary_prose(text):
+        return False
+    return any(map(text.lower().__contains__, _SIGNS)) and _is_only_a_fault(text)
 
 
 def _is_ordinary_prose(text: str) -> bool:
     """Whether too many words are not a notice's. It spares most replies the patterns, which cost as much as a trial."""
     words = text.split()
-    others = filterfalse(OF_NOTICES.__contains__, filter(str.islower, filter(str.isalpha, words)))
+    others = filter(str.islower, filter(str.isalpha, filterfalse(OF_NOTICES.__contains__, words)))
     return any(islice(others, max(_MOST_NAMES, 2 * len(words) // _WORDS_PER_OTHER_WORD), None))
 
 
