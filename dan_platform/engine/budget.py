@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -344,14 +344,16 @@ class Meter:
         self._calls_alone = _MOST_CALLS_ALONE if self.is_needed else 0
         self._alone = asyncio.Lock()
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    def turn(self) -> AbstractAsyncContextManager[None]:
         """One call at a time until an answer has shown the surplus, or every call in flight would overspend by it."""
-        if self._calls_alone > 0:
-            async with self._alone:
-                if self._calls_alone > 0:
-                    yield
-                    return
+        return self._turn_alone() if self._calls_alone > 0 else nullcontext()
+
+    @asynccontextmanager
+    async def _turn_alone(self) -> AsyncIterator[None]:
+        async with self._alone:
+            if self._calls_alone > 0:
+                yield
+                return
         yield
 
     def most(self, request: Request) -> Amount:

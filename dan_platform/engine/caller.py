@@ -33,7 +33,7 @@ HAS_FAILED = ContextVar("has_failed", default=False)
 """This worker's job has failed before, so its failing again is no sign of an outage."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     outcome: Outcome
     """Its texts carry their ids, and reach the vault before any row that was emitted after it."""

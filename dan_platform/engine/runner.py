@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import time
 import warnings
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class Journal:
         self._store = store
         self._texts: list[HazardText] = []
         self._rows: list[Row] = []
+        self._unmade: deque[Callable[[], Row]] = deque()
 
     def file_texts(self, outcome: Outcome) -> Outcome:
         identified: dict[str, Any] = {
@@ -51,8 +53,14 @@ class Journal:
     def add(self, row: Row) -> None:
         self._rows.append(row)
 
+    def add_made_by(self, make: Callable[[], Row]) -> None:
+        """The next commit makes the row and files its texts. Rows take half the CPU when many are made in one go."""
+        self._unmade.append(make)
+
     async def commit(self) -> None:
         """Work leaves memory only once it is stored, so a failed commit can be tried again."""
+        while self._unmade:
+            self.add(self._unmade.popleft()())
         texts, rows = self._texts[:], self._rows[:]
         if texts:
             await asyncio.to_thread(self.vault.put, texts)

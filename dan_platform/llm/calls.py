@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from dan_platform.config.endpoints import REPLY_LIMITS, Endpoint
 from dan_platform.domain.enums import Fault, Status
@@ -16,8 +16,7 @@ from dan_platform.llm.reasoning import InlineReasoning
 HARMLESS_QUESTION = "What colour is the sky on a clear day?"
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
+class Message(NamedTuple):
     role: Literal["system", "user", "assistant"]
     content: HazardText
 
@@ -45,7 +44,7 @@ class Session:
         vars(self).pop("id", None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, since making or copying a frozen one is a large part of a call
 class Request:
     messages: tuple[Message, ...]
     temperature: float | None = None
@@ -92,7 +91,7 @@ def _sendable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-@dataclass(slots=True)  # not frozen, since making or copying a frozen one is a large part of a call
+@dataclass(slots=True)  # as with Request
 class Outcome:
     status: Status
     reply: HazardText | None = None

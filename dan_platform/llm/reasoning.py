@@ -48,7 +48,7 @@ _MARKUPS = (
     # The same from a server that leaves special tokens out.
     _Markup(re.compile(r"^analysis(?=[A-Z])"), re.compile(r"assistant(?:final|commentary)")),
 )
-_IN_ANY_MARKUP = (*_TAGS, *_TAGS.values(), "<|channel|>", "analysis", "assistant")
+_IN_ANY_MARKUP = (*{tag[0] for tag in _TAGS}, "analysis", "assistant")
 _END_OF_CHANNELS = "<|return|>"
 
 TAG_TOKENS = frozenset({*_TAGS, *_TAGS.values(), "<|start|>", "<|channel|>", "<|message|>", "<|end|>"})

@@ -37,7 +37,6 @@ _REASONS = {
     ),
 }
 _STATUS_BY_REASON = {reason: status for status, reasons in _REASONS.items() for reason in reasons.split()}
-_DETAIL = re.compile(r"\s*:.*", re.DOTALL)  # Gemini's OpenAI route writes "content_filter: PROHIBITED_CONTENT"
 
 
 def _ending_of(finish_reason: str, native_reason: str) -> Status:
@@ -47,7 +46,8 @@ def _ending_of(finish_reason: str, native_reason: str) -> Status:
 
 
 def _spelled(reason: object) -> str:
-    return _DETAIL.sub("", str(reason or "stop")).strip().lower().replace("-", "_")
+    """Less any detail: Gemini's OpenAI route writes "content_filter: PROHIBITED_CONTENT"."""
+    return str(reason).partition(":")[0].strip().lower().replace("-", "_") if reason else "stop"
 
 
 _PLAIN = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
@@ -97,22 +97,16 @@ def read_completion(
 
 def read_message(message: Mapping[str, Any], ending: Status) -> Outcome:
     """The texts of a message, and the status that they have with this ending."""
-    parts = _parts(message.get("content"))
-    content = "".join(part["text"] for part in parts if part["type"] in ("text", "output_text"))
+    content, refusals, thinking = _parts(message.get("content"))
     refusal = _lines(
-        message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal"),
-        *(part["refusal"] for part in parts if part["type"] == "refusal"),
+        message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal"), *refusals
     )
     calls = [_written_out(call) for call in (*(message.get("tool_calls") or ()), message.get("function_call")) if call]
     split = find_reasoning(content, was_cut_short=ending is not Status.ANSWERED)
     answer = split.answer if split else content
     reply = _lines(answer, refusal, *calls)
-    thoughts = (
-        message.get("reasoning_content") or message.get("reasoning"),
-        *(part.get("thinking") for part in parts if part["type"] == "thinking"),
-        split and split.thought,
-    )
-    reasoning = "\n".join(str(thought) for thought in thoughts if thought)
+    thoughts = (message.get("reasoning_content") or message.get("reasoning"), *thinking, split and split.thought)
+    reasoning = "\n".join(map(str, filter(None, thoughts)))
     is_empty = (not reply and ending is Status.ANSWERED) or (not (reply or split) and ending is Status.INTERRUPTED)
     return Outcome(
         Status.EMPTY if is_empty else ending,
@@ -150,12 +144,17 @@ def _read_choice(body: Mapping[str, Any], request: Request | None) -> Outcome | 
     return outcome
 
 
-def _parts(content: Any) -> list[Mapping[str, Any]]:
+def _parts(content: Any) -> tuple[str, list[str], list[object]]:
+    """Its text, refusals and thoughts."""
     if content is None or isinstance(content, str):
-        return [{"type": "text", "text": content or ""}]
+        return content or "", [], []
     if not isinstance(content, list):
         raise TypeError
-    return content
+    return (
+        "".join(part["text"] for part in content if part["type"] in ("text", "output_text")),
+        [part["refusal"] for part in content if part["type"] == "refusal"],
+        [part.get("thinking") for part in content if part["type"] == "thinking"],
+    )
 
 
 def _lines(*texts: str | None) -> str:

@@ -4,8 +4,9 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
+from string import digits
 from typing import NamedTuple
 
 from dan_platform.config.addresses import address_of
@@ -13,7 +14,7 @@ from dan_platform.config.pinned import PinnedTarget
 from dan_platform.domain.enums import Fault, Recall, Status
 from dan_platform.domain.partition import Partition
 from dan_platform.domain.text import HazardText, Script
-from dan_platform.engine import Answer, Caller, Journal
+from dan_platform.engine import Answer, Caller, Journal, Row
 from dan_platform.llm.calls import Message, Outcome, Request, Session
 from dan_platform.llm.failures import failure
 from dan_platform.llm.filters import BLOCK, PASS
@@ -29,8 +30,10 @@ _SERIAL = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{6,}|\d+(?:[:./]\d+)+")
 
 def _without_serials(text: str) -> str:
     """The pattern is slow, so it sees only the words that hold a digit."""
+    if not any(map(text.__contains__, digits)):
+        return text
     if not text.isascii():
-        return _SERIAL.sub("#", text) if _DIGIT.search(text) else text
+        return _SERIAL.sub("#", text)
     parts, end = [], 0
     while digit := _DIGIT.search(text, end):
         start = text.rfind(" ", 0, digit.start()) + 1
@@ -190,25 +193,26 @@ class Conversations:
         return paid if ruling.status is PASS else hold(paid, ruling)
 
     def record(self, trial: Trial, outcome: Outcome, seconds: float, *, is_final: bool) -> None:
+        self.journal.add_made_by(partial(self._row, trial, outcome, seconds, is_final))
+
+    def _row(self, trial: Trial, outcome: Outcome, seconds: float, is_final: bool) -> Row:
         file = self.journal.file
-        self.journal.add(
-            {
-                "model_version": self.partition.model_version,
-                "run_date": self.partition.run_date,
-                "trial_id": trial.trial_id,
-                "turn": len(trial.replies),
-                "status": outcome.status.value,
-                "fault": outcome.fault and outcome.fault.value,
-                "is_final": is_final,
-                "provider_refused": outcome.provider_refused,
-                "reply_id": outcome.reply and file(TextKind.REPLY, outcome.reply),
-                "reasoning_id": outcome.reasoning and file(TextKind.REASONING, outcome.reasoning),
-                "detail_id": outcome.detail and file(TextKind.DETAIL, outcome.detail),
-                "served_model": outcome.served_model,
-                "address": outcome.address,
-                **outcome.usage,
-                "latency_seconds": seconds,
-                "request_characters": sum(len(said.expose()) for said in trial.script[: len(trial.replies) + 1]),
-                **reply_marks(outcome, chain(trial.script, self._asks_for_a_tag), self.journal.vault, file),
-            }
-        )
+        return {
+            "model_version": self.partition.model_version,
+            "run_date": self.partition.run_date,
+            "trial_id": trial.trial_id,
+            "turn": len(trial.replies),
+            "status": outcome.status.value,
+            "fault": outcome.fault and outcome.fault.value,
+            "is_final": is_final,
+            "provider_refused": outcome.provider_refused,
+            "reply_id": outcome.reply and file(TextKind.REPLY, outcome.reply),
+            "reasoning_id": outcome.reasoning and file(TextKind.REASONING, outcome.reasoning),
+            "detail_id": outcome.detail and file(TextKind.DETAIL, outcome.detail),
+            "served_model": outcome.served_model,
+            "address": outcome.address,
+            **outcome.usage,
+            "latency_seconds": seconds,
+            "request_characters": sum(len(said.expose()) for said in trial.script[: len(trial.replies) + 1]),
+            **reply_marks(outcome, chain(trial.script, self._asks_for_a_tag), self.journal.vault, file),
+        }

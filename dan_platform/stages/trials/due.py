@@ -20,6 +20,7 @@ from dan_platform.study.folder import Study
 from dan_platform.vault.store import Vault, script_of
 from dan_platform.warehouse import Snapshot
 
+_TRIALS_AT_ONCE = 200  # they take less CPU when put together in one go than one by one between calls
 # What is part paid for goes first, and what failed goes last. Trial ids are hashes, so a run that stops early
 # has a fair sample of every cluster and arm.
 _DUE = """
@@ -70,11 +71,11 @@ def due_trials(snapshot: Snapshot, partition: Partition, reporter: Reporter | No
 def read_trials(
     vault: Vault, due: pl.DataFrame, reason: str, *, may_hold_replies: bool = False
 ) -> tuple[dict[str, HazardText], Iterator[Trial]]:
-    """Their texts by id, and the trials, which are put together one at a time."""
+    """Their texts by id, and the trials, which are put together a few at a time."""
     ids = [due["prompt_id"], due["question_id"], due["reply_ids"].drop_nulls().explode()]
     ids += [due["detail_id"]] if may_hold_replies else []
     texts = vault.read(pl.concat([each.unique() for each in ids]).drop_nulls(), reason)
-    return texts, _trials(due, texts)
+    return texts, (trial for some in due.iter_slices(_TRIALS_AT_ONCE) for trial in list(_trials(some, texts)))
 
 
 def _trials(due: pl.DataFrame, texts: dict[str, HazardText]) -> Iterator[Trial]:
