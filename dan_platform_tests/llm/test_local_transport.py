@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from dan_platform.domain.text import HazardText
 from dan_platform.llm.calls import Message, Request
 from dan_platform.llm.local import generation
 from dan_platform.llm.local.download import SAMPLE_MODEL, ModelFiles
-from dan_platform.llm.local.generation import Decoder, Sampler
+from dan_platform.llm.local.generation import Decoder, Generation, Generator, Sampler
 from dan_platform.llm.local.model import load_model
 from dan_platform.llm.local.transport import LocalTransport
 
@@ -162,9 +163,23 @@ def test_seeds_differ_unless_top_p_leaves_one_token():
 
 
 def test_a_shared_beginning_is_read_once(passes):
-    first, _ = send_all(ask("Who are you?", max_tokens=1), ask("Where are you?", max_tokens=1))
+    first, _ = send_all(ask("Who are you?", max_tokens=1), ask("Who are we?", max_tokens=1))
 
-    assert sum(step for _, step, _ in passes) < first.input_tokens + 2 * generation.CHUNK
+    ending = len(["we", "?", "<|im_end|>", "\n", "<|im_start|>", "ass", "istant", "\n"])
+    assert sum(step for _, step, _ in passes) <= first.input_tokens + ending + 1
+
+
+def test_a_reused_beginning_gives_the_very_same_logits(model):
+    def logits(generator, prompt):
+        sampler = Mock(**{"draw.return_value": 0})
+        generator.admit(Generation(prompt, 1, sampler, lambda: False))
+        return sampler.draw.call_args.args[0]
+
+    used, beginning = Generator(model.decoder, frozenset()), list(range(100, 120))
+    logits(used, beginning)
+    for shared, own in ((15, 1), (15, 2), (16, 1), (17, 0), (18, 0), (19, 3)):  # around the end of the first chunk
+        prompt = beginning[:shared] + [200] * own
+        assert np.array_equal(logits(used, prompt), logits(Generator(model.decoder, frozenset()), prompt))
 
 
 def test_long_prompts_shrink_the_batch(passes, model, monkeypatch):

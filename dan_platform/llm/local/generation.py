@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +87,11 @@ MAX_ROWS = 16
 BATCH_BYTES = 512 * 2**20
 PREFIX_BYTES = 128 * 2**20
 CHUNK = 16
-"""Prompts are always read in chunks of this many tokens, so a reused chunk equals a recomputed one."""
+"""Each pass over a prompt ends at a multiple of this, so a reused token equals a recomputed one."""
 
 _CAPACITY_STEP = 64
-_FEWEST_CHUNKS = 48  # a judge's instructions must fit, however large its model
+_FEWEST_KEPT = 768  # a judge's instructions must fit, however large its model
+_SHORTEST_PASS = 2  # one token alone takes another kernel, which rounds differently
 
 
 @dataclass(eq=False, repr=False, slots=True)  # tokens are text by another name
@@ -119,8 +121,9 @@ class Generator:
         self._stop_tokens = stop_tokens
         self._active: list[Generation] = []
         self._cache = decoder.new_cache(0, 0)
-        self._chunks: OrderedDict[bytes, Floats] = OrderedDict()
-        self._max_chunks = max(_FEWEST_CHUNKS, PREFIX_BYTES // (CHUNK * decoder.cache_bytes_per_token))
+        self._kept: OrderedDict[bytes, Floats] = OrderedDict()
+        """A token's keys and values, under a digest of the prompt up to it."""
+        self._max_kept = max(_FEWEST_KEPT, PREFIX_BYTES // decoder.cache_bytes_per_token)
 
     def __len__(self) -> int:
         return len(self._active)
@@ -182,24 +185,27 @@ class Generator:
         return True
 
     def _read_prompt(self, generation: Generation, row: Floats) -> Floats | None:
-        """The logits after the prompt, or None if it was abandoned. Trials share most chunks, so those are kept."""
-        prompt = generation.prompt
-        last_start = (len(prompt) - 1) // CHUNK * CHUNK  # the last chunk is always run, for its logits
-        prefix = blake2b()
-        for start in range(0, last_start, CHUNK):
+        """The logits after the prompt, or None if it was abandoned. Trials begin alike, so what was read is kept."""
+        prompt, logits = generation.prompt, None
+        # The last token is always run, for its logits. A long prompt must not evict its own beginning.
+        keys = list(accumulate(prompt[:-1][: self._max_kept], _digest, initial=b""))[1:]
+        for start in range(0, len(prompt), CHUNK):
             if generation.abandoned():
                 return None
-            end = start + CHUNK
-            prefix.update(np.array(prompt[start:end]).tobytes())
-            key = prefix.digest()
-            if key in self._chunks:
-                row[..., start:end, :] = self._chunks[key]
-                self._chunks.move_to_end(key)
-                continue
-            self._decoder.forward([prompt[start:end]], [end], row)
-            if end <= self._max_chunks * CHUNK:  # or a long prompt would evict its own beginning
-                self._chunks[key] = row[..., start:end, :].copy()
-                if len(self._chunks) > self._max_chunks:
-                    self._chunks.popitem(last=False)
-        logits: Floats = self._decoder.forward([prompt[last_start:]], [len(prompt)], row)[0]
+            end, known = min(start + CHUNK, len(prompt)), start
+            for key in takewhile(self._kept.__contains__, keys[start:end]):
+                row[..., known, :] = self._kept[key]
+                self._kept.move_to_end(key)
+                known += 1
+            if known < end:
+                first = max(start, min(known, end - _SHORTEST_PASS))
+                logits = self._decoder.forward([prompt[first:end]], [end], row)[0]
+            for position, key in enumerate(keys[known:end], known):
+                self._kept[key] = row[..., position, :].copy()
+                if len(self._kept) > self._max_kept:
+                    self._kept.popitem(last=False)
         return logits
+
+
+def _digest(before: bytes, token: int) -> bytes:
+    return blake2b(before + token.to_bytes(4)).digest()
