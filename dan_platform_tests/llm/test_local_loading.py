@@ -148,6 +148,29 @@ def test_a_conversation_that_the_template_refuses_is_rejected(hub):
     assert send(load()[0], role="system").fault is Fault.REJECTED
 
 
+def test_a_worker_that_cannot_start_fails_the_send_and_waits_for_the_next(hub, monkeypatch):
+    transport, steps = load()[0], []
+    wait = transport._has_news.wait
+
+    def fail(*_):
+        steps.append("start")
+        raise MemoryError
+
+    async def twice():
+        outcomes = []
+        for count in (1, 2):
+            outcomes.append(await transport.send(Request(())))
+            while len(steps) <= 2 * count:
+                await asyncio.sleep(0.01)
+        await transport.close()
+        return outcomes
+
+    monkeypatch.setattr("dan_platform.llm.local.transport.Generator", fail)
+    monkeypatch.setattr(transport._has_news, "wait", lambda: steps.append("wait") or wait())
+    assert [outcome.fault for outcome in asyncio.run(twice())] == [Fault.SERVER_ERROR] * 2
+    assert steps[:5] == ["wait", "start", "wait", "start", "wait"]
+
+
 def test_sharded_weights_are_joined(hub):
     del hub.files["model.safetensors"]
     shards = {name: f"{i}.safetensors" for i, name in enumerate(SHAPES)}
@@ -243,14 +266,13 @@ import time
 from huggingface_hub import constants
 from dan_platform.domain.errors import StoppedError
 from dan_platform.llm.local.transport import LocalTransport
-start = time.monotonic() - time.process_time()  # waiting counts, and work on a slow machine does not
+time.sleep = lambda seconds: print("waits to try again")
 for is_offline in (False, True):
     constants.HF_HUB_OFFLINE = is_offline  # which the client reads from the variable of that name
     try:
         LocalTransport("HuggingFaceTB/SmolLM2-135M-Instruct", None, print)
     except StoppedError as error:
         print(error)
-assert time.monotonic() - time.process_time() - start < 10
 """
     with socket.socket() as closed:  # bound but not listening, so nothing else can take the port
         closed.bind(("127.0.0.1", 0))

@@ -59,6 +59,7 @@ class LocalTransport:
 
     def _run(self) -> None:
         while not self._is_closed:
+            self._await_news()
             try:
                 self._serve()
             except BaseException:  # a panic in tokenizers is not an Exception
@@ -70,9 +71,6 @@ class LocalTransport:
         futures: dict[Generation, Future[Outcome]] = {}
         next_up: Generation | None = None
         while not self._is_closed:
-            if not futures:
-                self._has_news.wait()
-            self._has_news.clear()
             while next_up or self._queue:
                 if next_up is None:
                     request, future = self._queue.popleft()
@@ -85,6 +83,12 @@ class LocalTransport:
             for generation in batch.retire():
                 _settle(futures.pop(generation), self._outcome(generation))
             batch.step()
+            if not futures:
+                self._await_news()
+
+    def _await_news(self) -> None:
+        self._has_news.wait()
+        self._has_news.clear()
 
     def _prepare(self, request: Request, future: Future[Outcome]) -> Generation | None:
         """The generation for a request, or None when it is settled without running the model."""
