@@ -1,5 +1,6 @@
 """The Celery application that a worker loads. DAN_HOME names the study."""
 
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,8 @@ from dan_platform.tables.locations import work_for_the_original
 from dan_platform.vault.boundary import contain
 
 WORKER_TAG = "dan/worker"
+
+gc.set_threshold(100_000)  # as in the dan command: a run would spend seconds on walking the libraries' objects
 
 _team = Study(find_home()).settings.team
 _address = broker_address(str(_team.redis), _team.redis_password_env)
