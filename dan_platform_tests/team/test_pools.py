@@ -69,9 +69,17 @@ def test_two_runs_share_the_slots_and_neither_starves(dan, endpoint, monkeypatch
     assert sum(before.model != after.model for before, after in pairwise(endpoint.calls)) > 5
 
 
-@pytest.mark.parametrize("pool", [{"requests_per_minute": 600}, {"tokens_per_minute": 60_000}], ids=min)
-def test_two_runs_share_a_rate(tmp_path, pool, kept_in):
+@pytest.mark.parametrize("pool", [{"requests_per_minute": 1}, {"tokens_per_minute": 100}], ids=min)
+def test_two_runs_share_a_rate(tmp_path, monkeypatch, pool, kept_in):
     endpoint, request = Endpoint(model="openai/v1"), Request((), max_tokens=100)
+    minutes = 0
+
+    async def sleep(_, seconds):
+        """On a clock of the test's own, by which sleeps that overlap count once."""
+        nonlocal minutes
+        waking = minutes + seconds / 60
+        await asyncio.sleep(0.05)
+        minutes = max(minutes, waking)
 
     async def run():
         share = Pools(tmp_path, {"openai": Pool(**pool)}, kept_in).share_of(endpoint, Stop())
@@ -82,9 +90,9 @@ def test_two_runs_share_a_rate(tmp_path, pool, kept_in):
     async def run_both():
         await asyncio.gather(run(), run())
 
-    began = time.monotonic()
+    monkeypatch.setattr(Stop, "sleep", sleep)
     asyncio.run(run_both())
-    assert time.monotonic() - began > 0.09 * 5  # apart, each run would take half of that
+    assert minutes > 4.5  # apart, each run would take 3
 
 
 def test_a_place_in_redis_is_kept_through_a_long_call_and_lapses_with_its_holder(tmp_path, team, monkeypatch):
