@@ -17,7 +17,7 @@ from dan_platform_tests.endpoint import http_error
 from dan_platform_tests.harness import REFUSAL, number_in
 from dan_platform_tests.stages.steps import call, plan, rows, statuses
 
-STAGES = "dan_platform_tests.stages.steps"
+STAGES, QUICK = "dan_platform_tests.stages.steps", "dan_platform_tests.review.quick_dan"
 
 
 def wait_until(is_so):
@@ -71,7 +71,7 @@ def test_a_signal_stores_every_finished_call(dan, endpoint, stalled, number, mod
 
 
 def test_two_replicates_at_once_pay_once(dan, endpoint, stalled, monkeypatch):
-    first = dan.start("run", "v1", "--replicate")
+    first = dan.start("run", "v1", "--replicate", module=QUICK)
     wait_until(lambda: len(endpoint.calls) == 64)
     monkeypatch.setattr(Terminal, "note", lambda _, said: "Waiting for another run" in said and stalled.set())
     dan("run", "v1", "--replicate")
