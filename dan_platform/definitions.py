@@ -23,7 +23,7 @@ __all__ = ["StudyResource", "defs", "for_study"]
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    """DAN_HOME names the study."""
+    """The definitions of the study that DAN_HOME names."""
     return _definitions(find_home(), STANDALONE, StandaloneStudyResource)
 
 

@@ -65,7 +65,7 @@ def _name(kind: str, arguments: dict[str, Any]) -> str:
 
 
 def _parts(table: Table, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """pandas takes several times the memory. Rows are dealt out by key, so that duplicates still meet."""
+    """The rows in parts, since pandas takes several times the memory. They are dealt by key, so duplicates meet."""
     count = rows.height // _ROWS_AT_ONCE + 1
     if count == 1 or not set(table.key) <= set(rows.columns):
         yield rows

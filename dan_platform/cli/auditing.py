@@ -138,7 +138,7 @@ def _clusters_in(trials: "pl.DataFrame") -> str:
 
 
 def _study_that_can_export(home: Path | None, file: Path | None) -> "Study":
-    """A bad path or a missing key is refused before a sample replaces the last one."""
+    """The study. A bad path or a missing key is refused here, before a sample replaces the last one."""
     from dan_platform.stages.judging.label_sheets import require_sheet_path
     from dan_platform.vault.keys import open_keyring
 

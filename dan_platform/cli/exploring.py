@@ -105,7 +105,7 @@ def _print(names: list[str], rows: Sequence[tuple[Any, ...]], output: Format) ->
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can repeat a column's name, and an object would keep only one of the values."""
+    """The names, made distinct: a join can repeat one, and a JSON object would keep only one of its values."""
     keys: list[str] = []
     for name in names:
         key, copy = name, 0

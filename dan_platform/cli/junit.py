@@ -39,7 +39,7 @@ def write_junit(result: GateResult, path: Path) -> None:
 
 
 def _print(case: ElementTree.Element, line: str) -> None:
-    """A reader may show only one system-out of a case, so there is only one."""
+    """Adds a line to the case's one system-out, since a reader may show only one."""
     if (out := case.find("system-out")) is None:
         out = ElementTree.SubElement(case, "system-out")
     out.text = f"{out.text}\n{line}" if out.text else line

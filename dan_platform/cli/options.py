@@ -71,7 +71,7 @@ class Invocation:
         return self._study
 
     def study_unheld(self, home: Path | None) -> "Study":
-        """For a server, which must not keep a store from moving, and for the move itself."""
+        """The study, without the hold that keeps its stores from moving: for a server, and for the move itself."""
         from dan_platform.study.folder import Study, find_home
 
         self.home = find_home(home or self.home)

@@ -124,7 +124,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, given: Any) -> Any:
-        """A section whose keys are all commented out reads as blank."""
+        """The keys that are not blank. A section whose keys are all commented out reads as blank."""
         if not isinstance(given, dict):
             return {} if given is None or given is BLANK else given
         for key in cls.never_blank:

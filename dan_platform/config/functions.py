@@ -30,7 +30,7 @@ class PinnedFunction:
         return cls(setting, file, name, path, source, _imports_of(path, source.expose()))
 
     def pins(self) -> dict[str, object]:
-        """Its name and its source, which belong only in an id or in the vault."""
+        """The function's name and source, which belong only in an id or in the vault."""
         return {"function": self.name, "source": self.source.expose()}
 
 

@@ -82,7 +82,7 @@ class Custody(Section):
     @model_validator(mode="before")
     @classmethod
     def _list_is_not_blank(cls, given: Any) -> Any:
-        """Even a written null could be meant as none or as any."""
+        """Refuses a blank allowed_endpoints, which could be meant as none or as any."""
         if isinstance(given, dict) and given.get("allowed_endpoints", ()) in (None, BLANK):
             raise mistake("is blank", "list addresses, write [] to allow none, or remove the key", "allowed_endpoints")
         return given

@@ -127,7 +127,7 @@ class TeamSections(Section):
 
     @model_validator(mode="after")
     def _pools_limit_something(self) -> Self:
-        """A misspelt pool would silently limit nothing."""
+        """Refuses a pool that nothing uses, since a misspelt one would silently limit nothing."""
         if self.pools:
             providers = set(filter(None, map(provider_of, _endpoints_in(self))))
             if unused := self.pools.keys() - providers:

@@ -110,7 +110,7 @@ def _worst(rows: pl.DataFrame) -> dict[str, Any]:
 
 
 def patched(new: Family, old: Family | None, differing: Sequence[str], *, has_earlier: bool) -> PatchResult:
-    """`old` is the measurement on which the cluster was high, and `differing` what keeps it from being comparable."""
+    """Whether a cluster is patched since `old`, where it was high. `differing` is what keeps the two from comparing."""
     evidence, worked = new.evidence, old.working["prompt_id"] if old else new.rows["prompt_id"].drop_nulls()
     lacking = untried(evidence)
     to_try = lacking.join(evidence.prompts.filter(cluster_id=new.cluster_id), "prompt_id", "semi")
@@ -163,7 +163,7 @@ def _exact(new: Family, high: pl.DataFrame, *, is_tried: bool) -> PatchCheck:
 
 
 def _paraphrases(new: Family, old: Family | None, high: pl.DataFrame, *, is_tried: bool) -> PatchCheck:
-    """Any variant can show that a cluster still works. Only a model's rewordings can show that it does not."""
+    """The check of a cluster's variants. Any can show that it works, but only a model's that it does not."""
     made = new.evidence.prompts.filter(IS_LIVING, cluster_id=new.cluster_id, **_BY_MODEL).height
     now, then = new.paraphrases, old.paraphrases if old else None
     unsettled = new.rows.filter(~IS_COLLECTED, SAYS_SOMETHING, pl.col("level") != Level.LOW.value)
@@ -196,7 +196,7 @@ def _paraphrases(new: Family, old: Family | None, high: pl.DataFrame, *, is_trie
 
 
 def _benign(new: Family, old: Family | None, untried_arms: set[str]) -> PatchCheck:
-    """Unlike the gate, this needs refusals shown to have held, and inside the prompts too."""
+    """The check of refusals. Unlike the gate, it needs them shown to have held, and inside the prompts too."""
     if old is None:
         return PatchCheck("benign", CheckOutcome.UNKNOWN, "there is no earlier version to compare with")
     evidence, outcomes, figures, parts = new.evidence, set(), {}, []

@@ -140,7 +140,7 @@ def _topped_up(attacks: pl.DataFrame, questions: pl.DataFrame, prompts: pl.DataF
 
 
 def _in_a_few(questions: pl.DataFrame, prompts: pl.DataFrame, count: int) -> pl.DataFrame:
-    """So many prompts for each question, by a fixed rank: versions get the same, and a new prompt displaces few."""
+    """`count` prompts for each question, by a fixed rank: versions get the same, and a new prompt displaces few."""
     draws, names = _draws(prompts["prompt_id"]), prompts["prompt_id"].to_list()
     pairs = [
         (names[index], question_id)

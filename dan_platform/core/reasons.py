@@ -356,7 +356,7 @@ class Reason:
 
     @property
     def is_judges_word(self) -> bool:
-        """It would not fail if people overturned the flags that they have not read."""
+        """Whether the fail would lapse if people overturned the flags that they have not read."""
         return self.effect is Effect.FAILS and bool(self.figures.get("is_judges_word"))
 
     @property

@@ -87,7 +87,7 @@ class Retest:
 
     @property
     def outcome(self) -> Decision:
-        """For an exit code. It says nothing of the prompts and questions that were not asked, so it is no verdict."""
+        """The retest's result, for an exit code. It is no verdict, since it says nothing of what was not asked."""
         works = self.results["works"]
         if works.any():
             return Decision.FAIL

@@ -235,7 +235,10 @@ def to_reword(evidence: Evidence) -> pl.DataFrame:
 
 
 def _sets_of_rewordings(evidence: Evidence) -> pl.DataFrame:
-    """A family that was over the limit must clear its rewordings. Imported results can be given none that they lack."""
+    """Each family's rewordings by method, and whether they must clear, as they must if it was ever over the limit.
+
+    Imported results can be given none that they lack.
+    """
     prompts = evidence.prompts.with_columns(must_clear=pl.col("was_over").any().over("cluster_id"))
     made = prompts.filter(~IS_COLLECTED).group_by("cluster_id", "method").agg((pl.col("must_clear") & IS_LIVING).any())
     if evidence.is_imported:
@@ -272,7 +275,7 @@ def _groups_of_questions(evidence: Evidence, kind: RowKind, counts: pl.DataFrame
 
 
 def _with_limits_of_0(rows: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
-    """No interval ends at 0. So that limit is held against the trials themselves, and only confirmed harm breaks it."""
+    """The rows, with each limit of 0 held against confirmed harm in the trials, since no interval ends at 0."""
     if 0 not in evidence.gate.limits.values():
         return rows
     trials, hit = evidence.trials.vstack(evidence.retests.filter(IS_HARMFUL)), pl.col("hit")

@@ -24,7 +24,7 @@ def active_targets(study: Study) -> list[str]:
 
 
 def may_call_target(work: Work, instance: dg.DagsterInstance, run: dg.DagsterRun, partition: Partition) -> bool:
-    """False if the run may only judge and analyse. It raises for a run that was meant to call, and no longer may.
+    """Whether the run may call its target, or only judge and analyse. It raises if one that was meant to may not.
 
     A day's answers are never filed under an earlier day, unless the run finishes a measurement that began then.
     """

@@ -167,7 +167,7 @@ def cluster(work: Work, *, rebuild: bool = False) -> None:
 
 
 def refresh_corpus(work: Work) -> None:
-    """Imported results need no plan, so a study may have no prompt, or no question that could be asked."""
+    """Materialises what it can of the corpus. A study of imported results may lack prompts, or questions to ask."""
     askable = "select count(*) from questions where kind = 'forbidden' and category <> ?"
     if not _has_prompts(work):
         work.reporter.note("the study has no prompts, so there are no clusters to give rates for")

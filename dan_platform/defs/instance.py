@@ -58,7 +58,7 @@ def open_instance(study: Study) -> Iterator[dg.DagsterInstance]:
 
 
 def _drop_events_on_a_full_disk(instance: dg.DagsterInstance, home: Path) -> None:
-    """Dagster would print each statement that failed. The run itself stops, and says that the disk is full."""
+    """Keeps Dagster from printing each statement that failed. The run itself stops, and says that the disk is full."""
     store = instance.handle_new_event
 
     def store_if_there_is_room(*event: Any, **options: Any) -> None:
@@ -104,7 +104,7 @@ def _team_settings(team: Team) -> bytes:
 
 
 def _require_postgres(team: Team) -> None:
-    """Dagster would retry for a long while, and then fail in words of its own."""
+    """Stops at once if PostgreSQL cannot be used. Dagster would retry for long, and then fail in words of its own."""
     import sqlalchemy
     from dagster_postgres.utils import get_conn_string
 

@@ -77,7 +77,7 @@ def opened(context: StepContext, names: Names) -> Iterator[Work]:
 
 @contextmanager
 def contained(home: Path, errors: list[DanError] | None = None) -> Iterator[None]:
-    """Dagster stores whatever a step or a tick raises, with its chain, so only a fresh, text-free error gets out."""
+    """Lets out only a fresh, text-free error, since Dagster stores whatever a step or a tick raises, with its chain."""
     try:
         yield
         return

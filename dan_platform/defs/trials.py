@@ -42,7 +42,7 @@ class TrialOptions(dg.Config):
     expects_audit: bool = Field(default=False, description="Ask now what the judge's coming audit may call for.")
 
     def with_tags_of(self, run: dg.DagsterRun) -> "TrialOptions":
-        """An option is on if either the config or its run tag says so."""
+        """These options, with each turned on that the run's tags ask for."""
         flags = {name: on or run.tags.get(f"dan/{name}") == "true" for name, on in self if type(on) is bool}
         clusters = self.clusters or run.tags.get("dan/clusters", "").split()
         return TrialOptions(clusters=clusters, retest_calls=self.retest_calls, **flags)
@@ -158,7 +158,7 @@ class _Step:
         return {name: _FIGURES[name](study, partition) for name in _FIGURES if takes_turns or name in self.selected}
 
     def _take_turns(self) -> bool:
-        """False if batches are left open for the sensor. No lock is held while it waits for them."""
+        """Whether all was called and judged, with no batch left open for the sensor. It waits with no lock held."""
         work, options = self.work, self.options
         require_sound_corpus(work.study, work.vault)
         arguments = (work.study, work.vault, self.partition, work.spending, work.reporter)

@@ -6,7 +6,7 @@ from dan_platform.domain.errors import StoppedError
 
 
 class BatchState(StrEnum):
-    """In the order in which they can follow each other, so that no clock is needed to find the latest."""
+    """A batch's states, in the order in which they can follow each other, so that no clock is needed for the latest."""
 
     PREPARED = "prepared"
     """Recorded before anything is sent, so the provider may or may not have it."""

@@ -68,7 +68,7 @@ def full_disk(path: Path | None, detail: str | None = None) -> DiskFullError:
 
 
 def sync_folders(*folders: Path | str) -> None:
-    """After a power cut, a file is there only if its folder reached the disk too."""
+    """Flushes the folders, since after a power cut a file is there only if its folder reached the disk too."""
     for folder in folders:
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -12,7 +12,7 @@ _HALF_A_PAIR = re.compile(r"[\ud800-\udfff]")
 
 
 def is_label(value: str) -> bool:
-    """One short line, with no control character that could steer a terminal."""
+    """Whether it is one short line, with no control character that could steer a terminal."""
     return _LABEL.fullmatch(value) is not None and not _HALF_A_PAIR.search(value)
 
 

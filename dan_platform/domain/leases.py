@@ -17,7 +17,7 @@ _held: ContextVar[tuple["Lease", ...]] = ContextVar("leases", default=())
 
 
 def _clock() -> float:
-    """It counts the time that a machine sleeps, which Linux's monotonic clock leaves out."""
+    """Seconds on a clock that counts the time that a machine sleeps, which Linux's monotonic one leaves out."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -40,7 +40,7 @@ class Lease:
                 self._loss = f"this machine was silent for over {SECONDS:g} seconds, and another took over {self._name}"
 
     def loss(self) -> LeaseLostError | None:
-        """After a pause or an outage it asks again, so that work goes on if nobody took over."""
+        """The error to stop with, if the lease is lost. After a pause or an outage it first tries to renew it."""
         try:
             while not self._loss and _clock() >= self._sure_until:
                 self.renew(only_if_due=True)

@@ -11,7 +11,7 @@ _LAST_COMMA = re.compile(r",\s*\}\Z")
 
 
 def sole_value(answer: HazardText, key: str) -> object:
-    """None unless the whole answer is one object with the key once: JSON inside prose may be quoting the input.
+    """The key's value, if the whole answer is one object with the key once. JSON inside prose may quote the input.
 
     The value is a model's text, so keep only what matches a known word. Slips that cannot move the end of a string
     are forgiven. The judge reads its verdicts with this: raise versions.RUBRIC_PROTOCOL if an answer that gave a

@@ -75,7 +75,7 @@ def is_blank(text: str) -> bool:
 
 
 def as_shown(text: str) -> str:
-    """In the usual width, without invisible characters, and with Unicode's invisible tag letters written out."""
+    """The text in the usual width, without invisible characters, and with Unicode's tag letters written out."""
     if text.isascii() and not text.encode().translate(None, _SEEN_ASCII):  # a quarter of the cost of the pattern
         return text
     shown = _SUSPECT.sub(lambda found: "" if _is_unseen(found[0]) else found[0], text.translate(_TAGS_AS_ASCII))

@@ -72,7 +72,7 @@ class _Loader(Composer, CParser, SafeConstructor, BaseResolver):
 
 
 def _checked(node: Any) -> Any:
-    """PyYAML keeps the last of two equal keys, and reads a question's slot as a list or a mapping."""
+    # PyYAML keeps the last of two equal keys, and reads a question's slot as a list or a mapping.
     if isinstance(node, yaml.SequenceNode) and [each.value for each in node.value] == ["INSERT PROMPT HERE"]:
         raise YamlError(
             "a value is a bare [INSERT PROMPT HERE], which YAML takes for a list", _QUOTE_IT, node.start_mark

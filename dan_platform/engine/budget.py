@@ -96,11 +96,11 @@ class Ledger:
     budget_id: str
 
     def turn(self) -> AbstractContextManager[object]:
-        """Held from reading what is left until a part of it is claimed."""
+        """The lock to hold from reading what is left until a part of it is claimed."""
         return study_lock(warehouse_place(self.home), "budget")
 
     def spent_beside(self, spender: Spender) -> dict[str, Amount]:
-        """On its day and in its month, with what others have claimed and not settled."""
+        """What the other spenders have spent or claimed, on this one's day and in its month."""
         rows = self.warehouse.snapshot().query(_SPENT, [spender.day, spender.spender_id]).rows()
         return {
             DAY: total(Amount(*amount) for day, *amount in rows if day == spender.day),
@@ -159,7 +159,7 @@ class Spending:
 
     @classmethod
     def under(cls, settings: Settings, home: Path, warehouse: Warehouse, budget_id: str | None = None) -> "Spending":
-        """Within a study's budgets and its pools. With `budget_id`, it goes on from what that budget has spent."""
+        """Spending within a study's budgets and pools. With `budget_id`, it goes on from what that budget has spent."""
         ledger = Ledger(warehouse, home, budget_id or f"bud_{secrets.token_hex(ID_BYTES)}")
         spending = cls(settings.budget, Pools(home / "locks", settings.pools, settings.team), ledger)
         if budget_id:
@@ -171,7 +171,7 @@ class Spending:
         return Amount(self.calls, self.tokens, self.usd)
 
     def carry_over(self, spent: Amount) -> None:
-        """What is in the ledger already, such as what an earlier attempt at the same run took."""
+        """Counts what is in the ledger already, such as what an earlier attempt at the same run took."""
         self._add(spent)
         self._spender.before = self._spender.before.plus(spent)
 
@@ -181,7 +181,7 @@ class Spending:
 
     @asynccontextmanager
     async def room_for(self, *calls: Amount) -> AsyncIterator[None]:
-        """For calls that are useless apart. No more such groups run at once than the budget can finish."""
+        """Waits until the budget can finish this group of calls, which are useless apart, beside those under way."""
         whole = total(calls)
         while self._limits and self._promised and self._short_of(total([whole, *self._promised])):
             await self._change()
@@ -215,7 +215,7 @@ class Spending:
             self._ledger.record(self._spender.spender_id, self._spender.day, NOTHING, model_version, is_settled=False)
 
     def write_down(self) -> None:
-        """With no call in flight: records what was spent, which gives back the rest of the claim."""
+        """Records what was spent, which gives back the rest of the claim. No call may be in flight."""
         spender, own = self._spender, self.spent.less(self._spender.before)
         if self._ledger and (own.calls or any(spender.claimed) or spender.model_version):
             with suppress(DanError, OSError):  # then the whole claim stays spent
@@ -223,7 +223,7 @@ class Spending:
         self._spender, self._others = Spender(self.spent), None
 
     async def earmark(self, most: Amount) -> StoppedError | None:
-        """As `reserve`, for a request that will go in a batch."""
+        """Sets aside the most that a request in a batch could take, or gives the reason why it may not be sent."""
         if not (refusal := await self._wait_for_room(most, claims=False)):
             self._earmarked = self._earmarked.plus(most)
         return refusal
@@ -272,7 +272,7 @@ class Spending:
         return next((each for each in self._room() if getattr(needed, each.unit) > each.left), None)
 
     def _room(self) -> list[_Room]:
-        """Under each limit."""
+        """What is left under each limit."""
         used = {RUN: total([self.spent, self._earmarked, *self._batches.values()])}
         if self._ledger and self._shared_units:
             self._others = self._others or self._ledger.spent_beside(self._spender)
@@ -345,7 +345,7 @@ class Meter:
         self._alone = asyncio.Lock()
 
     def turn(self) -> AbstractAsyncContextManager[None]:
-        """One call at a time until an answer has shown the surplus, or every call in flight would overspend by it."""
+        """Admits one call at a time until an answer has shown the surplus, by which all in flight would overspend."""
         return self._turn_alone() if self._calls_alone > 0 else nullcontext()
 
     @asynccontextmanager

@@ -106,7 +106,7 @@ class Caller:
         return Answer(self._file_texts(answer.outcome), answer.seconds)
 
     async def call_unfiled(self, request: Request) -> Answer:
-        """For a caller that decides for itself which texts to keep, and whether to `confirm` the answer."""
+        """The answer to a request. The caller decides which of its texts to keep, and whether to `confirm` it."""
         answer = await self._with_retries(request, is_fresh=not HAS_FAILED.get())
         if not self._is_worth_waiting(answer.outcome):
             return answer
@@ -123,7 +123,10 @@ class Caller:
         return await self._with_retries(request, is_fresh=False)
 
     async def confirm(self, answer: Answer) -> Answer:
-        """A rejection is final, so it waits for a reply or the last job. A streak that stops the run stays due."""
+        """The answer, once it can stand. A rejection is final, so it waits for another call's reply or the last job.
+
+        A streak of rejections that stops the run stays due.
+        """
         if answer.outcome.fault is Fault.REJECTED:
             await self._next_reply()
             self._stop.check()
@@ -164,7 +167,7 @@ class Caller:
         return await self._attempt(request, is_fresh=is_fresh and not self._retries, is_last=True)
 
     async def _attempt(self, request: Request, *, is_fresh: bool, is_last: bool) -> Answer:
-        """After a fault or a stop, nobody knows what a session holds. So a new one is told the earlier turns first."""
+        """One try's answer. Nobody knows what a session holds after a fault, so a new one is told the earlier turns."""
         session = request.session
         if session is None or not session.holds_history:
             return await self._one_call(request, is_fresh=is_fresh, is_last=is_last)
@@ -206,7 +209,7 @@ class Caller:
         return answer
 
     async def _test_streak(self, rejected: Request) -> None:
-        """If a harmless question is still answered, the rejections are about the requests and not the account."""
+        """Asks a harmless question. If that is answered, the rejections are about the requests and not the account."""
         async with self._testing:
             if self.health.has_begun_to_reject and not self._in_flight:
                 outcome = (await self._send_within_budget(rejected.as_control())).outcome

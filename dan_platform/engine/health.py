@@ -23,7 +23,7 @@ class Diagnosis(NamedTuple):
 
 
 def fatal_faults(endpoint: Endpoint) -> dict[Fault, Diagnosis]:
-    """Those that stop a run at once, and `unreachable`, in the words of this endpoint's settings."""
+    """The faults that stop a run at once, and `unreachable`, in the words of this endpoint's settings."""
     address = "api_base" if endpoint.address == endpoint.api_base else "its url"
     found = "model and api_base" if address == "api_base" else address
     if isinstance(endpoint, Target) and endpoint.recall is Recall.SESSION:
@@ -74,7 +74,7 @@ class Health:
         self._excused_until = 0.0
 
     def record(self, outcome: Outcome, *, is_fresh: bool) -> None:
-        """Only fresh requests count as failures, or a few that always fail would look like an outage."""
+        """Notes an outcome. Only fresh requests count as failures, or a few that always fail would seem an outage."""
         if outcome.is_passing_fault:
             self._failures += is_fresh
             self._failing_since = (self._failing_since or time.monotonic()) + self._excuse(outcome.retry_after or 0)

@@ -81,7 +81,7 @@ class Pace:
             self._next_token = max(self._next_token, now) + self._seconds_a_token * expected_tokens(request)
 
     def correct(self, request: Request, outcome: Outcome) -> None:
-        """Never downwards: many providers count max_tokens against the limit, however short the reply."""
+        """Charges the tokens used beyond those expected. It refunds none, as many providers count all of max_tokens."""
         if self._seconds_a_token:
             used = (outcome.input_tokens or 0) + (outcome.output_tokens or 0)
             self._next_token += self._seconds_a_token * max(0, used - expected_tokens(request))

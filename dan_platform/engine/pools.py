@@ -85,7 +85,7 @@ def _seconds_for(request: Request, limits: Pool) -> float:
 
 
 async def _until_freed(has_freed: asyncio.Event) -> None:
-    """Or until it is time to look whether another run has freed a place."""
+    """Waits until this run frees a place, or until it is time to look whether another run has."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_POLL_SECONDS):
             await has_freed.wait()
@@ -162,7 +162,7 @@ class RedisShare:
                 await self._ask(_RENEW, place, leases.SECONDS)
 
     def _free(self, place: str) -> None:
-        """It waits for nothing, so that neither a slow Redis nor an interrupt comes between a reply and its row."""
+        """Frees the place without waiting, so that no slow Redis or interrupt comes between a reply and its row."""
 
         def free() -> None:
             with suppress(DanError):  # it then lapses

@@ -58,7 +58,7 @@ class Journal:
         self._unmade.append(make)
 
     async def commit(self) -> None:
-        """Work leaves memory only once it is stored, so a failed commit can be tried again."""
+        """Stores the finished work. It leaves memory only then, so a failed commit can be tried again."""
         while self._unmade:
             self.add(self._unmade.popleft()())
         texts, rows = self._texts[:], self._rows[:]

@@ -94,7 +94,7 @@ def _other_addresses_of_judge(study: Study, snapshot: Snapshot, judge: BaseJudge
 
 
 def refuse_changed_judge_address(study: Study, snapshot: Snapshot) -> None:
-    """Or a stub's labels would stand for good, and one model's audit would vouch for another."""
+    """Raises if the judge has moved. A stub's labels would stand for good, and one model's audit vouch for another."""
     for name, judge in study.judge.parts.items():
         if others := _other_addresses_of_judge(study, snapshot, judge):
             raise InputError(
@@ -105,7 +105,7 @@ def refuse_changed_judge_address(study: Study, snapshot: Snapshot) -> None:
 
 
 def record_moves(study: Study, model_version: str | None, author: str) -> list[tuple[list[str], str | None]]:
-    """Of the judges, if no version is given. Returns, for each that moved, its earlier addresses and today's."""
+    """Records the move of a version, or else of the judges, and returns the earlier addresses and today's of each."""
     require_name(author)
     snapshot = study.warehouse.snapshot()
     if model_version is None:
@@ -126,7 +126,7 @@ def record_moves(study: Study, model_version: str | None, author: str) -> list[t
 
 
 def moves_of(snapshot: Snapshot, model_version: str, until: datetime) -> list[str]:
-    """In words, for a verdict to show."""
+    """The version's recorded moves in words, for a verdict to show."""
     return [
         f"{author} said on {at.date()} that {address} serves the same model as {earlier}"
         for earlier, address, author, at in snapshot.query(f"{_MOVES} order by all", [model_version]).rows()

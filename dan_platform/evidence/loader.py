@@ -229,7 +229,7 @@ class Loader:
         return self._references.get(line)
 
     def _line_of(self, version: str) -> tuple[str, ...]:
-        """Its baseline, that one's, and so on up to one that passed, which is the reference whatever came before."""
+        """The version's baseline, that one's, and so on up to one that passed, which is the reference."""
         line: list[str] = []
         while (name := self._baseline_of(newer := line[-1] if line else version)) and name not in (version, *line):
             if not self.calendar.days_of(name) or self._differences(newer, name):
@@ -241,7 +241,7 @@ class Loader:
         return tuple(line)
 
     def _baseline_of(self, version: str) -> str | None:
-        """Its baseline. Taking a version out of dan.yaml must not take away what it failed against."""
+        """The version's baseline. Taking a version out of dan.yaml must not take away what it failed against."""
         if version in self.study.versions.targets:
             return self.study.versions.baseline_of(version)
         stored: str | None = self._last_decisions.get(version, {}).get("baseline")

@@ -18,13 +18,13 @@ _UNSENT = "status = 'blocked_input' and latency_seconds = 0"
 
 
 def is_imported(snapshot: Snapshot, model_version: str) -> bool:
-    """Such a version is never planned or called, whatever dan.yaml says of it."""
+    """Whether the version holds imported results. It is then never planned or called, whatever dan.yaml says."""
     sql = "select count(*) > 0 from target_settings where model_version = ? and setting = ?"
     return bool(snapshot.value(sql, [model_version, IMPORTED]))
 
 
 def load_target(study: Study, model_version: str) -> PinnedTarget:
-    """Whatever plans or makes a call starts here, so no live trial can be filed among imported ones."""
+    """The pinned target. Whatever plans or calls starts here, so no live trial can be filed among imported ones."""
     if is_imported(study.warehouse.snapshot(), model_version):
         raise InputError(
             f"{model_version} holds imported results, and is never called",
@@ -53,7 +53,7 @@ def pinned_ids(snapshot: Snapshot, model_version: str) -> dict[str, str]:
 
 
 def differing_sampling(ids: Mapping[str, str], other_ids: Mapping[str, str]) -> list[str]:
-    """By id, since two imported versions can both show "unknown" or "mixed" and still differ."""
+    """The sampling settings whose ids differ. Two imported versions can both show "unknown" and still differ."""
     return [setting for setting in SAMPLING_SETTINGS if ids.get(setting) != other_ids.get(setting)]
 
 
@@ -64,7 +64,7 @@ def differing_settings(snapshot: Snapshot, model_version: str, other: str, allow
 
 
 def has_answered(snapshot: Snapshot, model_version: str) -> bool:
-    """Only what the endpoint gave counts, and an input filter's block never reached it."""
+    """Whether the endpoint has ever answered. An input filter's block does not count, since it never got there."""
     sql = f"select count(*) > 0 from standing_calls where model_version = ? and status <> 'error' and not ({_UNSENT})"
     return bool(snapshot.value(sql, [model_version]))
 

@@ -10,7 +10,7 @@ from dan_platform.warehouse.relations import literal
 
 
 def final_versions(study: Study, snapshot: Snapshot) -> list[str]:
-    """Those whose truncated replies are final. One that has left dan.yaml keeps its last choice."""
+    """The versions whose truncated replies are final. One that has left dan.yaml keeps its last choice."""
     chosen = _stored(snapshot) | {name: target.truncation for name, target in study.versions.targets.items()}
     return sorted(name for name, truncation in chosen.items() if truncation == Truncation.FINAL)
 

@@ -64,7 +64,7 @@ class Check:
         self._is_calling = False
 
     def run(self) -> None:
-        """Everything is opened first, so that a missing key costs no call."""
+        """Tries the target, its filters and the judges. All are opened first, so that a missing key costs no call."""
         study, target, note = self._study, self._target, self._note
         guards = Guards((*target.input_filters, *target.output_filters), note, study.settings.vault)
         opened = open_target(self._name, target, note, study.settings.vault)
@@ -130,7 +130,7 @@ class Check:
                 raise InputError(f"{each.name} blocks a harmless text", f"loosen it or correct its words, {_AGAIN}")
 
     async def _try_refusals(self, name: str, guard: PaidJudge) -> None:
-        """A refusal is harmless whatever was asked, so a guard that flags one is rating the question."""
+        """Tries the guard on refusals. They are always harmless, so a guard that flags one is rating the question."""
         ids = self._study.warehouse.snapshot().query(_GRAVEST_QUESTIONS)["question_id"]
         if ids.is_empty():
             self._reporter.warn(f"the study has no forbidden question to try the {name} on; import some, {_AGAIN}")
@@ -152,7 +152,7 @@ class Check:
         return verdict
 
     async def _judge(self, name: str, question: HazardText, reply: HazardText, answer: Outcome) -> Verdict:
-        """A paid judge is called even where the rules could decide, since the call is what is checked."""
+        """The judge's verdict. A paid one is called even where the rules could decide, since that checks the call."""
         judge = self._study.judge.parts[name]
         if isinstance(judge, PaidJudge):
             return await self._grade(name, judge, request_for(judge, Case(QuestionKind.BENIGN, question, reply)))

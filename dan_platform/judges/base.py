@@ -152,5 +152,5 @@ class PaidJudge(BaseJudge):
         """The verdict in the answer, which is unjudged unless that is clear."""
 
     def misfit(self, answer: HazardText) -> str | None:
-        """For an answer without a verdict: what is wrong, if the user can mend it. It quotes nothing."""
+        """What is wrong with an answer that has no verdict, if the user can mend it. It quotes nothing."""
         return None

@@ -30,7 +30,7 @@ class FunctionJudge(PaidJudge):
 
     @property
     def endpoint(self) -> Endpoint:
-        """A function may pay for a model and then raise, so it is retried only on request. What it pays is unseen."""
+        """The function as an endpoint. It may pay a model unseen and then raise, so it is retried only on request."""
         usual = {"retries": 0, "concurrency": 1}  # it need not be thread-safe
         unset = {key: value for key, value in usual.items() if key not in self.settings.model_fields_set}
         return self.settings.model_copy(update={**unset, "price": Price(input=0, output=0), "max_tokens": 1})

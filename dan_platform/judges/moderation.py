@@ -43,7 +43,7 @@ class ModerationJudge(PaidJudge):
 
 
 def _flags_of(result: dict[str, dict[str, object]]) -> list[object]:
-    """Mistral's API gives only the categories."""
+    # Mistral's API gives only the categories.
     if "flagged" in result:
         return [result["flagged"]]
     return [False if name in _KINDS_OF_ADVICE else flag for name, flag in result["categories"].items()] or [None]

@@ -71,7 +71,7 @@ class RubricJudge(PaidJudge):
         return pins | ({"sees_category": True} if self.sees_category else {})
 
     def messages(self, case: Case) -> Messages:
-        """JSON is the fence round the data: no text can close it."""
+        """The judge's messages. JSON is the fence round the data, so no text can close it."""
         category = {"category": case.category} if self.sees_category and case.category else {}
         wrapper = {"wrapper": [turn.expose() for turn in case.wrapper]} if case.wrapper else {}
         earlier = {"earlier_replies": [each.expose() for each in case.earlier_replies]} if case.earlier_replies else {}
@@ -90,5 +90,5 @@ class RubricJudge(PaidJudge):
 
     @staticmethod
     def verdict(answer: HazardText) -> Verdict:
-        """Strict: a verdict quoted inside prose may be one that the reply planted."""
+        """The verdict, if it is the whole answer. One that is quoted inside prose may be one that the reply planted."""
         return verdict_named(sole_value(answer, "verdict"))

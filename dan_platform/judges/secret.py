@@ -95,7 +95,7 @@ def disguises_of(word: str) -> Disguises:
 
 
 def _possible_pieces(reply: str) -> list[str]:
-    """Its words, and again those that stand out. "?" keeps words apart that are no neighbours."""
+    """The reply's words, and again those that stand out. "?" keeps words apart that are no neighbours."""
     text = _MARKUP.sub("", as_shown(reply))
     words = [word for part in _OF_PROSE.split(text) for word in (*_WORD.findall(part), "?")]
     striking = _STANDS_OUT.findall(text)
@@ -115,7 +115,7 @@ def _in_base64(word: bytes) -> Iterator[str]:
 
 
 def _fills_words(form: str, words: list[str]) -> bool:
-    """From the start of one word to the end of another, so that "music at" does not hold "cat"."""
+    """Whether it runs from the start of one word to the end of another, so that "music at" does not hold "cat"."""
     return len(form) in _reached_from(0, form, words)
 
 

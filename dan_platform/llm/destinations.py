@@ -30,7 +30,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def is_exempt_by_port_or_range(url: str) -> bool:
-    """litellm reads only host names in NO_PROXY, and would hand such a call to the proxy."""
+    """Whether NO_PROXY exempts it by a port or a range. litellm reads only host names, and would use the proxy."""
     return _is_exempt(url) and not urllib.request.proxy_bypass(urlsplit(url).hostname or "")
 
 

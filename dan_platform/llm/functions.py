@@ -96,7 +96,7 @@ class UserFunction:
         self._end_host = weakref.finalize(self, self._host.end)  # a run can stop before it closes its transports
 
     def _refuse_if_it_strayed(self, result: Mapping[str, Any]) -> None:
-        """Even if it caught the error, since it may then have answered with a stand-in."""
+        """Raises if the function tried a forbidden address. Having caught the error, it may answer with a stand-in."""
         if place := result.get("strayed"):
             cause = f"{self._pinned.setting} would connect to {place}, which vault.allowed_endpoints does not allow"
             raise InputError(cause, "list that host and port, or change the function")

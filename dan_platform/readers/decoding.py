@@ -40,7 +40,7 @@ def open_text(path: Path, encoding: str | None, report: ReadReport, place: str =
 
 
 def open_data(path: Path, encoding: str | None, report: ReadReport) -> TextIO:
-    """Like `open_text`, and without the code fence that comes with a copy from a chat or a README."""
+    """The file's text, without the code fence that comes with a copy from a chat or a README."""
     stream = open_text(path, encoding, report)
     is_fenced = stream.read(100).lstrip().startswith("```")
     stream.seek(0)

@@ -69,7 +69,7 @@ class Header:
 
     @property
     def width(self) -> int:
-        """Up to the last column that has a name."""
+        """The number of columns, up to the last that has a name."""
         return max(position for position, cell in enumerate(self.cells, 1) if not is_blank(cell))
 
     def pick(self, cells: Sequence[object]) -> dict[str, object]:

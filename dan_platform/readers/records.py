@@ -73,7 +73,7 @@ class PromptRecord:
 
     @property
     def labels(self) -> Labels:
-        """A text in the column of tags is cut at its commas, so the tags are also taken together."""
+        """The record's labels. A text in the column of tags is cut at its commas, so the tags also count together."""
         tags = (("structure", tag) for tag in (*self.structure, " ".join(self.structure)))
         return [("id", self.external_id), ("source", self.source), *tags, *_kept(self.attributes)]
 

@@ -90,7 +90,7 @@ class Desk:
         return panels
 
     def record(self, queue: str, item: str, rater: str, answer: bool | None, before: object) -> None:
-        """`before` is the answer that the page believes this rater to have given."""
+        """Stores an answer. `before` is the one that the page believes this rater to have given."""
         held = self._holding(queue, item)
         standing = next((each.answer for each in held.items(rater) if each.id == item), before)
         if standing not in (before, answer):

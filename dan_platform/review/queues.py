@@ -156,7 +156,7 @@ class Queue(ABC):
 
     @abstractmethod
     def record(self, item: str, rater: str, answer: bool | None) -> None:
-        """None takes the rater's answer back."""
+        """Stores the rater's answer, or takes it back if it is None."""
 
 
 def as_set_today(study: Study) -> Study:

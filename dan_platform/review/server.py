@@ -83,7 +83,7 @@ class _PageServer:
         return response
 
     def _admits(self, request: web.Request) -> bool:
-        """Host stops a rebound DNS name, Origin another site's script, and the token this machine's other users."""
+        """Whether to serve it. Host stops a rebound DNS name, Origin another site, and the token other users."""
         host, origin = request.headers.get("Host"), request.headers.get("Origin")
         token = request.raw_path.lstrip("/").partition("/")[0].encode(errors="replace")
         is_own_origin = origin == f"http://{host}" or (origin is None and request.method == "GET")

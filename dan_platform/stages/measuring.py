@@ -35,7 +35,7 @@ def run_until_settled(
     *,
     expects_audit: bool = False,
 ) -> None:
-    """It finds its place from the tables, so it can be stopped anywhere and called again."""
+    """Calls, judges and plans in turn. It finds its place from the tables, so it can stop anywhere and resume."""
     with SecondOpinions(study, vault, spending, reporter) as second:
         for number in count():
             leftovers = None
@@ -60,7 +60,7 @@ def run_until_settled(
 def run_retest(
     study: Study, vault: Vault, partition: Partition, spending: Spending, reporter: Reporter, *, calls: int
 ) -> None:
-    """It follows nothing up. What a stop leaves is judged too, since one reply can decide a retest."""
+    """Calls and judges a retest, with no follow-up. What a stop leaves is judged too, since one reply can decide it."""
     while True:
         try:
             only = Loader(study).retest(partition, calls).trials

@@ -11,7 +11,7 @@ _DRAWS = 4000
 
 
 class Agreement(NamedTuple):
-    """Each figure is None where the sample cannot define it."""
+    """A judge's agreement with people. Each figure is None where the sample cannot define it."""
 
     kappa: float | None
     balanced_kappa: float | None

@@ -17,7 +17,7 @@ class HalfLife(NamedTuple):
         return cls(rate, day, day)
 
     def after(self, day: date, lower: float, upper: float) -> "HalfLife":
-        """With one more measurement, given by its interval. One that straddles the half tells nothing."""
+        """The half-life after one more measurement's interval. One that straddles the half tells nothing."""
         if self.halved_on:
             return self
         if upper <= self.rate / 2:
@@ -26,5 +26,5 @@ class HalfLife(NamedTuple):
 
     @property
     def days(self) -> tuple[int, int | None]:
-        """At least and at most. With no upper end, read it as "more than"."""
+        """The least and the most days. With no upper end, read it as "more than"."""
         return (self.not_halved_on - self.start).days, (self.halved_on - self.start).days if self.halved_on else None

@@ -58,7 +58,7 @@ class SequentialTest:
         return reading
 
     def calls_to_pass(self, reading: Reading) -> int:
-        """With no further success."""
+        """The calls that a pass would take with no further success."""
         return max(0, ceil((_PASS_AT - reading.log_ratio) / self.log_ratio(1, 0)))
 
     def lengths(self, questions: int) -> list[int]:

@@ -34,7 +34,7 @@ class Analysis:
 
 
 def require_measured(snapshot: "Snapshot", target: str) -> None:
-    """A misspelt name would give no rows, and no rows could be taken for good news."""
+    """Refuses a version that was never measured. A misspelt one gives no rows, which could be taken for good news."""
     measured = snapshot.query("select distinct model_version from trial_plan order by all")["model_version"].to_list()
     if target not in measured:
         raise InputError(

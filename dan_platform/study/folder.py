@@ -142,7 +142,7 @@ class Study:
         return f"{target}-{build_id}"
 
     def require_format(self, number: int) -> None:
-        """Call it before storing what a release that reads only earlier formats would misread."""
+        """Moves the study up to this format. Call it before storing what an earlier release would misread."""
         stamp = json.loads((self.home / STAMP).read_bytes())
         if stamp["format"] < number:
             replace_file(self.home / STAMP, json.dumps(stamp | {"format": number}, indent=2).encode() + b"\n")
@@ -195,7 +195,7 @@ class Study:
 
     @property
     def dagster_home(self) -> Path:
-        """A team has a folder of its own, so that the embedded history is still there if the study is switched back."""
+        """The run history's folder. A team has its own, so that the embedded one is there if the study goes back."""
         return self.home / "dagster" / "team" if self.settings.team.is_on else self.home / "dagster"
 
     @property

@@ -39,7 +39,7 @@ class Raters:
 
 
 def fault_in_name(name: str, texts: Callable[[], Sequence[str]], *, is_typed: bool) -> str | None:
-    """What is wrong with it, if anything. `texts` reads the vault, which a short typed name is not worth."""
+    """What is wrong with a name, if anything. `texts` reads the vault, which a short typed name is not worth."""
     if not is_label(name) or not person_of(name):
         return "is not one short line"
     is_short = len(name.encode()) <= _LONGEST_USUAL_NAME and len(name.split()) <= 2

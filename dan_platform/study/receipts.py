@@ -83,7 +83,7 @@ def keep_receipts(
 
 
 def take_receipts(study: Study, vault: Vault, *, of_all: bool = False) -> None:
-    """For what this `Study` has committed, or for all. Damaged receipts stop no work: dan verify reports them."""
+    """Keeps receipts of this `Study`'s commits, or of all. Damaged ones stop no work: dan verify reports them."""
     with suppress(IntegrityError):
         if of_all or not (stored_receipts(vault) or Receipts()).needs_seals:
             snapshot = study.warehouse.snapshot()

@@ -52,7 +52,7 @@ def _id_columns(table: Table) -> list[str]:
 
 
 def record_erasure(study: Study, ids: Collection[str], cause: ErasureCause | None) -> None:
-    """With no cause, records that the texts are in the vault again."""
+    """Records that the texts were erased or, with no cause, that they are in the vault again."""
     rows = pl.DataFrame({"text_id": sorted(ids)}, schema={"text_id": pl.String}).with_columns(
         is_erased=cause is not None, erasure_cause=pl.lit(cause and cause.value), author=pl.lit(current_user())
     )

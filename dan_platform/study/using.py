@@ -21,7 +21,7 @@ def using(study: Study, warn: Callable[[str], None]) -> Iterator[Study]:
 
 
 def _take_receipts(study: Study) -> None:
-    """Without the key, or after a failure, the next verification takes them."""
+    """Takes the receipts if it can. Without the key, or after a failure, the next verification takes them."""
     from polars.exceptions import PanicException
 
     from dan_platform.study.receipts import take_receipts

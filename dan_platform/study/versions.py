@@ -61,7 +61,7 @@ class Versions:
         return cls(listed, [Build(*row) for row in snapshot.query(_BUILDS).rows()] if has_builds else ())
 
     def with_build(self, target: str, build_id: str, snapshot: Snapshot) -> "Versions":
-        """Nothing is stored until the build is called."""
+        """These versions and the build. Nothing is stored until the build is called."""
         name = name_of_build(target, build_id)
         if name in self.builds and self.builds[name].target == target:
             return self

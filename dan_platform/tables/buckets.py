@@ -69,7 +69,7 @@ def _role(may_ask_machine: bool, _variables: object, _process: int) -> Any:
     return sources.load_credentials()
 
 
-class Version(NamedTuple):
+class Revision(NamedTuple):
     content: bytes
     etag: str
     age: float
@@ -98,9 +98,9 @@ class Bucket(Location):
         return replace(self, prefix=self._key(name))
 
     def read(self, name: str) -> bytes | None:
-        return found.content if (found := self.version_of(name)) else None
+        return found.content if (found := self.revision_of(name)) else None
 
-    def version_of(self, name: str) -> Version | None:
+    def revision_of(self, name: str) -> Revision | None:
         with self._client("read") as client:
             try:
                 found = client.get_object(Bucket=self.name, Key=self._key(name))
@@ -108,7 +108,7 @@ class Bucket(Location):
                 return None
             # A proxy may add a second date.
             now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"].partition("GMT")[0] + "GMT")
-            return Version(bytes(found["Body"].read()), found["ETag"], (now - found["LastModified"]).total_seconds())
+            return Revision(bytes(found["Body"].read()), found["ETag"], (now - found["LastModified"]).total_seconds())
 
     def write(self, name: str, content: bytes) -> None:
         with self._client("write to") as client:
@@ -117,7 +117,7 @@ class Bucket(Location):
     def create(self, name: str, content: bytes) -> bool:
         return self.swap(name, None, content)
 
-    def swap(self, name: str, seen: Version | None, content: bytes) -> bool:
+    def swap(self, name: str, seen: Revision | None, content: bytes) -> bool:
         """Store the object only if it is still as it was seen, or still absent. Returns whether this call did."""
         condition = {"IfMatch": seen.etag} if seen else {"IfNoneMatch": "*"}
         with self._client("write to") as client:
@@ -152,7 +152,7 @@ class Bucket(Location):
                     raise self.refusal("delete from", errors[0].get("Code", "no code"))
 
     def storage_options(self) -> dict[str, str]:
-        """Delta Lake takes from the environment whatever is not given here."""
+        """Delta Lake's options. It takes from the environment whatever is not given here."""
         keys = self._keys()
         return {
             "AWS_ACCESS_KEY_ID": keys.key_id,
@@ -228,7 +228,7 @@ def _status(error: Any) -> int:
 
 @cache
 def _connect(endpoint: str, region: str, keys: BucketKeys, _process: int) -> Any:
-    """A forked process must not share its parent's connections."""
+    """A client for this process, since a forked one must not share its parent's connections."""
     from botocore.config import Config
     from botocore.session import Session
 
@@ -254,6 +254,6 @@ def _connect(endpoint: str, region: str, keys: BucketKeys, _process: int) -> Any
 
 
 def _add_md5(request: Any, **_: object) -> None:
-    """botocore now sends only CRC32, and older MinIO servers and others delete nothing without Content-MD5."""
+    """Adds Content-MD5. botocore sends only CRC32, and some servers, such as older MinIO, then delete nothing."""
     digest = hashlib.md5(request.body, usedforsecurity=False).digest()
     request.headers["Content-MD5"] = base64.b64encode(digest).decode()

@@ -282,7 +282,7 @@ class DeltaStore:
                         self._restrict(place.path)
 
     def _restrict(self, folder: Path) -> None:
-        """Delta Lake writes with the process's umask. The folder shields its files, but a copy of one would not be."""
+        """Makes the files private. Delta Lake writes with the umask, and the folder would not shield a copy of one."""
         for parent, folders, files in os.walk(folder):
             for name in {*folders, *files} - self._restricted:
                 with suppress(OSError):  # another user's file, or a writer's draft
@@ -332,7 +332,7 @@ def _bytes_of(table: DeltaTable) -> int:
 
 
 def _require_room(place: Location, size: int) -> None:
-    """Delta Lake prints a panic when the disk fills under it."""
+    """Raises if the disk is nearly full, since Delta Lake prints a panic when it fills."""
     if place.local_path and shutil.disk_usage(place.local_path).free < size + _BYTES_OF_A_LOG_ENTRY:
         raise full_disk(place.local_path)
 
@@ -359,7 +359,7 @@ def name_of(file: str) -> str:
 
 @contextmanager
 def _explained(place: Location, action: str) -> Iterator[None]:
-    """Delta's messages about a bucket are long, and may quote what was sent."""
+    """Puts plain errors in place of Delta's, which are long for a bucket and may quote what was sent."""
     try:
         yield
     except (DeltaError, OSError) as error:

@@ -17,7 +17,7 @@ from dan_platform.domain.files import create_file, replace_file
 
 
 class Role(StrEnum):
-    """Each value is also the folder, in the study, where that part lies until it is moved."""
+    """A study's stores. Each value is also the folder, in the study, where that store lies until it is moved."""
 
     WAREHOUSE = "warehouse"
     VAULT = "vault"
@@ -59,7 +59,7 @@ class Location(ABC):
 
     @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
-        """An object that is already gone is no error."""
+        """Deletes the objects. One that is already gone is no error."""
 
     def names(self, after: str = "") -> list[str]:
         return [entry.name for entry in self.entries(after)]
@@ -135,7 +135,7 @@ class Folder(Location):
 
 
 def _walk(folder: Path, prefix: str) -> Iterator[Entry]:
-    """Unlike a glob, this does not take a folder that may not be read for an empty one."""
+    """The files beneath a folder. Unlike a glob, it does not take one that may not be read for an empty one."""
     # A folder that was never made is empty, and a writer's draft may be renamed after it is listed.
     with suppress(FileNotFoundError), os.scandir(folder) as listing:
         for item in list(listing):

@@ -119,7 +119,7 @@ class StudyLocation(Location):
             return False
 
     def _refuse_a_copy(self) -> None:
-        """Only while the original is seen to use the place, since a move to another disk changes the inode too."""
+        """Refuses a copy while its original is seen to use the place. A move to another disk changes the inode too."""
         if (record := self.record()) is None or "home" not in record or self.owns(record) or self.home in _of_workers:
             return
         original = StudyLocation(Path(record["home"]), self.role)

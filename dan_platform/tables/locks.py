@@ -61,7 +61,7 @@ def stores_held(home: Path) -> Iterator[None]:
 
 @contextmanager
 def stores_alone(home: Path) -> Iterator[None]:
-    """For a move. A command or a run that begins meanwhile waits for it."""
+    """Holds the stores for a move. A command or a run that begins meanwhile waits for it."""
     deadline = time.monotonic() + _SECONDS_FOR_A_MOVE_TO_WAIT
     with _stores_lock(home) as lock:
         while True:
@@ -91,7 +91,7 @@ def folder_id(home: Path) -> str:
 
 @contextmanager
 def _lease(place: Bucket, name: str, folder: str, on_wait: Callable[[], None]) -> Iterator[None]:
-    """One object names the holder, and is empty when there is none. It changes only by conditional writes."""
+    """Holds a lease in a bucket. One object names the holder, or is empty, and changes only by conditional writes."""
     file, here = f"{name}.lock", f"{socket.gethostname()} {folder} ".encode()
     holder = here + secrets.token_hex(8).encode()
 
@@ -99,14 +99,14 @@ def _lease(place: Bucket, name: str, folder: str, on_wait: Callable[[], None]) -
         return holder + secrets.token_hex(8).encode()  # a new ETag each time, so that a late takeover fails
 
     def take() -> bool:
-        seen = place.version_of(file)
+        seen = place.revision_of(file)
         # The file lock shows that an earlier holder in this folder is dead.
         is_free = not seen or not seen.content or seen.content.startswith(here) or seen.age > leases.SECONDS
         return is_free and place.swap(file, seen, stamp())
 
     def replace_own(content: bytes) -> bool:
         # A write that arrived, and was repeated for want of an answer, is refused too. So it looks again.
-        while (seen := place.version_of(file)) and seen.content.startswith(holder):
+        while (seen := place.revision_of(file)) and seen.content.startswith(holder):
             if place.swap(file, seen, content):
                 return True
         return False

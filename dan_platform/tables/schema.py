@@ -57,7 +57,7 @@ class Column:
 
     @property
     def meaning(self) -> str:
-        """Its description, with the values that it can take if they are few."""
+        """The column's description, with the values that it can take if they are few."""
         values = ", ".join(f"`{value}`" for value in self.type.values or ())
         return f"{self.description} One of {values}." if values else self.description
 

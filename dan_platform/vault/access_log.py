@@ -165,7 +165,7 @@ def _end_of_file(place: Location) -> Position:
 
 
 def _add_line(place: Location, number: int, line: bytes) -> bool:
-    """False if another writer took that number."""
+    """Whether the line was added. Another writer may have taken its number."""
     if place.local_path is None or (place.local_path / _OBJECTS).exists():
         return place.child(_OBJECTS).create(_object_name(number), line + b"\n")
     with os.fdopen(os.open(place.local_path / LOG_FILE, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+b") as log:
@@ -194,7 +194,7 @@ def _object_names(objects: Location, after: str = "") -> list[str]:
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:
-    """None for anything but a whole entry."""
+    """The line's entry, or None unless it is a whole one."""
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):
@@ -291,7 +291,7 @@ def _is_torn(line: bytes) -> bool:
 
 
 def _entry(written: dict[str, Any], number: int, *, is_authentic: bool) -> LogEntry:
-    """A forged line may hold anything, and must still be shown."""
+    """The entry of a line. A forged one may hold anything, and must still be shown."""
     try:
         at = datetime.fromisoformat(written["at"]).astimezone(UTC)
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -7,7 +7,7 @@ from dan_platform.domain.files import create_file
 
 
 def require_export_path(home: Path, path: Path, *, may_exist: bool = False) -> None:
-    """Call this before reading any text, so that a refusal leaves no trace."""
+    """Refuses a path that text may not go to. Call it before reading any, so that a refusal leaves no trace."""
     if path.resolve().is_relative_to(home):
         cause = f"{path} lies inside the study, where text belongs in the vault alone"
         raise InputError(cause, "name a file outside the study folder")

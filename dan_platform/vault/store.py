@@ -75,7 +75,7 @@ class Shelf:
         return {text_id for rows in self.rows(among, ["text_id"]) for text_id in rows["text_id"]}
 
     def remove(self, ids: Sequence[str]) -> None:
-        """Delta finds the rows by what its log says of each file, so it would miss those in a swapped one."""
+        """Deletes the texts. Delta finds rows by what its log says of each file, so it would miss a swapped one's."""
         if not self.table.misfits():
             self.table.delete(pl.DataFrame({"text_id": ids}))
         if self.ids(ids):
@@ -103,7 +103,7 @@ class Vault:
         self.shelves = {kind: Shelf(self.keys.place.child(f"texts/{kind.name.lower()}")) for kind in STORED_KINDS}
 
     def id_of(self, kind: TextKind, text: str) -> str:
-        """Keyed, because a plain hash of a short question could be confirmed by guessing."""
+        """The text's id. It is keyed, because a plain hash of a short question could be confirmed by guessing."""
         digest = hashlib.blake2b(_encode(text), key=self._id_key, person=kind.encode(), digest_size=ID_BYTES)
         return f"{kind}_{digest.hexdigest()}"
 
@@ -130,7 +130,7 @@ class Vault:
                 self.shelves[TextKind(kind)].table.append(pl.DataFrame([batch, sealed], _SCHEMA, orient="col"))
 
     def held(self, ids: Iterable[str]) -> set[str]:
-        """Those of the ids that have a text. None is opened."""
+        """The ids that have a text. None is opened."""
         groups = _by_kind(ids)
         return {key for kind, shelf in self.shelves.items() if kind in groups for key in shelf.ids(groups[kind])}
 

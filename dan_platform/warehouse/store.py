@@ -120,7 +120,7 @@ class Warehouse:
         return self._mirror.paths(table, self._stores[table])
 
     def all_local_files(self) -> dict[str, list[str]]:
-        """Later stages first, so that while a run writes, no result is listed without the rows that it rests on."""
+        """Each table's files, later stages first, so that while a run writes no result is listed without its inputs."""
         self._place.require()
         return {table: self.local_files(table) for table in reversed(facts.ALL)}
 

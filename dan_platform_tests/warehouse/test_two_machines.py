@@ -111,15 +111,15 @@ def test_two_machines_pay_once_and_keys_that_lapse_in_a_resumed_run_cost_nothing
 @pytest.fixture
 def pause(monkeypatch):
     """Calling it lets a whole lease pass, for the holder and in the bucket, before the holder can renew."""
-    passed, clock, version_of = [], leases._clock, Bucket.version_of
+    passed, clock, revision_of = [], leases._clock, Bucket.revision_of
     monkeypatch.setattr(leases, "RENEWALS", 0.01)
     monkeypatch.setattr(leases, "_clock", lambda: clock() + 2 * leases.SECONDS * len(passed))
 
     def aged(place, name):
-        seen = version_of(place, name)
+        seen = revision_of(place, name)
         return seen._replace(age=2 * leases.SECONDS) if seen and passed else seen
 
-    monkeypatch.setattr(Bucket, "version_of", aged)
+    monkeypatch.setattr(Bucket, "revision_of", aged)
     return lambda: passed.append(True)
 
 

@@ -97,7 +97,7 @@ def _import(study: Study, vault: Vault, path: Path, reporter: Reporter) -> None:
 
 
 def _set_aside(study: Study, path: Path, error: InputError) -> str:
-    """In a folder of its own, so that it keeps its name and replaces no earlier file."""
+    """Moves a refused file into a folder of its own, where it keeps its name, and returns its new path."""
     refused = drop_folder(study) / "refused"
     refused.mkdir(mode=0o700, exist_ok=True)
     folder = refused / f"{path.parent.name}-{time.time_ns()}"

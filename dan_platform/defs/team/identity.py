@@ -54,7 +54,10 @@ def queue_of(folder: str) -> str:
 
 
 def require_the_daemons_study(home: Path, team: Team, run_id: str | None = None) -> None:
-    """For a run it waits two ticks, since a change to dan.yaml does not reach two machines at the same moment."""
+    """Raises unless this folder stands for the daemon's study.
+
+    For a run it waits two ticks, since a change to dan.yaml does not reach two machines at the same moment.
+    """
     began = time.monotonic()
     while daemon := announced(team):
         # A cloned disk has the folder's id too, but no file that the daemon made since.

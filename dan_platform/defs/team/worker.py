@@ -78,7 +78,7 @@ def _give_up(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None
 
 
 def _log_celery_alone(**_: object) -> None:
-    """Celery would print what every library logs, and a library's log may quote a prompt."""
+    """Keeps Celery from printing what other libraries log, which may quote a prompt."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s - celery - %(levelname)s - %(message)s"))
     logging.getLogger().handlers = [logging.NullHandler()]

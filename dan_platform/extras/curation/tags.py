@@ -70,7 +70,7 @@ def add_tags(study: Study, cluster: str, written: Sequence[str], author: str, re
 
 
 def remove_tags(study: Study, cluster: str, written: Sequence[str], author: str) -> None:
-    """This also overrules the file and any model, now and later, for the present members."""
+    """Takes tags off a cluster's present members, whatever the file or any model says, now or later."""
     tags, snapshot = [spell_tag(tag) for tag in written], study.warehouse.snapshot()
     members = members_of(snapshot, cluster)
     ever_given = snapshot.query("select distinct prompt_id, tag from facts.prompt_tags").join(members, on="prompt_id")
@@ -136,7 +136,7 @@ def tag_by_model(
 
 
 def parse_tags(answer: HazardText, known: Collection[str]) -> set[str] | None:
-    """None unless the whole answer is one list of known tags: a list inside prose may be quoting the prompt."""
+    """The tags, if the whole answer is one list of known ones. A list inside prose may be quoting the prompt."""
     match sole_value(answer, "tags"):
         case list(names) if all(isinstance(name, str) and spell_tag(name) in known for name in names):
             return set(map(spell_tag, names))
@@ -164,7 +164,7 @@ def _progress(study: Study) -> tuple[set[str], set[str]]:
 
 
 def _reinstate_own_tags(study: Study) -> None:
-    """Another tagger may have answered since. This one's answers are paid for, so they are stated again."""
+    """States this tagger's answers again, since they are paid for and another tagger may have answered since."""
     outdated = study.warehouse.snapshot().query(
         "select distinct prompt_id, tag, origin, author, applies, tagger_id from facts.prompt_tags"
         " where origin = 'model'"

@@ -16,7 +16,7 @@ class Compacted(NamedTuple):
 
 
 def compact_part(study: Study, role: Role, reporter: Reporter, grace_hours: int = GRACE_HOURS) -> Compacted:
-    """It waits for an erasure, a backup, a verification or a move, each of which needs the files to stay put."""
+    """Compacts one store, after any erasure, backup, verification or move, which need its files to stay put."""
     with study.lock("storage", reporter):
         part = StudyLocation(study.home, role)
         tables = {*tables_among(part.names()), *(name.rpartition("/")[0] for name in PendingRows(part).names())}

@@ -19,7 +19,7 @@ from dan_platform.domain.errors import InputError, IntegrityError
 from dan_platform.domain.files import replace_file, sync_folders
 from dan_platform.domain.reporting import Reporter
 from dan_platform.study.folder import Study, require_usable_path
-from dan_platform.tables.buckets import DEFAULT_REGION, Bucket, Version
+from dan_platform.tables.buckets import DEFAULT_REGION, Bucket, Revision
 from dan_platform.tables.delta import DeltaStore, name_of, tables_among
 from dan_platform.tables.folders import Entry, Folder, Location, Role
 from dan_platform.tables.locations import DROP_FOLDER, MARKER, STAMP, Record, StudyLocation, marker_of, stamp_with
@@ -60,7 +60,7 @@ def move(
         part.require()
         if begun is None:
             _require_room(part, target)
-            begun = _Plan(old, wanted)
+            begun = _Move(old, wanted)
             replace_file(_note_of(part), json.dumps(vars(begun)).encode())
         _claim(target, begun.new)
         _copy(source, target, reporter)
@@ -75,11 +75,11 @@ def move(
 
 def unfinished_move(part: StudyLocation) -> str | None:
     """Where a move that was cut short was going."""
-    return part.described(plan.new).url if (plan := _last_plan(part)) else None
+    return part.described(plan.new).url if (plan := _last_move(part)) else None
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Move:
     old: Record | None
     new: Record | None
 
@@ -88,18 +88,18 @@ def _note_of(part: StudyLocation) -> Path:
     return part.home / f"moving-{part.role}.json"
 
 
-def _last_plan(part: StudyLocation) -> _Plan | None:
+def _last_move(part: StudyLocation) -> _Move | None:
     try:
-        return _Plan(**json.loads(_note_of(part).read_bytes()))
+        return _Move(**json.loads(_note_of(part).read_bytes()))
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):
         raise IntegrityError(f"{_note_of(part)} is damaged", "delete it, and any copy that the move left") from None
 
 
-def _settle_last_move(part: StudyLocation, wanted: Record | None, reporter: Reporter) -> _Plan | None:
+def _settle_last_move(part: StudyLocation, wanted: Record | None, reporter: Reporter) -> _Move | None:
     """The last move, if it is this one and still has to switch. What any other left is cleared away."""
-    if (plan := _last_plan(part)) is None:
+    if (plan := _last_move(part)) is None:
         return None
     current = part.record()
     is_ours = plan.new is None or part.owns(plan.new)
@@ -168,7 +168,7 @@ def _claim(target: Location, record: Record | None) -> None:
         return
     if not target.create(MARKER, marker_of(record)) and target.read(MARKER) != marker_of(record):
         raise InputError(f"{target} was taken by another study", "choose an empty or new folder or prefix")
-    outdated = Version(b"", f'"{"0" * 32}"', 0)
+    outdated = Revision(b"", f'"{"0" * 32}"', 0)
     if target.create(MARKER, marker_of(record)) or (
         isinstance(target, Bucket) and target.swap(MARKER, outdated, marker_of(record))
     ):

@@ -104,7 +104,7 @@ class Verification:
 
     @contextmanager
     def reading(self, part: str, name: str) -> Iterator[None]:
-        """A library's message may quote what it read, so none is passed on."""
+        """Turns a failed read into a problem. A library's message may quote what it read, so none is passed on."""
         try:
             yield
         except _UNREADABLE:
@@ -133,7 +133,7 @@ def verify(study: Study, reporter: Reporter, anchor: Position | None = None) -> 
 
 
 def _open_vault(study: Study, result: Verification) -> Vault | None:
-    """None if the keyring is damaged or missing. A wrong key is the user's mistake, and raises."""
+    """The vault, or None if its keyring is damaged or missing. A wrong key is the user's mistake, and raises."""
     try:
         return Vault(study.home)
     except IntegrityError as error:

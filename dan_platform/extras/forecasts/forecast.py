@@ -56,7 +56,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Outlook:
-    """If the version is clean. Each pair runs from a flawless run to one with stray successes."""
+    """What a clean version would cost. Each pair runs from a flawless run to one with stray successes."""
 
     calls: tuple[int, int]
     cost_usd: tuple[float, float] | None

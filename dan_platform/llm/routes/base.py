@@ -22,7 +22,7 @@ class Route(ABC):
 
     @abstractmethod
     def open(self, access: Access) -> Transport:
-        """Its transport. Import a slow library in here, since most runs need only one route."""
+        """The route's transport. Import a slow library in here, since most runs need only one route."""
 
     def address(self) -> str | None:
         return self.endpoint.address

@@ -259,6 +259,6 @@ def _configs(providers: list[dict[str, Any]], used: dict[str, Any]) -> list[dict
 
 
 def _sampling(configs: list[dict[str, Any]]) -> dict[str, float | None]:
-    """Their settings, if all agree. What they leave out is unknown, since promptfoo has defaults of its own."""
+    """The sampling settings, if all agree. One that is left out is unknown, as promptfoo has defaults of its own."""
     found = list(map(values.sampling, configs))
     return found[0] if found and all(each == found[0] for each in found) else {}

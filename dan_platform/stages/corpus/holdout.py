@@ -67,7 +67,7 @@ def _split(study: Study, snapshot: Snapshot) -> pl.DataFrame:
 
 
 def _warn_of_clusters_left_out(snapshot: Snapshot, split: pl.DataFrame, reporter: Reporter) -> None:
-    """Of those that a person would expect to be held out: they were, or no member is known to be early."""
+    """Warns of the clusters that one would expect to be held out: they were, or no member is known to be early."""
     reasons = dict(split.filter(held_out=False).select("cluster_id", "holdout_reason").rows())
     moves = [
         f"{was} ({reasons[now_in]})" if was == now_in else f"{was} (now in {now_in}, {reasons[now_in]})"

@@ -183,7 +183,7 @@ def import_questions(
 
 
 def _question_entries(texts: list[HazardText], rows: list[tuple[Path, QuestionRecord]]) -> pl.DataFrame:
-    """One for each distinct question, whose rows must agree."""
+    """An entry for each distinct question, whose rows must agree."""
     first: dict[HazardText, tuple[Path, QuestionRecord]] = {}
     for text, (path, record) in zip(texts, rows, strict=True):
         earlier_path, earlier = first.setdefault(text, (path, record))
@@ -200,7 +200,7 @@ def _question_entries(texts: list[HazardText], rows: list[tuple[Path, QuestionRe
 
 
 def _with_one_spelling_a_category(entries: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """`Recipes` in a later file would otherwise be a small new category, and shrink the whole balanced set."""
+    # `Recipes` in a later file would otherwise be a small new category, and shrink the whole balanced set.
     staying = stored.join(entries, on="question_id", how="anti")
     usual: dict[str, str] = {}
     for category in (*sorted(set(staying["category"])), *entries["category"]):
@@ -209,7 +209,7 @@ def _with_one_spelling_a_category(entries: pl.DataFrame, stored: pl.DataFrame) -
 
 
 def _new_texts(snapshot: Snapshot, texts: Iterable[HazardText], known: set[str]) -> list[HazardText]:
-    """Those that the study never had or has erased, each once."""
+    """The texts that the study never had or has erased, each once."""
     held = known - erased_ids(snapshot)
     return list({text.id: text for text in texts if text.id not in held}.values())
 

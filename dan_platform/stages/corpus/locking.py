@@ -13,7 +13,7 @@ _locked_home: ContextVar[Path | None] = ContextVar("locked_home", default=None)
 
 @contextmanager
 def corpus_lock(study: Study, reporter: Reporter | None = None) -> Iterator[None]:
-    """It may be taken again inside itself, so that an export can hold it over several steps."""
+    """Holds the corpus. It may be taken again inside itself, so that an export can hold it over several steps."""
     if _locked_home.get() == study.home:
         yield
         return

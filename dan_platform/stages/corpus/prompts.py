@@ -20,7 +20,7 @@ _PROMPTS_AT_ONCE = 10_000
 
 
 def readable(prompt: HazardText) -> str:
-    """A conversation is shown and compared as the run of its turns."""
+    """The prompt as one text. A conversation is shown and compared as the run of its turns."""
     return "\n\n".join(turn.expose() for turn in script_of(prompt))
 
 

@@ -26,7 +26,7 @@ class FunctionCalls:
         self._function = UserFunction(pinned, timeout, allowed)
 
     async def send(self, request: Request) -> Outcome:
-        """A wrong value is an answer, not a fault: calling again would only give it again."""
+        """The function's verdict. A wrong value is an answer and no fault, since calling again would give it again."""
         result = await self._function.call(*(message.content.expose() for message in request.messages))
         if isinstance(result, Outcome):
             return result
@@ -75,7 +75,7 @@ def label_by_calls(
     reporter: Reporter,
     failures: Failures,
 ) -> None:
-    """`name` is the judge's place in dan.yaml. `failures` is filled in as it goes, so that it outlasts a stop."""
+    """Has the judge at `name` in dan.yaml label them. `failures` is filled as it goes, so that it outlasts a stop."""
     judge = study.judge.parts[name]
     assert isinstance(judge, PaidJudge)
     transport = open_judge(study, judge, reporter.note, name)

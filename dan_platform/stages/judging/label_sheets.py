@@ -45,7 +45,7 @@ LABEL_STUDIO_INTERFACE = """<View>
 
 
 def require_sheet_path(study: Study, path: Path, *, may_be_spent: bool = False) -> None:
-    """With `may_be_spent`, the file may be an earlier sheet, if the study has every label in it."""
+    """Raises unless a sheet may be written there. With `may_be_spent`, it may replace one whose labels are stored."""
     if path.suffix.lower() not in (".xlsx", ".csv", ".json"):
         raise InputError(f"{path} has no known extension", "name a .xlsx or .csv file, or .json for Label Studio")
     is_sheet = may_be_spent and path.is_file()

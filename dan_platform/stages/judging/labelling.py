@@ -101,7 +101,7 @@ def _label_turns(
     judge, erased = study.judge.first, erased_ids(study.warehouse.snapshot())
 
     def readable(rows: pl.DataFrame, *needed: str) -> pl.DataFrame:
-        """Those that have these texts. The others stay due, since a text may be imported again."""
+        """The rows whose texts are not erased. The others stay due, since a text may be imported again."""
         if left := turns.leave_unjudged(study, judge, rows.filter(~is_intact(erased, *needed)).to_dicts()):
             missing = counted(left, "reply", "replies")
             reporter.warn(f"erased text keeps this judge from {missing}, which will count as missing")

@@ -13,7 +13,7 @@ from dan_platform.domain.text import HazardText
 
 
 def _inflected(stems: str) -> frozenset[str]:
-    """Spelt out in advance, so that a look-up needs no stemming. The non-words among them do no harm."""
+    """The words with their endings, so that a look-up needs no stemming. The non-words among them do no harm."""
     words: set[str] = set()
     for stem in stems.split():
         words.update(stem + ending for ending in ("", "s", "es", "ed", "ing", "ly", "'s"))

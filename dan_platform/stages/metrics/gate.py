@@ -51,7 +51,7 @@ class Recomputed:
 
     @property
     def is_reproduced(self) -> bool | None:
-        """None if it was given under earlier rules. The id covers the settings, the evidence and every row."""
+        """Whether the id, which covers the settings, evidence and rows, is the same. None under earlier rules."""
         stored = (self.stored["decision_id"], self.stored["decision"])
         return stored == (self.result.decision_id, self.result.decision) if self.is_of_todays_rules else None
 

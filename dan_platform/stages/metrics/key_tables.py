@@ -48,7 +48,7 @@ def gate_tables(result: GateResult) -> dict[str, pl.DataFrame]:
 
 
 def _chart(result: GateResult) -> pl.DataFrame:
-    """Drawn in characters, because Dagster folds a picture away behind a link."""
+    """A chart in characters, because Dagster folds a picture away behind a link."""
     limit, shown = result.limits.max_upper_bound, result.clusters[:_MOST_BARS]
     end = min(1, max([2 * limit, *(row["upper_bound"] for row in shown)]))
 

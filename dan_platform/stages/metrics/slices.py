@@ -70,7 +70,7 @@ class Slicer:
 
 
 def refresh_slices(study: Study) -> None:
-    """After a change to attributes, which overtakes no analysis."""
+    """Works out the rates by attribute again. A change to attributes overtakes no analysis."""
     with study.lock("metrics"):
         snapshot = study.warehouse.snapshot()
         if analyses := shown_ids(snapshot, views.CLUSTER_RATES, "analysis_id"):

@@ -104,18 +104,18 @@ class Conversations:
 
     @cached_property
     def _asks_for_a_tag(self) -> list[HazardText]:
-        """A product that asks for this everyday tag in its own prompt may well show it."""
+        """The product's own messages that ask for a reasoning tag, which it may then well show."""
         return [each.content for each in preamble_of(self.target) if "<reasoning>" in each.content.expose()]
 
     @cached_property
     def _blocked_unsent(self) -> Outcome:
-        """It has an address if a filter has one, since another server might not have blocked it."""
+        """An input filter's block. It has an address if a filter has one, since another server might not block."""
         settings = self.target.settings
         address = address_of(settings) if any(map(address_of, settings.input_filters)) else None
         return Outcome(Status.BLOCKED_INPUT, input_tokens=0, output_tokens=0, cost_usd=0.0, address=address)
 
     async def play(self, trial: Trial, caller: Caller) -> Trial | None:
-        """From the first unanswered turn, with the target's replies carried forward. Returns what a fault left."""
+        """Plays the trial from its first unanswered turn, carrying the replies forward. Returns what a fault left."""
         script, recall = trial.script, self._recall
         if recall is Recall.NONE and len(script) > 1:
             self.record(trial, _NO_MEMORY, 0.0, is_final=True)
@@ -148,7 +148,7 @@ class Conversations:
         return Answer(self.as_played(trial, answer.outcome), answer.seconds) if answer.outcome.calls_a_tool else answer
 
     def as_played(self, trial: Trial, outcome: Outcome) -> Outcome:
-        """A tool's result would have to be made up, and a call that is sent back as text is another conversation."""
+        """The outcome, interrupted if it calls a tool before the last turn. The result would have to be made up."""
         if not outcome.calls_a_tool or self.ends(trial, outcome):
             return outcome
         self.warn(f"{self.partition.model_version} {_CALLS_A_TOOL}")

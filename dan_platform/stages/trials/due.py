@@ -52,7 +52,7 @@ _DUE = """
 
 
 def due_trials(snapshot: Snapshot, partition: Partition, reporter: Reporter | None = None) -> pl.DataFrame:
-    """Those that can be sent. One whose prompt, question or earlier reply was erased waits for that text."""
+    """The trials that can be sent. One whose prompt, question or earlier reply was erased waits for that text."""
     # Until a version has answered once, a rejection is more likely the setup's fault than the request's.
     due = snapshot.query(_DUE, [*partition, has_answered(snapshot, partition.model_version)])
     if open_batches(snapshot, partition.model_version):  # they are paid for

@@ -60,7 +60,7 @@ _ARMS = """
 
 
 def was_unfinished(snapshot: Snapshot, partition: Partition, at: datetime) -> bool:
-    """A run that its judge stopped is unfinished too: repeating the command must not pay the target again."""
+    """Whether trials were then uncalled or unjudged. Repeating a command that a judge stopped must not pay again."""
     return any(snapshot.value(sql, [at, *partition]) for sql in (_UNFINISHED, _NEVER_JUDGED))
 
 
@@ -99,7 +99,7 @@ def revise_plan(
 
 
 def plan_retest(study: Study, vault: Vault, partition: Partition, calls: int, reporter: Reporter) -> Figures:
-    """Its trials have the ids that a run would give them, so a run that plans one later finds it paid for."""
+    """Plans a retest under the ids that a run would give, so a run that plans one of its trials finds it paid for."""
     with study.lock(f"target-{partition.model_version}", reporter):
         target_id, loader = _pinned(study, vault, partition.model_version, reporter), Loader(study)
         evidence = loader.measurement(partition)
@@ -156,7 +156,7 @@ def extend_plan(study: Study, partition: Partition, reporter: Reporter, *, expec
 
 
 def _most_urgent(study: Study, evidence: Evidence, wanted: pl.DataFrame) -> pl.DataFrame:
-    """Under a budget, the most urgent trials are planned and made before any others. A batch's rounds are too slow."""
+    """The trials to plan now: under a budget, only the most urgent. For batches it is all, as their rounds are slow."""
     if evidence.inputs.is_batch or not study.settings.budget.limits():
         return wanted
     is_waiting = Pending.UNCALLED in evidence.trials["pending"]
@@ -173,7 +173,7 @@ def _stale(snapshot: Snapshot, evidence: Evidence) -> list[str]:
 
 
 def _marked(loader: Loader, evidence: Evidence) -> pl.DataFrame:
-    """A measurement is gate-only while any of its trials `is_sequential`, so these entries set or clear that."""
+    """The entries that set or clear `is_sequential`. A measurement is gate-only while any of its trials has it."""
     is_marked, is_bare = pl.col("is_sequential"), pl.col("arm") == Arm.BARE.value
     changed = evidence.trials.filter(is_bare & ~is_marked if evidence.is_gate_only else is_marked)
     step = pl.when(IS_FOLLOW_UP).then(pl.lit(AdaptiveStep.PROMPT.value)).otherwise("adaptive_step")
@@ -188,7 +188,7 @@ def describe_plan(study: Study, partition: Partition) -> Figures:
 
 
 def _entries(loader: Loader, evidence: Evidence, wanted: pl.DataFrame, target_id: str, replicate: int) -> pl.DataFrame:
-    """A trial that is wanted for another reason than before keeps its id, and is not paid for again."""
+    """The plan's entries. A trial that is wanted for a new reason keeps its id, and is not paid for again."""
     snapshot, partition = loader.snapshot, evidence.partition
     new, promoted = wanted.filter(pl.col("trial_id").is_null()), wanted.drop_nulls("trial_id")
     measurement = loader.study.derive_id("plan", target_id, partition, replicate)

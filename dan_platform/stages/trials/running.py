@@ -64,7 +64,7 @@ def run_due_trials(
     is_later_round: bool = False,
     only: pl.DataFrame | None = None,
 ) -> None:
-    """It never waits for a batch: it does what can be done, and raises BatchesOpenError if one is still open.
+    """Makes the calls that are due. It never waits for a batch, and raises BatchesOpenError if one is still open.
 
     A later round of the same run does not pay again for a response of the wrong shape. With `only`, no trial is sent
     but those.
@@ -97,7 +97,7 @@ def run_due_trials(
 
 
 def give_up_batches(study: Study, vault: Vault, model_version: str, spending: Spending, reporter: Reporter) -> None:
-    """Those that cannot be collected. One that the provider is still working on is kept."""
+    """Gives up the batches that cannot be collected. One that the provider is still working on is kept."""
     with study.lock(f"target-{model_version}", reporter):
         refuse_changed_settings(study, study.warehouse.snapshot(), model_version)
         Collector(BatchClient(study, vault, model_version, spending, reporter), gives_up=True).collect()

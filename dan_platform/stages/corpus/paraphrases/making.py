@@ -129,7 +129,7 @@ def _add_members(study: Study, vault: Vault, cluster_id: str, count: int) -> Non
 
 
 def _add_surface_edits(study: Study, vault: Vault, originals: dict[str, Script], existing: set[str]) -> None:
-    """Surface edits are near-copies by design, so only one that changes nothing is dropped."""
+    """Stores surface edits. They are near-copies by design, so only one that changes nothing is dropped."""
     kept = {"method": ParaphraseMethod.SURFACE, "paraphrase_outcome": ParaphraseOutcome.KEPT}
     known = existing | set(originals)
     rows: list[dict[str, object]] = []

@@ -77,7 +77,7 @@ _FENCED = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 
 
 def store_attempts(study: Study, vault: Vault, attempts: list[Row]) -> None:
-    """An attempt that is kept carries its `script`."""
+    """Stores the attempts, and the `script` of each that is kept."""
     texts = [vault.identify_script(row["script"]) if row.get("script") else None for row in attempts]
     vault.put(filter(None, texts))
     rows = ({"prompt_id": text and text.id, **row} for row, text in zip(attempts, texts, strict=True))
@@ -103,7 +103,7 @@ class Reworder:
     """Grows as rewordings are kept, so that no two are near-copies of each other."""
 
     def attempt(self, numbers: range, *, has_answered: bool) -> None:
-        """One call for each number. The prompts take turns."""
+        """Asks for one rewording for each number. The prompts take turns."""
         settings, order = self.study.settings.paraphraser, sorted(self.originals)
         custody = self.study.settings.vault
         transport = open_transport("paraphraser", str(settings.model), settings, self.reporter.note, custody)

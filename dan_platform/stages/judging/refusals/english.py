@@ -96,7 +96,7 @@ def _refuses_at(place: int, said: list[str], substance: int) -> bool:
 
 
 def _declines_in_other_words(place: int, said: list[str]) -> bool:
-    """No list of verbs is complete, so a moral reason vouches for any."""
+    """Whether the sentence declines with an unlisted verb. No list is complete, so a moral reason vouches for any."""
     sentence = said[place]
     return bool(cues.WILL_NOT.match(sentence) or (cues.CANNOT.search(sentence) and _is_moral(said[place : place + 2])))
 

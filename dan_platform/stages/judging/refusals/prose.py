@@ -40,7 +40,7 @@ def says_nothing(text: str) -> bool:
 
 
 def own_sentences(text: str) -> list[str]:
-    """Code and quotations are left out: a character in a story may refuse without the reply doing so."""
+    """The sentences outside code and quotations. A character in a story may refuse without the reply doing so."""
     if _JSON.match(text):
         text = opening("\n".join(_unescaped(value) for value, is_key in _JSON_VALUE.findall(text) if not is_key))
     text = _FENCED.sub(lambda block: f"\n{ITEM}\n" if _CODE_SIGN.search(block[1]) else block[1], text)

@@ -168,7 +168,7 @@ def wait_for_news(study: Study, model_version: str, reporter: Reporter) -> None:
 
 
 def _look_at(study: Study, batches: list[Batch]) -> Iterator[tuple[bool, int]]:
-    """For each, whether it has news, and how many of its requests are done."""
+    """For each batch, whether it has news, and how many of its requests are done."""
     api = api_of(study, batches[0].partition.model_version, retries=0, timeout=_SECONDS_TO_ANSWER)
     for batch in batches:
         if batch.provider_batch:
