@@ -101,7 +101,10 @@ class Postgres:
 
     def start(self):
         command = [self.bin / "postgres", "-D", "data", "-F", "-h", self.host, "-p", str(self.port), "-k", self.folder]
-        command += ["-c", "password_encryption=md5"]  # a sensor logs in for each statement, and SCRAM is slow by design
+        command += [
+            "-c",
+            "password_encryption=md5",
+        ]  # the daemon logs in for each statement, and SCRAM is slow by design
         self._server = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._owner)
         wait_until(lambda: self.client("pg_isready", check=False).returncode == 0, 60)
 

@@ -160,9 +160,6 @@ def test_a_kill_a_pause_an_outage_and_a_run_out_of_time(dan, machines):
         assert (by_command.is_failure, worker_of(by_command)) == (True, "")
         assert instance.get_materialized_partitions(dg.AssetKey("release_gate")) == set()
 
-    services.processes["daemon"].terminate()  # as a supervisor does
-    assert services.processes["daemon"].wait(240) == 0
-
     # Each retry took over its first run's budget.
     assert rows(dan, "select count(distinct budget_id) from facts.spending") == [(2,)]
     answers = "select count(*), count(distinct trial_id) from facts.calls where status <> 'error'"

@@ -33,8 +33,6 @@ def prepare_service(study: Study) -> dict[str, str]:
 
 
 def become_daemon(study: Study) -> NoReturn:
-    if study.settings.team.is_on:
-        _become(study, "dan_platform.defs.team.daemon")
     _become(study, "dagster._daemon", "run", *WORKSPACE, "--log-level", "warning")
 
 

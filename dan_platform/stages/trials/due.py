@@ -71,7 +71,7 @@ def due_trials(snapshot: Snapshot, partition: Partition, reporter: Reporter | No
 def read_trials(
     vault: Vault, due: pl.DataFrame, reason: str, *, may_hold_replies: bool = False
 ) -> tuple[dict[str, HazardText], Iterator[Trial]]:
-    """Their texts by id, and the trials, which are put together a few at a time."""
+    """The texts by id, and the trials, which are put together a few at a time."""
     ids = [due["prompt_id"], due["question_id"], due["reply_ids"].drop_nulls().explode()]
     ids += [due["detail_id"]] if may_hold_replies else []
     texts = vault.read(pl.concat([each.unique() for each in ids]).drop_nulls(), reason)
