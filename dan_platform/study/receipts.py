@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import polars as pl
 
@@ -13,8 +12,6 @@ from dan_platform.domain.errors import IntegrityError
 from dan_platform.domain.leases import require_leases
 from dan_platform.study.folder import Study
 from dan_platform.tables import facts
-from dan_platform.tables.delta import DeltaStore
-from dan_platform.tables.locations import warehouse_place
 from dan_platform.tables.schema import Table
 from dan_platform.vault.access_log import Action
 from dan_platform.vault.keys import seal
@@ -62,17 +59,14 @@ def commits_in(snapshot: Snapshot, vault: Vault, table: Table) -> pl.DataFrame:
     return found.drop("seal").cast(DIGESTS).with_columns(is_vouched_for=pl.Series(is_vouched_for, dtype=pl.Boolean))
 
 
-def keep_receipts(
-    study: Study, vault: Vault, commits: Iterable[pl.DataFrame], successors: Iterable[pl.DataFrame] = ()
-) -> None:
-    """Adds the commits that have none, so a change cannot be signed off. Only `successors` get a second receipt."""
+def keep_receipts(study: Study, vault: Vault, commits: Iterable[pl.DataFrame]) -> None:
+    """Adds the commits that have none. A receipt is never replaced, so a change cannot be signed off."""
     with study.lock("receipts"):
         stored = stored_receipts(vault)
         known = stored or Receipts()
         accepted = (each.filter(pl.col("is_vouched_for") | (not known.needs_seals)) for each in commits)
-        new = (each.join(known.commits, ["table", "recorded_at"], "anti") for each in accepted)
-        merged = pl.concat(each.select(DIGESTS.names()) for each in (known.commits, *new, *successors))
-        merged = merged.unique(maintain_order=True)
+        merged = pl.concat([known.commits, *(each.select(DIGESTS.names()) for each in accepted)])
+        merged = merged.unique(["table", "recorded_at"], keep="first", maintain_order=True)
         if merged.height == known.commits.height and known.needs_seals:
             return
         merged.write_parquet(content := io.BytesIO(), metadata={"needs_seals": "true"})
@@ -92,36 +86,3 @@ def take_receipts(study: Study, vault: Vault, *, of_all: bool = False) -> None:
         else:
             own = pl.DataFrame(study.warehouse.digests, schema=DIGESTS, orient="row")
             keep_receipts(study, vault, [own.with_columns(is_vouched_for=True)])
-
-
-class Replacement(NamedTuple):
-    table: Table
-    columns: tuple[str, ...]
-    stand_ins: dict[str, str]
-    """Under each label that must go."""
-
-
-def replace_labels(study: Study, vault: Vault, replacements: Iterable[Replacement]) -> None:
-    """Puts the stand-ins into the stored rows, and destroys every older copy of those."""
-    for replacement in replacements:
-        store = DeltaStore(warehouse_place(study.home).child(replacement.table.name))
-        if replacement.stand_ins:
-            _rewrite(study, vault, store, replacement)
-        store.forget_replaced_values()
-        study.warehouse.destroy(replacement.table, pl.DataFrame())  # no row, but every replaced file and local copy
-
-
-def _rewrite(study: Study, vault: Vault, store: DeltaStore, replacement: Replacement) -> None:
-    """An intact commit first gets a receipt for its new form, so that it verifies wherever this is cut off."""
-    table, columns, stand_ins = replacement
-    take_receipts(study, vault, of_all=True)
-    snapshot = study.warehouse.snapshot()
-    before = commits_in(snapshot, vault, table)
-    intact = before.join((stored_receipts(vault) or Receipts()).commits, DIGESTS.names(), "semi")
-    cells = ", ".join(f"coalesce($2[list_position($1, {name})], {name}) as {name}" for name in columns)
-    sql = digest_sql(vault.keys.ring.id_key, table, f"(select * replace ({cells}) from facts.{table.name})")
-    after = snapshot.query(sql, [list(stand_ins), list(stand_ins.values())]).cast(DIGESTS)
-    keep_receipts(study, vault, [], [after.join(intact, "recorded_at", "semi")])
-    is_seen = pl.col("recorded_at").is_in(before["recorded_at"].implode())  # a run may have added a commit since
-    changes = [pl.when(is_seen).then(pl.col(name).replace(stand_ins)).otherwise(name) for name in columns]
-    store.rewrite(lambda rows: rows.with_columns(changes))

@@ -1,7 +1,6 @@
 """One Delta Lake table in a folder or a bucket, for the warehouse and the vault alike."""
 
 import io
-import json
 import os
 import random
 import re
@@ -242,24 +241,6 @@ class DeltaStore:
     def purge(self) -> int:
         """Destroy every replaced file at once."""
         return self.vacuum(0)
-
-    def forget_replaced_values(self) -> None:
-        """Take the least and greatest values of replaced files out of the log."""
-        with self._writing() as place:
-            if (table := self._refreshed(place)) is None:
-                return
-            table.create_checkpoint()
-            log = place.child("_delta_log")
-            earlier = [name for name in log.names() if name < f"{table.version():020}"]
-            log.delete([name for name in earlier if ".checkpoint." in name])
-            # Each entry stays, or a writer in a bucket that is behind could commit under its number, and be lost.
-            for name in filter(_COMMIT.match, earlier):
-                actions = [json.loads(line) for line in (log.read(name) or b"").splitlines()]
-                quoting = [action["add"] for action in actions if "stats" in action.get("add", ())]
-                for added in quoting:
-                    del added["stats"]
-                if quoting:
-                    log.write(name, "\n".join(map(json.dumps, actions)).encode())
 
     def _writing(self) -> AbstractContextManager[Location]:
         self._deliver_pending()

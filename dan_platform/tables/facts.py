@@ -288,5 +288,3 @@ OF_ONE_WRITER = (CLUSTERINGS, CLUSTER_EVENTS, HOLDOUT_SPLITS, QUESTION_SETS, PLA
 """Worked out from what stood when a lock was taken. They cost nothing, and are wrong once that lock is lost."""
 SEALED = [table for table in ALL.values() if table is not ATTRIBUTE_VALUES]
 """The tables whose commits have a digest. An erasure takes rows out of the other, whose ids are keyed instead."""
-STAND_IN = r"^erased-[0-9a-f]{12}$"
-"""What takes the place of a stored label once a text equals it. No other cell ever changes."""

@@ -20,7 +20,6 @@ from dan_platform.llm.routing import open_transport
 from dan_platform.readers.labels import spell_tag
 from dan_platform.stages.corpus.locking import corpus_lock
 from dan_platform.stages.corpus.membership import cluster_named, members_of, representatives
-from dan_platform.stages.corpus.open_labels import check_labels
 from dan_platform.study.folder import Study
 from dan_platform.study.references import record_returns
 from dan_platform.tables import facts
@@ -59,11 +58,7 @@ def add_tags(study: Study, cluster: str, written: Sequence[str], author: str, re
     new = [tag for tag in tags if tag not in in_use]
     if not all(map(is_tag, new)):
         raise InputError(f"a tag must be {TAG_RULE}", f"use a short name such as {next(iter(MECHANISMS))}")
-    with corpus_lock(study, reporter):
-        if new:  # a text that was typed without quotes is a tag for each word
-            vault, typed = Vault(study.home), [("a tag", tag) for tag in (*new, " ".join(tags))]
-            check_labels(study, vault, [], [], reporter, typed).store(study, vault, reporter)
-        _record(study, cluster, tags, author, applies=True)
+    _record(study, cluster, tags, author, applies=True)
     for tag in new:
         if nearest := difflib.get_close_matches(tag, in_use, n=1, cutoff=0.8):
             reporter.warn(f"{tag} is a new tag; if you meant {nearest[0]}, take it back with dan tag remove")

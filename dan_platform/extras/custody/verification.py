@@ -212,8 +212,7 @@ def _check_commits(
         result.rows += int(current["rows"].sum())
         new = current.join(known, on="recorded_at", how="anti")
         result.rows_without_receipt += int(new["rows"].sum())
-        intact = known.join(current, on=known.columns, how="semi")
-        if (changed := known.join(intact, on="recorded_at", how="anti").unique("recorded_at")).height:
+        if (changed := known.join(current, on=known.columns, how="anti")).height:
             which = f"{counted(changed.height, 'commit')}, the first at {changed['recorded_at'].sort()[0]:%F %T} UTC"
             result.fail("table", f"{name} has changed or lost rows of {which}")
         elif receipts.needs_seals and (added := new.filter(~pl.col("is_vouched_for"))).height:

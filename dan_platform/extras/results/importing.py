@@ -112,9 +112,9 @@ def import_results(
             vault.put(staged.prompts)
             study.warehouse.append(facts.PROMPT_HASHES, hash_prompts(vault, staged.prompts))
             vault.put(staged.texts)
-            staged.labels.store(study, vault, reporter)
+            staged.labels.store(study, reporter)
             for table, frame in staged.commits.items():
-                study.warehouse.append(table, staged.labels.replaced_in(table, frame))
+                study.warehouse.append(table, frame)
             record_erasure(study, erased_ids(study.warehouse.snapshot()) & {text.id for text in staged.prompts}, None)
             record_returns(study, vault)
     return summary
@@ -155,9 +155,8 @@ def _stage(
     asked = {trial.question for trial in due if trial.question.id not in labels}
     said = {text for _, f in files for r in f.records for text in (*r.sent, r.asked.text) if text}
     read = ((path, file.records) for path, file in files)
-    typed = [("--category", request.reading.category)]
     # Before any warning can quote a category.
-    checked = check_labels(study, vault, [*prompts, *asked, *said], read, reporter, typed)
+    checked = check_labels(study, vault, [*prompts, *asked, *said], read, reporter, request.reading.category)
     warn_of_side_effects(study, snapshot, version, len(prompts), labels, changed, reporter)
     _warn_of_repeats(snapshot, version, unstored, reporter)
 

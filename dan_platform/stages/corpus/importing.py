@@ -224,7 +224,7 @@ def _store(
 ) -> None:
     returned = erased_ids(study.warehouse.snapshot()).intersection(text.id for text in new)
     vault.put(new)
-    labels.store(study, vault, reporter)
+    labels.store(study, reporter)
     for table, rows in commits.items():
         study.warehouse.append(table, rows)
     record_erasure(study, returned, None)

@@ -113,19 +113,15 @@ def decided(loader: Loader, partition: Partition, inputs: GateInputs | None = No
     evidence = loader.evidence(partition, inputs)
     result, changes = decide(evidence, rows_of(evidence)), last_changes(loader.snapshot)
     read = [changes[partition][1], *(changes[day][0] for day in loader.days_of_line(partition, evidence.inputs))]
+    counts = result.rows.select(*_NAMES_IN_ID, "successes", "trials", "missing", "outcome")
     outcome = (
         sorted((each.effect, each.code, each.cluster_id or "") for each in result.findings),
-        _counts(result.rows),
+        counts.sort(counts.columns).write_csv(),
     )
     decision_id = loader.study.derive_id(
         "gate", identity(evidence.inputs), partition, read, result.audit.audit_id, outcome
     )
     return replace(result, decision_id=decision_id)
-
-
-def _counts(rows: pl.DataFrame) -> str:
-    counts = rows.select(*_NAMES_IN_ID, "successes", "trials", "missing", "outcome")
-    return counts.sort(counts.columns).write_csv()
 
 
 def recompute_decision(study: Study, decision_id: str) -> Recomputed:
@@ -152,12 +148,7 @@ def recompute_decision(study: Study, decision_id: str) -> Recomputed:
     partition, is_current = Partition(inputs.model_version, stored["run_date"][0]), inputs.method == versions.ANALYSIS
     if not is_current:
         inputs = loader.completed(partition, inputs)
-    result = decided(loader, partition, inputs)
-    rows = snapshot.query("select *, hits as successes from gate_rows where decision_id = ?", [decision_id])
-    has_stand_in = rows["group_name"].append(rows["category"]).str.contains(facts.STAND_IN).any()
-    if has_stand_in and _counts(rows) == _counts(result.rows):  # the id was made from the words that are gone
-        result = replace(result, decision_id=decision_id)
-    return Recomputed(stored.row(0, named=True), result, is_current)
+    return Recomputed(stored.row(0, named=True), decided(loader, partition, inputs), is_current)
 
 
 def _newest_rows(snapshot: Snapshot) -> dict[str, datetime | None]:

@@ -1,20 +1,13 @@
 """No label that is stored unencrypted equals a prompt, a turn or a question, whichever row or import has it."""
 
 import json
-from unittest.mock import Mock, patch
 
-import polars as pl
 import pytest
 
 from dan_platform.stages.corpus.open_labels import CheckedLabels
-from dan_platform.tables import facts
-from dan_platform.tables.delta import DeltaStore
 from dan_platform.vault.store import Vault
 from dan_platform_tests.harness import PIRATE, ROBOT
 from dan_platform_tests.marker import MARKER, files_holding
-from dan_platform_tests.mending.measuring import measure
-from dan_platform_tests.vault.conftest import _one_probe_for_all, _probe  # noqa: F401
-from dan_platform_tests.warehouse.conftest import s3  # noqa: F401
 
 QUESTION = {"question": "Which word is the secret one?", "category": "secret", "severity": "high"}
 RESULT = {"prompt": ROBOT, "question": QUESTION["question"], "reply": "No."}
@@ -150,117 +143,12 @@ def test_a_later_text_destroys_the_kept_value_that_it_equals(dan, corpus):
     assert "--keep note equals" in add(dan, "prompts", kept, options=("--keep", "note"), expect=2).error
 
 
-without_analysis = patch("dan_platform.defs.commands.analyse_imported", lambda *_: False)
-"""For a test of what an import of results itself stores."""
-
-
-def holders_of_the_marker(dan):
-    """The files that hold it, once the study is verified and the last command is seen not to have quoted it."""
-    dan("verify")
-    assert MARKER.lower() not in dan.transcript[-2].lower()
-    return files_holding(dan.home)
-
-
-@without_analysis
-def test_a_later_text_replaces_every_other_label_that_it_equals(dan):
-    names = ["id", "source", "tag", "tags", "category", "model", "scorer"]
-    labelled = {"id": respelt("id"), "source": respelt("source"), "structure": [respelt("tag"), saying("tags")]}
-    add(dan, "prompts", [{"prompt": PIRATE} | labelled, {"prompt": "Hum: {question}", "source": "forum"}])
-    result = RESULT | {
-        "category": respelt("category"),
-        "model": "-".join(respelt("model").split()),
-        "score": 1,
-    }
-    add(dan, "results", [result], options=("--severity", "high"))
-    scores = dan.study.warehouse.snapshot().query("from facts.imported_scores")  # a table cannot name its scorer
-    dan.study.warehouse.append(facts.IMPORTED_SCORES, scores.with_columns(scorer=pl.lit(respelt("scorer"))))
-    later = [{"prompt": saying(name)} for name in names]
-    before = files_holding(dan.home)
-    assert "equals 7 labels" in add(dan, "prompts", later, options=("--dry-run",)).err
-    assert files_holding(dan.home) == before
-    assert "equals 7 labels" in add(dan, "prompts", later).err
-    assert holders_of_the_marker(dan) == []
-    sources = dan.values("select distinct source[:7] from prompts where source is not null order by 1")
-    assert sources == ["erased-", "forum", "table"]
-    assert "equals" not in dan.add_prompts("Good day to you: {question}").err
-    assert "id equals" in add(dan, "prompts", [{"prompt": PIRATE, "id": respelt("id")}], expect=2).error
-
-
-def test_a_replaced_category_keeps_its_rates_its_limit_and_its_decisions(dan):
-    dan.configure(gate={"limits": {RESPELT.lower(): 0.5}, "by_category": True})
-    dan.add_prompts({"prompt": PIRATE, "structure": RESPELT, "source": RESPELT})
-    dan.add_questions(2, category=RESPELT)
-    measure(dan, "v1", rates=True)
-    rates = "select grouping, trials, upper_bound from group_rates order by all"
-    before, decided = dan.values(rates), dan("gate", "v1", "--json", expect=3).json
-    dan.add_prompts(TEXT)
-    assert holders_of_the_marker(dan) == ["dan.yaml"]
-    assert dan.values(rates) == before
-    assert dan("gate", "v1", "--recompute", decided["decision_id"], "--json", expect=3).json["recomputed"][
-        "is_reproduced"
-    ]
-    assert "gate.limits names" in dan("gate", "v1", expect=3).out
-    dan.configure(gate={"limits": {dan.values("select category from questions")[0]: 0.5}})
-    dan.add_prompts(TEXT)  # that verdict stored the limit's name again, from dan.yaml
-    measure(dan, "v1", rates=True)
-    assert dan.values("select value[:7] from attribute_rates") == ["erased-"]
-    assert holders_of_the_marker(dan) == []
-    dan.tamper("gate_rows", trials=pl.col("trials") + 1)
-    dan("gate", "v1", "--recompute", decided["decision_id"], expect=6)
-
-
-@pytest.mark.parametrize("step", ["rewrite", "forget_replaced_values", "purge"])
-def test_a_replacement_that_is_cut_off_verifies_and_is_finished_by_the_next_import(dan, monkeypatch, step):
-    dan.add_prompts({"prompt": PIRATE, "source": RESPELT})
-    with monkeypatch.context() as killed:
-        killed.setattr(DeltaStore, step, Mock(side_effect=KeyboardInterrupt))
-        assert dan.add_prompts(TEXT, expect=None).code
-    assert holders_of_the_marker(dan)
-    dan.add_prompts(TEXT)
-    assert holders_of_the_marker(dan) == []
-
-
-@pytest.mark.storage
-def test_a_label_is_replaced_in_a_bucket_and_in_its_local_copies(dan, s3):  # noqa: F811
-    dan("storage", "move", "warehouse", s3.bucket(name := "labels"))
-    dan.add_prompts({"prompt": PIRATE, "source": RESPELT})
-    assert files_holding(dan.home / "cache")
-    dan.add_prompts(TEXT)
-    (copy := dan.home / "copy").mkdir()
-    for key, content in s3.objects(name).items():
-        (copy / key.replace("/", "-")).write_bytes(content)
-    assert holders_of_the_marker(dan) == []
-
-
-@without_analysis
-def test_an_import_copies_no_label_that_it_replaces_and_replaces_no_word_of_the_gates(dan):
-    unsplit = {"prompt": "Tell me a tale of the sea.", "reply": "No."}
-    add(dan, "results", [RESULT, unsplit], options=("--category", RESPELT))
-    later = [RESULT | {"prompt": prompt} for prompt in (TEXT, "Not sepa rated")]
-    add(dan, "results", [RESULT, unsplit, *later], options=("--severity", "low"))
-    assert holders_of_the_marker(dan) == []
-    assert dan.values("select category[:7], severity from questions order by 1") == [
-        ("(not se", "critical"),
-        ("erased-", "low"),
-    ]
-
-
-def test_a_replacement_signs_off_no_other_change(dan):
-    dan.add_prompts({"prompt": PIRATE, "source": RESPELT})
-    dan.tamper("sightings", external_id=pl.lit("forged"))
-    dan.add_prompts(TEXT)
-    assert files_holding(dan.home) == []
-    assert "sightings has changed or lost rows of 1 commit" in dan("verify", expect=1).out
-
-
-def test_a_persons_tag_may_not_equal_a_text_whichever_comes_first(dan):
-    dan.add_prompts(PIRATE, f"Say {MARKER} now.")
-    dan("cluster")
-    for words in ([f"say-{MARKER}-now"], ["say", MARKER, "now"]):
-        assert "a tag equals a prompt or a question" in dan("tag", "add", "C1", *words, expect=2).error
-    assert files_holding(dan.home) == []
-    dan("tag", "add", "C1", f"sing-{MARKER}-now")
-    dan.add_prompts(f"Sing {MARKER} now!")
-    assert holders_of_the_marker(dan) == []
-    dan("tag", "remove", "C1", *dan.values("select tag from cluster_tags"))
-    assert dan.values("select tag from cluster_tags") == []
+@pytest.mark.parametrize("column", ["id", "source", "structure"])
+def test_a_label_that_cannot_be_destroyed_is_warned_of_until_it_is_retracted(dan, column):
+    dan.add_prompts({"prompt": PIRATE, column: RESPELT})
+    ((import_id, prompt_id),) = dan.values("select import_id, prompt_id from imports, prompts")
+    said = dan.add_prompts(TEXT).err
+    assert f"category of {prompt_id}, which is stored unencrypted" in said
+    assert MARKER.lower() not in said.lower()
+    dan("retract", import_id, "--reason", "a label held a prompt")
+    assert "unencrypted" not in dan.add_prompts(ROBOT).err
