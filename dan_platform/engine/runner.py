@@ -59,8 +59,12 @@ class Journal:
 
     async def commit(self) -> None:
         """Stores the finished work. It leaves memory only then, so a failed commit can be tried again."""
+        faults = []
         while self._unmade:
-            self.add(self._unmade.popleft()())
+            try:
+                self.add(self._unmade.popleft()())
+            except Exception as fault:  # one row must not cost the others, which are paid for
+                faults.append(fault)
         texts, rows = self._texts[:], self._rows[:]
         if texts:
             await asyncio.to_thread(self.vault.put, texts)
@@ -68,6 +72,8 @@ class Journal:
         if rows:
             await asyncio.to_thread(self._store, rows)
             del self._rows[: len(rows)]
+        if faults:
+            raise faults[0]
 
 
 COMMIT_SECONDS = 1.0

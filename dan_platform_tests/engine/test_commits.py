@@ -1,12 +1,16 @@
 """A run commits every second for hours."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import polars as pl
+import pytest
 from deltalake.exceptions import DeltaError
 
+from dan_platform.engine import Journal
 from dan_platform.tables.delta import DeltaStore
+from dan_platform.vault.store import TextKind
 
 
 def test_many_commits_leave_few_files_and_little_waste(tmp_path, monkeypatch):
@@ -31,3 +35,13 @@ def test_a_failed_compaction_does_not_fail_the_commit(tmp_path, monkeypatch):
     monkeypatch.setattr(DeltaStore, "_compact", fail)
     DeltaStore(tmp_path).append(pl.DataFrame({"number": [1]}))
     assert pl.read_parquet(DeltaStore(tmp_path).files()).height == 1
+
+
+def test_a_row_that_cannot_be_made_loses_no_other():
+    stored = []
+    journal = Journal(None, TextKind.REPLY, stored.extend)
+    for make in (lambda: {"turn": 0}, lambda: {"turn": 1 / 0}, lambda: {"turn": 2}):
+        journal.add_made_by(make)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(journal.commit())
+    assert stored == [{"turn": 0}, {"turn": 2}]
