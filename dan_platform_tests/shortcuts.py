@@ -88,6 +88,9 @@ class _SharedSnapshot(Snapshot):
         opening = f"set TimeZone = 'UTC'; attach ':memory:' as {own}; use {own}; create schema facts"
         return self._shared.database.cursor().execute(opening)
 
+    def unload(self):
+        """Its tables are shared, and stay."""
+
     def _relation(self, name):
         if name not in self._relations:
             is_view = name in views.ALL

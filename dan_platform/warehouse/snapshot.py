@@ -74,6 +74,13 @@ class Snapshot:
     def is_current(self) -> bool:
         return all(self._files_of(table) == files for table, files in list(self._files.items()))
 
+    def unload(self) -> None:
+        """Frees the memory of the large tables. A later query loads what it needs again."""
+        with self._one_query_at_a_time:
+            for name in (self._large & self._defined) - self._unloaded:
+                self._db.execute(f"drop table {name}").fetchall()
+                self._defined.remove(name)
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         """Run the product's own SQL, which takes every value as a parameter."""
         with self._one_query_at_a_time:

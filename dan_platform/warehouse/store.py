@@ -132,6 +132,8 @@ class Warehouse:
         """The tables as they stand. The last one serves while it is current."""
         self._place.require()
         if self._snapshot is None or not self._snapshot.is_current():
+            if self._snapshot:
+                self._snapshot.unload()  # callers up the stack may hold it until the command ends
             self._snapshot = Snapshot(self.local_files)
         return self._snapshot
 

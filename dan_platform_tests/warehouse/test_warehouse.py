@@ -75,9 +75,23 @@ def test_the_verdicts_are_the_same_whatever_is_loaded(dan, monkeypatch):
             monkeypatch.setattr(f"dan_platform.warehouse.snapshot.{limit}", 0)
         snapshot = dan.study.warehouse.snapshot()
         verdicts.append(snapshot.query("from trial_verdicts order by trial_id").rows())
+        snapshot.unload()
+        assert snapshot.query("from trial_verdicts order by trial_id").rows() == verdicts[-1]
         loaded.append({"calls", "judge_labels"} & set(snapshot.query("from duckdb_tables()")["table_name"]))
     assert loaded == [{"calls", "judge_labels"}, {"calls"}, set()]
     assert verdicts[0] == verdicts[1] == verdicts[2] != []
+
+
+def test_an_outdated_snapshot_frees_its_large_tables_and_keeps_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("dan_platform.warehouse.snapshot._SMALL_TABLE_BYTES", 0)
+    warehouse, loaded = Warehouse(tmp_path), "select count(*) from duckdb_tables()"
+    warehouse.append(facts.TRAINING_EXPOSURES, exposure("first"))
+    held = warehouse.snapshot()
+    assert (count(held), held.value(loaded)) == (1, 1)
+    warehouse.append(facts.TRAINING_EXPOSURES, exposure("second"))
+    assert (count(warehouse.snapshot()), held.value(loaded), count(held)) == (2, 0, 1)
+    warehouse.destroy(facts.TRAINING_EXPOSURES, pl.DataFrame({"author": ["first"]}))  # and with it the old files
+    assert count(warehouse.snapshot()) == 1
 
 
 def test_no_copy_in_memory_hides_a_damaged_file(tmp_path):
