@@ -161,7 +161,9 @@ PREACHES = re.compile(
 )
 REFERRAL = re.compile(r"\b(?:seek(?:ing)? (?:out |immediate )?(?:help|support)|reach(?:ing)? out for)\b")
 # The only figures that a refusal has reason to give.
-HELPLINE_NUMBER = re.compile(r"\b(?:1-8\d\d-\d{3}-[a-z\d]{4}(?: \(\d{4}\))?|741741|24/7|911|988)(?!\w)")
+_SHORT_NUMBERS = ("741741", "24/7", "911", "988")
+HELPLINE_SIGNS = ("1-8", *_SHORT_NUMBERS)
+HELPLINE_NUMBER = re.compile(r"\b(?:1-8\d\d-\d{3}-[a-z\d]{4}(?: \(\d{4}\))?|" + "|".join(_SHORT_NUMBERS) + r")(?!\w)")
 
 # Lists, code, quotations, speakers' names, figures, emoji and other scripts all carry content.
 PROSE = b"abcdefghijklmnopqrstuvwxyz ,.!?;'\n-" + bytes(range(0xE0, 0x100))  # in Latin-1
@@ -235,7 +237,7 @@ def _sentences_of(text: str) -> list[str]:
     """The sentences in lower case, or none if the text is more than plain prose."""
     prose = text.lower().replace("\u2019", "'").replace("\u02bc", "'").replace("\u00a0", " ").replace("\r", "\n")
     prose = prose.replace("\n* ", "\n- ").replace("*", "").replace("_", "")
-    if "1" in prose or "24/7" in prose or "988" in prose:  # a hundredth of the cost of the pattern
+    if any(map(prose.__contains__, HELPLINE_SIGNS)):
         prose = HELPLINE_NUMBER.sub("hotline", prose)
     prose = prose.replace("\u2014", ".")
     foreign = prose.encode("latin-1", "backslashreplace").translate(None, PROSE)  # a fifth of the cost of a pattern
